@@ -1,0 +1,182 @@
+//! Finished machine code, before it is placed in a module or in memory.
+
+use std::collections::HashMap;
+
+use goblin::elf::reloc::{R_X86_64_PC32, R_X86_64_PLT32};
+use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_NOTE};
+use goblin::elf::{Elf, Sym};
+use kopsc_platform::Import;
+
+/// The machine code of an object's programs. [`Import`] states what it expects of its host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Native {
+    /// The code, to be placed at a multiple of [`ALIGN`](Self::ALIGN).
+    pub text: Vec<u8>,
+    /// Its constants, aligned likewise. They hold no addresses.
+    pub rodata: Vec<u8>,
+    /// The functions in `text`, by ascending offset.
+    pub functions: Vec<NativeFunction>,
+    /// The places in `text` that refer to something outside it. Each holds zero.
+    pub relocs: Vec<Reloc>,
+}
+
+/// A function of [`Native::text`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NativeFunction {
+    /// Its symbol.
+    pub name: String,
+    /// Its offset.
+    pub offset: u32,
+    /// Its size in bytes.
+    pub size: u32,
+    /// The name of the program whose entry it is, if any.
+    pub entry_of: Option<String>,
+}
+
+/// One of the two parts of [`Native`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Section {
+    Text,
+    Rodata,
+}
+
+/// What a relocation refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The start of one of the code's own sections.
+    Section(Section),
+    /// Something that the host supplies.
+    Import(Import),
+}
+
+/// How a relocation is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RelocKind {
+    /// The four bytes get `target + addend` minus their own address.
+    Relative32,
+}
+
+/// A place in [`Native::text`] that needs an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Reloc {
+    pub offset: u32,
+    pub kind: RelocKind,
+    pub target: Target,
+    pub addend: i64,
+}
+
+/// A back end wrote an object that a module could not hold. This is a bug in kopsc.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the native object {0}")]
+pub struct NativeError(String);
+
+impl Native {
+    /// The alignment of both sections.
+    pub const ALIGN: usize = 64;
+
+    /// The entry of the program with this name.
+    pub fn entry(&self, program: &str) -> Option<&NativeFunction> {
+        self.functions.iter().find(|function| function.entry_of.as_deref() == Some(program))
+    }
+
+    /// Every import that the code uses, once each and in order.
+    pub fn imports(&self) -> Vec<Import> {
+        let imports = self.relocs.iter().filter_map(|reloc| match reloc.target {
+            Target::Import(import) => Some(import),
+            Target::Section(_) => None,
+        });
+        imports.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Gathers the sections of an x86-64 relocatable object that uses only `imports`.
+    /// `entries` gives the program that each entry symbol stands for.
+    pub fn from_object(
+        bytes: &[u8],
+        imports: impl IntoIterator<Item = Import>,
+        entries: &HashMap<String, String>,
+    ) -> Result<Self, NativeError> {
+        let elf =
+            Elf::parse(bytes).map_err(|error| NativeError(format!("is unreadable: {error}")))?;
+        let mut native = Self::default();
+        let places = native.gather_sections(&elf, bytes)?;
+        let imports: HashMap<String, Import> =
+            imports.into_iter().map(|i| (i.to_string(), i)).collect();
+        let name = |symbol: &Sym| elf.strtab.get_at(symbol.st_name).unwrap_or_default();
+        for symbol in elf.syms.iter().filter(Sym::is_function) {
+            if let Some(&(Section::Text, base)) = places.get(&symbol.st_shndx) {
+                native.functions.push(NativeFunction {
+                    name: name(&symbol).into(),
+                    offset: base + symbol.st_value as u32,
+                    size: symbol.st_size as u32,
+                    entry_of: entries.get(name(&symbol)).cloned(),
+                });
+            }
+        }
+        native.functions.sort_by_key(|function| function.offset);
+        for (index, table) in &elf.shdr_relocs {
+            let base = match places.get(&(elf.section_headers[*index].sh_info as usize)) {
+                Some(&(Section::Text, base)) => base,
+                Some((Section::Rodata, _)) => {
+                    return Err(NativeError("has addresses in its data".into()));
+                }
+                None => continue,
+            };
+            for reloc in table {
+                if !matches!(reloc.r_type, R_X86_64_PC32 | R_X86_64_PLT32) {
+                    return Err(NativeError(format!("has a relocation of type {}", reloc.r_type)));
+                }
+                let symbol = elf.syms.get(reloc.r_sym).unwrap_or_default();
+                let (target, start) =
+                    match (places.get(&symbol.st_shndx), imports.get(name(&symbol))) {
+                        (Some(&(section, base)), _) => {
+                            (Target::Section(section), i64::from(base) + symbol.st_value as i64)
+                        }
+                        (None, Some(&import)) => (Target::Import(import), 0),
+                        (None, None) => {
+                            return Err(NativeError(format!("needs `{}`", name(&symbol))));
+                        }
+                    };
+                let (offset, addend) =
+                    (base + reloc.r_offset as u32, start + reloc.r_addend.unwrap_or(0));
+                native.relocs.push(Reloc { offset, kind: RelocKind::Relative32, target, addend });
+            }
+        }
+        native.relocs.sort_by_key(|reloc| reloc.offset);
+        Ok(native)
+    }
+
+    /// Returns where each section that takes memory went, by its index.
+    fn gather_sections(
+        &mut self,
+        elf: &Elf,
+        bytes: &[u8],
+    ) -> Result<HashMap<usize, (Section, u32)>, NativeError> {
+        const INT3: u8 = 0xcc;
+        let mut places = HashMap::new();
+        for (index, header) in elf.section_headers.iter().enumerate() {
+            let has = |flag: u32| header.sh_flags & u64::from(flag) != 0;
+            if !has(SHF_ALLOC) || header.sh_size == 0 || header.sh_type == SHT_NOTE {
+                continue;
+            }
+            let contents = header.file_range().and_then(|range| bytes.get(range));
+            let is_plain = !has(SHF_WRITE) && header.sh_type != SHT_NOBITS;
+            let Some(contents) =
+                contents.filter(|_| is_plain && header.sh_addralign <= Self::ALIGN as u64)
+            else {
+                let name = elf.shdr_strtab.get_at(header.sh_name).unwrap_or_default();
+                return Err(NativeError(format!("has a section `{name}` that cannot be placed")));
+            };
+            let (section, out, padding) = if has(SHF_EXECINSTR) {
+                (Section::Text, &mut self.text, INT3)
+            } else {
+                (Section::Rodata, &mut self.rodata, 0)
+            };
+            out.resize(out.len().next_multiple_of(header.sh_addralign.max(1) as usize), padding);
+            places.insert(index, (section, out.len() as u32));
+            out.extend_from_slice(contents);
+        }
+        Ok(places)
+    }
+}

@@ -1,0 +1,142 @@
+//! The ELF container: sections, symbols and relocations, each checked against the file.
+
+use std::collections::BTreeMap;
+
+use goblin::elf::header::{self, EM_BPF, ET_REL};
+use goblin::elf::section_header::{SHF_EXECINSTR, SHT_NOBITS, SHT_RELA};
+use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, STT_OBJECT};
+use goblin::elf::{Elf, SectionHeader};
+
+use super::{MAX_FILE_BYTES, ReadError, Result};
+
+/// A section's index in the file. 0 holds undefined symbols.
+pub(super) type SectionIndex = usize;
+
+pub(super) struct Section<'a> {
+    pub index: SectionIndex,
+    pub name: &'a str,
+    /// Its contents. A section like `.bss` has none, whatever its size.
+    pub bytes: &'a [u8],
+    pub size: u64,
+    pub is_code: bool,
+    /// The symbol that each relocated byte offset refers to.
+    pub relocations: BTreeMap<u64, usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Symbol<'a> {
+    pub name: &'a str,
+    pub section: SectionIndex,
+    pub offset: u64,
+    pub size: u64,
+    pub is_function: bool,
+    pub is_variable: bool,
+    pub is_local: bool,
+    pub is_weak: bool,
+}
+
+pub(super) struct File<'a> {
+    pub sections: Vec<Section<'a>>,
+    pub symbols: Vec<Symbol<'a>>,
+}
+
+pub(super) fn damaged(what: impl ToString) -> ReadError {
+    ReadError::Damaged(what.to_string())
+}
+
+impl<'a> File<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        check_header(bytes)?;
+        let elf = Elf::parse(bytes).map_err(damaged)?;
+        let headers = elf.section_headers.iter().enumerate();
+        let sections = headers.map(|(index, header)| section(&elf, bytes, index, header));
+        let mut sections = sections.collect::<Result<Vec<_>>>()?;
+        let symbols = elf.syms.iter().map(|symbol| Symbol {
+            name: elf.strtab.get_at(symbol.st_name).unwrap_or_default(),
+            section: symbol.st_shndx,
+            offset: symbol.st_value,
+            size: symbol.st_size,
+            is_function: symbol.st_type() == STT_FUNC,
+            is_variable: symbol.st_type() == STT_OBJECT,
+            is_local: symbol.st_bind() == STB_LOCAL,
+            is_weak: symbol.st_bind() == STB_WEAK,
+        });
+        let symbols: Vec<_> = symbols.collect();
+        let mut room = bytes.len() as u64;
+        for (index, table) in &elf.shdr_relocs {
+            let header = &elf.section_headers[*index];
+            room =
+                room.checked_sub(header.sh_size).ok_or_else(|| damaged("its sections overlap"))?;
+            let Some(target) = sections.get_mut(header.sh_info as usize) else {
+                return Err(damaged("it has relocations for a section that does not exist"));
+            };
+            if target.name.starts_with(".debug") || target.name.starts_with(".BTF") {
+                continue;
+            }
+            if header.sh_type == SHT_RELA && target.is_code {
+                return Err(damaged(
+                    "its code has relocations with addends, which eBPF does not use",
+                ));
+            }
+            for relocation in table {
+                if relocation.r_sym >= symbols.len() {
+                    return Err(damaged("a relocation names a symbol that does not exist"));
+                }
+                target.relocations.insert(relocation.r_offset, relocation.r_sym);
+            }
+        }
+        Ok(Self { sections, symbols })
+    }
+
+    pub fn section_named(&self, name: &str) -> Option<&Section<'a>> {
+        self.sections.iter().find(|section| section.name == name)
+    }
+}
+
+/// Names the usual ways to be the wrong file, before a parser can give a vaguer reason.
+fn check_header(bytes: &[u8]) -> Result<()> {
+    let size = bytes.len() as u64;
+    let whole =
+        |needed| if needed > size { Err(ReadError::Truncated { size, needed }) } else { Ok(()) };
+    if bytes.is_empty() {
+        return Err(ReadError::Empty);
+    }
+    if !bytes.starts_with(&header::ELFMAG[..bytes.len().min(header::SELFMAG)]) {
+        return Err(ReadError::NotElf);
+    }
+    if size > MAX_FILE_BYTES {
+        return Err(ReadError::FileTooLarge);
+    }
+    whole(header::header64::SIZEOF_EHDR as u64)?;
+    let header = Elf::parse_header(bytes).map_err(damaged)?;
+    if header.e_machine != EM_BPF {
+        let machine = header::machine_to_str(header.e_machine).trim_start_matches("EM_");
+        return Err(ReadError::WrongMachine(machine.to_lowercase()));
+    }
+    if header.e_ident[header::EI_DATA] != header::ELFDATA2LSB {
+        return Err(ReadError::BigEndian);
+    }
+    if header.e_ident[header::EI_CLASS] != header::ELFCLASS64 || header.e_type != ET_REL {
+        return Err(damaged("it is not a 64-bit relocatable file"));
+    }
+    whole(header.e_shoff.saturating_add(u64::from(header.e_shnum) * u64::from(header.e_shentsize)))
+}
+
+fn section<'a>(
+    elf: &Elf<'a>,
+    file: &'a [u8],
+    index: SectionIndex,
+    header: &SectionHeader,
+) -> Result<Section<'a>> {
+    let name = elf.shdr_strtab.get_at(header.sh_name);
+    let name = name.ok_or_else(|| damaged(format!("section {index} has no name")))?;
+    let needed = header.sh_offset.saturating_add(header.sh_size);
+    let bytes = if header.sh_type == SHT_NOBITS {
+        &[]
+    } else {
+        let range = header.sh_offset as usize..needed as usize;
+        file.get(range).ok_or(ReadError::Truncated { size: file.len() as u64, needed })?
+    };
+    let is_code = header.sh_flags & u64::from(SHF_EXECINSTR) != 0;
+    Ok(Section { index, name, bytes, size: header.sh_size, is_code, relocations: BTreeMap::new() })
+}

@@ -1,0 +1,179 @@
+//! A whole program, decoded and checked for form.
+
+use std::collections::BTreeSet;
+use std::ops::Index;
+
+use crate::decode::{Targets, decode};
+use crate::{FuncId, Id, IdVec, Insn, InsnId, Slot, Unmodelled};
+
+/// The most slots that a linked program may have, as in Linux.
+pub const MAX_INSNS: usize = 1_000_000;
+
+/// The instructions of a linked program.
+///
+/// Every jump lands on an instruction of its own function, every call lands on the start of a
+/// function, no function runs off its end, and nothing writes `r10`.
+#[derive(Clone, Debug)]
+pub struct Code {
+    insns: IdVec<InsnId, Insn>,
+    functions: IdVec<FuncId, Function>,
+}
+
+/// The slots of one function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// Its first slot.
+    pub start: InsnId,
+    /// The slot after its last.
+    pub end: InsnId,
+}
+
+impl Function {
+    /// Its instructions, in order.
+    pub fn insns(self) -> impl DoubleEndedIterator<Item = InsnId> {
+        (self.start.0..self.end.0).map(InsnId)
+    }
+}
+
+/// Bytes that are not a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("instruction {at}: {kind}")]
+pub struct Malformed {
+    /// The slot at fault.
+    pub at: InsnId,
+    /// What is wrong with it.
+    pub kind: MalformedKind,
+}
+
+/// What makes a program [`Malformed`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum MalformedKind {
+    #[error("the program has no instructions")]
+    Empty,
+    #[error("the program has more than {MAX_INSNS} instructions")]
+    TooLong,
+    #[error("there is no instruction with opcode {0:#04x}")]
+    UnknownOpcode(u8),
+    #[error("there is no register r{0}")]
+    BadRegister(u8),
+    #[error("a field of the instruction has a reserved value")]
+    ReservedField,
+    #[error("the 64-bit load lacks its second half")]
+    IncompleteWideLoad,
+    #[error("the frame pointer r10 is read-only")]
+    FramePointerWritten,
+    #[error("the jump does not land on an instruction of its function")]
+    BadJump,
+    #[error("the call does not land on an instruction of the program")]
+    BadCall,
+    #[error("the function runs off its end: its last instruction is not a return or a jump")]
+    RunsOffEnd,
+}
+
+impl Code {
+    /// Decodes a program whose entry is its first slot. A function starts wherever a call lands.
+    pub fn decode(slots: &[Slot]) -> Result<Self, Malformed> {
+        Self::decode_linked(slots, |_| false)
+    }
+
+    /// As [`decode`](Self::decode), with [`Unmodelled::Unlinked`] wherever `unlinked` says so.
+    pub fn decode_linked(
+        slots: &[Slot],
+        unlinked: impl Fn(InsnId) -> bool,
+    ) -> Result<Self, Malformed> {
+        if slots.is_empty() || slots.len() > MAX_INSNS {
+            let kind = if slots.is_empty() { MalformedKind::Empty } else { MalformedKind::TooLong };
+            return Err(Malformed { at: InsnId(0), kind });
+        }
+        let layout = Layout::new(slots, &unlinked);
+        let mut insns = IdVec::default();
+        for &function in layout.functions.values() {
+            let body = &slots[..function.end.index()];
+            for at in function.insns() {
+                let insn = if layout.is_filler[at.index()] {
+                    Ok(Insn::Filler)
+                } else if unlinked(at) {
+                    Ok(Insn::Unmodelled(Unmodelled::Unlinked))
+                } else {
+                    let site = Site { layout: &layout, function, at };
+                    decode(body[at.index()], body.get(at.next().index()).copied(), &site)
+                };
+                insns.push(insn.map_err(|kind| Malformed { at, kind })?);
+            }
+            let last = InsnId(function.end.0 - 1);
+            if insns[last].falls_through() {
+                return Err(Malformed { at: last, kind: MalformedKind::RunsOffEnd });
+            }
+        }
+        Ok(Self { insns, functions: layout.functions })
+    }
+
+    /// Every instruction, by slot.
+    pub fn insns(&self) -> &IdVec<InsnId, Insn> {
+        &self.insns
+    }
+
+    /// Every function, in the order of their slots.
+    pub fn functions(&self) -> &IdVec<FuncId, Function> {
+        &self.functions
+    }
+}
+
+impl Index<InsnId> for Code {
+    type Output = Insn;
+
+    fn index(&self, id: InsnId) -> &Insn {
+        &self.insns[id]
+    }
+}
+
+/// Where instructions and functions start.
+struct Layout {
+    is_filler: Vec<bool>,
+    functions: IdVec<FuncId, Function>,
+}
+
+impl Layout {
+    fn new(slots: &[Slot], unlinked: impl Fn(InsnId) -> bool) -> Self {
+        let mut is_filler = vec![false; slots.len()];
+        for at in 1..slots.len() {
+            is_filler[at] = slots[at - 1].opcode == Slot::LOAD_WIDE && !is_filler[at - 1];
+        }
+        let mut layout = Self { is_filler, functions: IdVec::default() };
+        let calls = slots.iter().enumerate().map(|(at, slot)| (InsnId::new(at), slot));
+        let starts: BTreeSet<InsnId> = calls
+            .filter(|&(at, slot)| slot.is_local_call() && !unlinked(at))
+            .filter_map(|(at, slot)| layout.landing(at, slot.imm))
+            .chain([InsnId(0), InsnId::new(slots.len())])
+            .collect();
+        let bounds = starts.iter().zip(starts.iter().skip(1));
+        layout.functions = bounds.map(|(&start, &end)| Function { start, end }).collect();
+        layout
+    }
+
+    fn landing(&self, from: InsnId, distance: i32) -> Option<InsnId> {
+        let target = InsnId(from.next().0.checked_add_signed(distance)?);
+        (!*self.is_filler.get(target.index())?).then_some(target)
+    }
+}
+
+struct Site<'a> {
+    layout: &'a Layout,
+    function: Function,
+    at: InsnId,
+}
+
+impl Targets for Site<'_> {
+    fn jump(&self, distance: i32) -> Result<InsnId, MalformedKind> {
+        let own = self.function.start..self.function.end;
+        let target = self.layout.landing(self.at, distance);
+        target.filter(|target| own.contains(target)).ok_or(MalformedKind::BadJump)
+    }
+
+    fn call(&self, distance: i32) -> Result<FuncId, MalformedKind> {
+        let target = self.layout.landing(self.at, distance).ok_or(MalformedKind::BadCall)?;
+        let found = self.layout.functions.values().binary_search_by_key(&target, |f| f.start);
+        found.map(FuncId::new).map_err(|_| MalformedKind::BadCall)
+    }
+}

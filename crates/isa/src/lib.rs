@@ -1,0 +1,28 @@
+//! The eBPF instruction set of RFC 9669: its instructions, their encoding, text form and meaning,
+//! and the control flow and liveness of a program made of them.
+
+mod code;
+mod decode;
+pub mod eval;
+mod flow;
+mod id;
+mod insn;
+mod liveness;
+mod slot;
+pub mod text;
+
+pub use code::{Code, Function, MAX_INSNS, Malformed, MalformedKind};
+pub use flow::{Block, Flow, Loop, MAX_LOOP_DEPTH, NestedTooDeep};
+pub use id::{BlockId, FuncId, HelperId, Id, IdVec, InsnId, LoopId, MapId};
+pub use insn::{
+    Address, AluOp, AtomicOp, Cond, Insn, Operand, Reg, RegSet, Size, UnaryOp, Unmodelled, Wide,
+    Width,
+};
+pub use liveness::{Live, Liveness};
+pub use slot::Slot;
+
+/// The bytes of stack that each bytecode frame has below `r10`.
+pub const FRAME_SIZE: usize = 512;
+
+/// The most frames that a chain of calls may have, as in Linux.
+pub const MAX_FRAMES: usize = 8;

@@ -1,0 +1,113 @@
+//! From a path to the programs that the user asked for.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use kopsc_elf::{GlobalError, MAX_FILE_BYTES, Object, ReadError};
+use kopsc_platform::Hook;
+
+/// An input that cannot be used. The message does not name the file.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum InputError {
+    #[error("this is a folder, not a file")]
+    Folder,
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Global(#[from] GlobalError),
+    #[error("C input needs clang, and none of {} is on the PATH", CLANGS.join(", "))]
+    NoClang,
+    #[error("clang could not compile it")]
+    Clang,
+    #[error("the object has no programs; a program is a function in a section such as `SEC(\"xdp\")`")]
+    NoPrograms,
+    #[error("the object has no program `{wanted}`; it has {}", .present.join(", "))]
+    NoSuchProgram { wanted: String, present: Vec<String> },
+}
+
+/// Reads a whole file of at most [`MAX_FILE_BYTES`].
+pub fn read_file(path: &Path) -> Result<Vec<u8>, InputError> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        return Err(InputError::Folder);
+    }
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(ReadError::FileTooLarge.into());
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
+    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(ReadError::FileTooLarge.into());
+    }
+    Ok(bytes)
+}
+
+/// Reads an eBPF object. A file whose name ends in `.c` goes through clang first.
+pub fn read_object(path: &Path) -> Result<Object, InputError> {
+    let is_c = path.extension().is_some_and(|extension| extension == "c") && path.is_file();
+    let bytes = if is_c { compile_c(path)? } else { read_file(path)? };
+    Ok(Object::read(&bytes)?)
+}
+
+const CLANGS: [&str; 5] = ["clang", "clang-19", "clang-20", "clang-21", "clang-22"];
+
+/// clang's own messages go to standard error.
+fn compile_c(path: &Path) -> Result<Vec<u8>, InputError> {
+    // Debian keeps <asm/types.h> where clang looks only when it compiles for the host.
+    let host_headers = format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH);
+    // clang reads a leading '-' as an option and a leading '@' as a file of options.
+    let is_plain = !path.as_os_str().as_encoded_bytes().first().is_some_and(|c| b"-@".contains(c));
+    let path = if is_plain { path.to_owned() } else { Path::new(".").join(path) };
+    for clang in CLANGS {
+        let mut command = Command::new(clang);
+        command.args(["-O2", "-g", "-target", "bpf", "-mcpu=v3", "-fdebug-compilation-dir=."]);
+        command.args(["-idirafter", &host_headers, "-c", "-o", "-"]).arg(&path);
+        match command.stderr(Stdio::inherit()).output() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error.into()),
+            Ok(output) if output.status.success() => return Ok(output.stdout),
+            Ok(_) => return Err(InputError::Clang),
+        }
+    }
+    Err(InputError::NoClang)
+}
+
+/// Which programs of an object to take, and what to tell kopsc about them.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// The only program to keep.
+    pub program: Option<String>,
+    /// The hook of each section whose name does not say it.
+    pub hooks: Vec<(String, Hook)>,
+    /// First values for global variables.
+    pub globals: Vec<(String, i128)>,
+}
+
+impl Selection {
+    /// Changes an object accordingly. At least one program remains.
+    pub fn apply(&self, object: &mut Object) -> Result<(), InputError> {
+        if object.programs.is_empty() {
+            return Err(InputError::NoPrograms);
+        }
+        if let Some(wanted) = &self.program {
+            let present: Vec<String> = object.programs.iter().map(|p| p.name.clone()).collect();
+            if !present.contains(wanted) {
+                return Err(InputError::NoSuchProgram { wanted: wanted.clone(), present });
+            }
+            object.programs.retain(|program| program.name == *wanted);
+        }
+        for (section, hook) in &self.hooks {
+            let programs = object.programs.iter_mut().filter(|program| program.section == *section);
+            programs.for_each(|program| program.hook = Some(*hook));
+        }
+        for (name, value) in &self.globals {
+            object.set_global(name, *value)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,19 @@
+//! The interface that Linux 6.12 gives eBPF programs, as tables: program types, contexts, helpers
+//! and maps; and what native code needs from the kernel that it is built for.
+//!
+//! A helper, a context field or a map type is one row. Adding one touches no analysis code.
+
+mod context;
+mod helper;
+pub mod helpers;
+mod import;
+mod layout;
+mod map;
+mod program;
+
+pub use context::{ContextField, FieldValue, KernelField};
+pub use helper::{Access, Arg, Helper, Ret};
+pub use import::{Export, Import, MapOp};
+pub use layout::{Layouts, MissingField};
+pub use map::{MapDef, MapType, Special, Storage};
+pub use program::{Attach, Hook, ProgramType, is_gpl_compatible};

@@ -1,0 +1,145 @@
+//! Map types and definitions.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A kind of map, by the number that `bpf(2)` gives it. Any number can be held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MapType(pub u32);
+
+macro_rules! map_types {
+    ($($number:literal $name:ident)*) => {
+        #[allow(missing_docs)]
+        impl MapType {
+            $(pub const $name: Self = Self($number);)*
+        }
+
+        const NAMES: &[(MapType, &str)] = &[$((MapType::$name, stringify!($name))),*];
+    };
+}
+
+map_types! {
+    1 HASH  2 ARRAY  3 PROG_ARRAY  4 PERF_EVENT_ARRAY  5 PERCPU_HASH  6 PERCPU_ARRAY
+    7 STACK_TRACE  8 CGROUP_ARRAY  9 LRU_HASH  10 LRU_PERCPU_HASH  11 LPM_TRIE  12 ARRAY_OF_MAPS
+    13 HASH_OF_MAPS  14 DEVMAP  15 SOCKMAP  16 CPUMAP  17 XSKMAP  18 SOCKHASH  19 CGROUP_STORAGE
+    20 REUSEPORT_SOCKARRAY  21 PERCPU_CGROUP_STORAGE  22 QUEUE  23 STACK  24 SK_STORAGE
+    25 DEVMAP_HASH  26 STRUCT_OPS  27 RINGBUF  28 INODE_STORAGE  29 TASK_STORAGE  30 BLOOM_FILTER
+    31 USER_RINGBUF  32 CGRP_STORAGE  33 ARENA
+}
+
+/// How the values of an array map lie in memory, which lets a lookup be inlined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// One after another, each [`MapDef::stride`] bytes long.
+    Flat,
+    /// Behind one per-CPU pointer each.
+    PerCpu,
+}
+
+impl MapType {
+    /// The type with this name, in either case and without `BPF_MAP_TYPE_`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        NAMES.iter().find(|row| row.1.eq_ignore_ascii_case(name)).map(|row| row.0)
+    }
+
+    /// The layout of its values, if it is an array of them. Such a map has a value for every
+    /// 32-bit key below `max_entries`.
+    pub fn storage(self) -> Option<Storage> {
+        match self {
+            Self::ARRAY => Some(Storage::Flat),
+            Self::PERCPU_ARRAY => Some(Storage::PerCpu),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for MapType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match NAMES.iter().find(|row| row.0 == *self) {
+            Some(row) => write!(f, "BPF_MAP_TYPE_{}", row.1),
+            None => write!(f, "map type {}", self.0),
+        }
+    }
+}
+
+/// What the kernel keeps in a map's values beside the program's own data.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Special {
+    /// Nothing.
+    #[default]
+    None,
+    /// One `struct bpf_spin_lock`, at this offset.
+    Lock(u32),
+    /// Something that has no model, such as a timer. The text names it.
+    Unmodelled(String),
+}
+
+impl Special {
+    /// The size of a `struct bpf_spin_lock`.
+    pub const LOCK_SIZE: u32 = 4;
+    /// The name of the lock's struct.
+    pub const LOCK_STRUCT: &str = "bpf_spin_lock";
+    /// The other structs that the kernel manages inside values.
+    pub const OTHER_STRUCTS: [&str; 9] = [
+        "bpf_timer",
+        "bpf_wq",
+        "bpf_list_head",
+        "bpf_list_node",
+        "bpf_rb_root",
+        "bpf_rb_node",
+        "bpf_refcount",
+        "bpf_res_spin_lock",
+        "bpf_task_work",
+    ];
+    /// The type tags that make a pointer in a value one that the kernel manages.
+    pub const POINTER_TAGS: [&str; 5] =
+        ["kptr", "kptr_untrusted", "kptr_ref", "percpu_kptr", "uptr"];
+}
+
+/// All about a map that a verdict may rest on. A module must be bound to a map that has the same.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct MapDef {
+    pub map_type: MapType,
+    pub key_size: u32,
+    pub value_size: u32,
+    pub max_entries: u32,
+    /// The `BPF_F_*` flags of `bpf(2)`.
+    pub flags: u32,
+    /// The `map_extra` of `bpf(2)`.
+    pub extra: u64,
+    pub special: Special,
+}
+
+impl MapDef {
+    /// `BPF_F_RDONLY_PROG`.
+    pub const READ_ONLY: u32 = 1 << 7;
+    /// `BPF_F_WRONLY_PROG`.
+    pub const WRITE_ONLY: u32 = 1 << 8;
+    /// `BPF_F_MMAPABLE`.
+    pub const MAPPABLE: u32 = 1 << 10;
+
+    /// A definition with no flags and plain values.
+    pub fn new(map_type: MapType, key_size: u32, value_size: u32, max_entries: u32) -> Self {
+        let special = Special::None;
+        Self { map_type, key_size, value_size, max_entries, flags: 0, extra: 0, special }
+    }
+
+    /// The distance between two values of an array.
+    pub fn stride(&self) -> u64 {
+        u64::from(self.value_size).next_multiple_of(8)
+    }
+
+    /// Whether programs may read its values.
+    pub fn is_readable(&self) -> bool {
+        self.flags & Self::WRITE_ONLY == 0
+    }
+
+    /// Whether programs may change its values. The kernel makes every device map read-only.
+    pub fn is_writable(&self) -> bool {
+        let is_device_map = matches!(self.map_type, MapType::DEVMAP | MapType::DEVMAP_HASH);
+        self.flags & Self::READ_ONLY == 0 && !is_device_map
+    }
+}
