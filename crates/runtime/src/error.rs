@@ -1,0 +1,130 @@
+//! What can go wrong before a run, and during one.
+
+use std::{fmt, io};
+
+use kopsc_isa::{HelperId, InsnId, MAX_FRAMES, Malformed, MapId, Unmodelled};
+use kopsc_platform::{MissingField, helpers};
+
+use crate::MAX_MAP_BYTES;
+
+/// One of Linux's error numbers. A helper returns its negation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", io::Error::from_raw_os_error(*.0))]
+pub struct Errno(pub i32);
+
+#[allow(missing_docs)]
+impl Errno {
+    pub const EPERM: Self = Self(1);
+    pub const ENOENT: Self = Self(2);
+    pub const E2BIG: Self = Self(7);
+    pub const EAGAIN: Self = Self(11);
+    pub const EACCES: Self = Self(13);
+    pub const EFAULT: Self = Self(14);
+    pub const EEXIST: Self = Self(17);
+    pub const ENODEV: Self = Self(19);
+    pub const EINVAL: Self = Self(22);
+    pub const ENOSPC: Self = Self(28);
+}
+
+/// Something that Linux has and the runtime does not.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Lacking {
+    #[error("the user-space runtime has no {}", helper_name(*.0))]
+    Helper(HelperId),
+    #[error("the user-space runtime cannot hold the map `{name}`: it has no {feature}")]
+    Map { name: String, feature: String },
+    #[error("the user-space runtime has no context for the section `{0}`")]
+    Section(String),
+    #[error("the user-space runtime cannot run this instruction ({0:?})")]
+    Insn(Unmodelled),
+    #[error("the user-space runtime runs native code only on x86-64")]
+    Host,
+}
+
+fn helper_name(id: HelperId) -> String {
+    helpers::name(id).map_or_else(|| format!("helper {id}"), |name| format!("helper `bpf_{name}`"))
+}
+
+/// An object or a program cannot be made ready to run.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error(transparent)]
+    Lacking(#[from] Lacking),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error(transparent)]
+    Layout(#[from] MissingField),
+    #[error("Linux would not create the map `{name}`: {reason}")]
+    BadMap { name: String, reason: &'static str },
+    #[error("with `{0}`, the maps pass the user-space runtime's limit of {n} GiB", n = MAX_MAP_BYTES >> 30)]
+    MapsTooLarge(String),
+    #[error("the native code {0}")]
+    BadCode(String),
+    #[error("cannot get memory: {0}")]
+    Memory(#[from] io::Error),
+}
+
+/// The interpreter stopped a program.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("instruction {at}: {kind}")]
+pub struct Fault {
+    /// The instruction that did not run.
+    pub at: InsnId,
+    /// Why not.
+    pub kind: FaultKind,
+}
+
+/// A kind of memory that a program can point into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Region {
+    Context,
+    Packet,
+    Stack,
+    Map,
+    Value,
+    Record,
+}
+
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Context => "the context",
+            Self::Packet => "the packet",
+            Self::Stack => "a stack frame",
+            Self::Map => "a map",
+            Self::Value => "a map value",
+            Self::Record => "a ring-buffer record",
+        })
+    }
+}
+
+/// Why the interpreter stopped. All but the last two show that the program is unsafe.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum FaultKind {
+    #[error("{0:#x} is not the address of any memory")]
+    WildPointer(u64),
+    #[error("{size} bytes at offset {offset} are outside {region}")]
+    OutOfBounds { region: Region, offset: i64, size: u64 },
+    #[error("the pointer into {0} is no longer valid")]
+    Stale(Region),
+    #[error("{0} does not allow this access")]
+    Forbidden(Region),
+    #[error("the atomic access is not aligned")]
+    Misaligned,
+    #[error("argument {number} of `bpf_{helper}` is not {expected}")]
+    BadArgument { helper: &'static str, number: usize, expected: &'static str },
+    #[error("the object has no map {0} that this instruction can load")]
+    BadMap(MapId),
+    #[error("a spin lock is already held")]
+    Deadlock,
+    #[error("calls nest more than {MAX_FRAMES} deep")]
+    TooDeep,
+    #[error("the run passed the interpreter's limit of {0} steps")]
+    StepLimit(u64),
+    #[error(transparent)]
+    Lacking(#[from] Lacking),
+}

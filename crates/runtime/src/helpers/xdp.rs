@@ -1,0 +1,95 @@
+//! Helpers that work on the packet and choose where it goes.
+
+use std::ptr;
+
+use kopsc_platform::MapType;
+
+use super::{bytes, map_of, status};
+use crate::context::IFINDEX;
+use crate::{Errno, MIN_PACKET};
+
+const XDP_ABORTED: u64 = 0;
+const XDP_REDIRECT: u64 = 4;
+/// The flags of `bpf_redirect_map`: the action after a miss, and two that device maps take.
+const FALLBACK_ACTION: u64 = 3;
+const BROADCAST: u64 = 1 << 3;
+const EXCLUDE_INGRESS: u64 = 1 << 4;
+
+const MAX_CHECKSUM_BYTES: u32 = 512;
+const LOOPBACK_MTU: i32 = 65536;
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
+    bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word))
+}
+
+helpers! {
+    fn adjust_head(machine, _context, delta) {
+        status(machine.packet.adjust_head(delta as i32))
+    }
+
+    fn adjust_meta(machine, _context, delta) {
+        status(machine.packet.adjust_meta(delta as i32))
+    }
+
+    fn adjust_tail(machine, _context, delta) {
+        status(machine.packet.adjust_tail(delta as i32))
+    }
+
+    fn buff_len(machine) {
+        machine.packet.data().len() as u64
+    }
+
+    fn load_bytes(machine, _context, offset, buffer, len) {
+        let span = machine.packet.span(offset as u32, len as u32);
+        // SAFETY: the helpers' contract, and the check that `span` made.
+        status(span.map(|span| unsafe { ptr::copy(span, buffer as *mut u8, len as u32 as usize) }))
+    }
+
+    fn store_bytes(machine, _context, offset, buffer, len) {
+        let span = machine.packet.span(offset as u32, len as u32);
+        // SAFETY: the helpers' contract, and the check that `span` made.
+        status(span.map(|span| unsafe { ptr::copy(buffer as *const u8, span, len as u32 as usize) }))
+    }
+
+    // Linux 6.12 gives the 32-bit ones' complement sum. Later kernels fold it to 16 bits.
+    fn csum_diff(_, from, from_size, to, to_size, seed) {
+        let (from_size, to_size) = (from_size as u32, to_size as u32);
+        if (from_size | to_size) & 3 != 0 || from_size.saturating_add(to_size) > MAX_CHECKSUM_BYTES {
+            return status(Err(Errno::EINVAL));
+        }
+        // SAFETY: the helpers' contract.
+        let (from, to) = unsafe { (bytes(from, from_size), bytes(to, to_size)) };
+        let terms = words(from).map(|word| !word).chain(words(to)).chain([seed as u32]);
+        let fold = |sum: u64| (sum >> 32) + (sum & 0xffff_ffff);
+        fold(fold(terms.map(u64::from).sum()))
+    }
+
+    fn check_mtu(machine, _context, ifindex, word, growth, flags) {
+        if flags != 0 {
+            return status(Err(Errno::EINVAL));
+        }
+        if ![0, IFINDEX].contains(&(ifindex as u32)) {
+            return status(Err(Errno::ENODEV));
+        }
+        // SAFETY: the helpers' contract.
+        let given = unsafe { (word as *mut i32).replace(LOOPBACK_MTU) };
+        let header = MIN_PACKET as i32;
+        let len = if given == 0 { machine.packet().len() as i32 } else { given.wrapping_add(header) };
+        u64::from(len.wrapping_add(growth as i32) > LOOPBACK_MTU + header)
+    }
+
+    fn redirect(_, _ifindex, flags) {
+        if flags == 0 { XDP_REDIRECT } else { XDP_ABORTED }
+    }
+
+    fn redirect_map(machine, map, key, flags) {
+        let map = map_of(machine, map);
+        let has_devices = matches!(map.def().map_type, MapType::DEVMAP | MapType::DEVMAP_HASH);
+        let allowed = FALLBACK_ACTION | if has_devices { BROADCAST | EXCLUDE_INGRESS } else { 0 };
+        if flags & !allowed != 0 {
+            return XDP_ABORTED;
+        }
+        let found = flags & BROADCAST != 0 || map.slot(&(key as u32).to_le_bytes()).is_some();
+        if found { XDP_REDIRECT } else { flags & FALLBACK_ACTION }
+    }
+}

@@ -1,0 +1,204 @@
+//! Native code in this process: the bytes that a module holds, with the runtime as its kernel.
+//!
+//! One mapping holds the code and its thunks (executable), then the constants, then the cells
+//! (read-only). No page is ever both writable and executable.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use kopsc_elf::{Native, Reloc, RelocKind, Section, Target};
+use kopsc_isa::MapId;
+use kopsc_platform::{Export, Import};
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
+
+use crate::pages::{PAGE, Pages};
+use crate::{Error, Lacking, Machine, Map, helpers};
+
+const JMP: u8 = 0xe9;
+/// What the kernel makes of a jump to the return thunk on a CPU that needs none: `ret` and `int3`s.
+const RETURN: [u8; 5] = [0xc3, 0xcc, 0xcc, 0xcc, 0xcc];
+const THUNK_SIZE: usize = 64;
+
+/// The programs of a [`Native`], bound to the maps of one [`Machine`].
+#[derive(Debug)]
+pub struct Image {
+    pages: Pages,
+    entries: BTreeMap<String, usize>,
+    machine_id: u64,
+    /// Where thunks find the machine during a run.
+    machine: Box<Cell<*mut Machine>>,
+}
+
+/// The outcome of some runs in a row.
+#[derive(Clone, Copy, Debug)]
+pub struct Timed {
+    /// The `r0` of the last.
+    pub result: u64,
+    /// The time of all together.
+    pub elapsed: Duration,
+}
+
+/// What stands behind an import.
+enum Supply {
+    Cell(u64),
+    Function(*const ()),
+    Return,
+}
+
+fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
+    let unknown = || Error::BadCode(format!("needs `{import}`, which the object does not have"));
+    let map =
+        |id: MapId| -> Result<&Map, Error> { Ok(machine.usable_map(id).ok_or_else(unknown)??) };
+    Ok(match import {
+        Import::Map(id) => Supply::Cell(map(id).map(|_| helpers::handle(id))?),
+        Import::Storage(id) => Supply::Cell(map(id)?.storage().ok_or_else(unknown)? as u64),
+        Import::Helper(id) => Supply::Function(helpers::find(id)? as _),
+        Import::MapOp(id, op) => {
+            let helper = map(id).map(|_| helpers::of_map_op(op))?.ok_or_else(unknown)?;
+            Supply::Function(helpers::find(helper)? as _)
+        }
+        Import::Export(Export::ReturnThunk) => Supply::Return,
+        // A process's GS base is 0, and per-CPU pointers are plain addresses here.
+        Import::Export(Export::ThisCpuOffset) => Supply::Cell(0),
+        Import::Export(Export::Memcpy) => Supply::Function(libc::memcpy as _),
+        Import::Export(Export::Memmove) => Supply::Function(libc::memmove as _),
+        Import::Export(Export::Memset) => Supply::Function(libc::memset as _),
+    })
+}
+
+/// Aligns the stack to 16 bytes, and calls `function` with the machine as a sixth argument.
+fn thunk(function: *const (), machine: *mut *mut Machine) -> Vec<u8> {
+    let parts: [&[u8]; 10] = [
+        &[0x55],                   // push %rbp
+        &[0x48, 0x89, 0xe5],       // mov %rsp, %rbp
+        &[0x48, 0x83, 0xe4, 0xf0], // and $-16, %rsp
+        &[0x48, 0xa1],             // movabs MACHINE, %rax
+        &(machine as u64).to_le_bytes(),
+        &[0x49, 0x89, 0xc1], // mov %rax, %r9
+        &[0x48, 0xb8],       // movabs $FUNCTION, %rax
+        &(function as u64).to_le_bytes(),
+        &[0xff, 0xd0], // call *%rax
+        &[0xc9, 0xc3], // leave; ret
+    ];
+    parts.concat()
+}
+
+impl Image {
+    /// Places and links native code.
+    ///
+    /// # Safety
+    ///
+    /// The code came from the verifying compiler, for the object and the layouts that `machine`
+    /// was made from, and for a CPU whose features this host has.
+    pub unsafe fn load(native: &Native, machine: &Machine) -> Result<Self, Error> {
+        Self::link(native, machine, PROT_READ)
+    }
+
+    /// As [`load`](Self::load), but the code may write [`Native::rodata`]. This serves C that is
+    /// compiled straight to native code, and keeps its variables there.
+    ///
+    /// # Safety
+    ///
+    /// The code keeps to the contract of [`Import`] and to the helpers' rows, and touches only
+    /// memory that a verified program may touch.
+    pub unsafe fn load_with_variables(native: &Native, machine: &Machine) -> Result<Self, Error> {
+        Self::link(native, machine, PROT_READ | PROT_WRITE)
+    }
+
+    fn link(native: &Native, machine: &Machine, data_protection: i32) -> Result<Self, Error> {
+        if !cfg!(target_arch = "x86_64") {
+            return Err(Lacking::Host.into());
+        }
+        let imports = native.imports();
+        let thunks = native.text.len().next_multiple_of(THUNK_SIZE);
+        let rodata = (thunks + imports.len() * THUNK_SIZE).next_multiple_of(PAGE);
+        let cells = (rodata + native.rodata.len()).next_multiple_of(PAGE);
+        let end = cells + PAGE.max(imports.len() * 8);
+        let entries = native.functions.iter().filter_map(|function| {
+            function.entry_of.clone().map(|name| (name, function.offset as usize))
+        });
+        let mut image = Self {
+            pages: Pages::new(end)?,
+            entries: entries.collect(),
+            machine_id: machine.id,
+            machine: Box::new(Cell::new(std::ptr::null_mut())),
+        };
+        image.pages.write(0, &native.text);
+        image.pages.write(rodata, &native.rodata);
+        let mut places = BTreeMap::new();
+        for (index, import) in imports.into_iter().enumerate() {
+            let (place, bytes) = match supply(machine, import)? {
+                Supply::Cell(value) => (cells + index * 8, value.to_le_bytes().into()),
+                Supply::Function(f) => {
+                    (thunks + index * THUNK_SIZE, thunk(f, image.machine.as_ptr()))
+                }
+                Supply::Return => continue,
+            };
+            image.pages.write(place, &bytes);
+            places.insert(import, place);
+        }
+        for reloc in &native.relocs {
+            let target = match reloc.target {
+                Target::Section(Section::Text) => Some(0),
+                Target::Section(Section::Rodata) => Some(rodata),
+                Target::Import(import) => places.get(&import).copied(),
+            };
+            relocate(image.pages.bytes_mut(0..native.text.len()), reloc, target).ok_or_else(
+                || Error::BadCode(format!("has a bad relocation at {:#x}", reloc.offset)),
+            )?;
+        }
+        image.pages.protect(0..rodata, PROT_READ | PROT_EXEC)?;
+        image.pages.protect(rodata..cells, data_protection)?;
+        image.pages.protect(cells..end, PROT_READ)?;
+        Ok(image)
+    }
+
+    /// Runs a program on the machine's packet, and returns all of `r0`.
+    pub fn run(&self, program: &str, machine: &mut Machine) -> Result<u64, Error> {
+        self.repeat(program, machine, 1).map(|timed| timed.result)
+    }
+
+    /// Runs a program `count` times, or once if that is 0. As with `BPF_PROG_TEST_RUN`, nothing is
+    /// reset in between: each run sees the packet as the one before left it.
+    pub fn repeat(&self, program: &str, machine: &mut Machine, count: u32) -> Result<Timed, Error> {
+        if machine.id != self.machine_id {
+            return Err(Error::BadCode("was loaded for another machine".into()));
+        }
+        let offset = self.entries.get(program);
+        let offset = offset.ok_or_else(|| Error::BadCode(format!("has no program `{program}`")))?;
+        let context = machine.packet.context.address();
+        machine.held = 0;
+        self.machine.set(machine);
+        // SAFETY: an entry is a function of this type, by the contract of `load`.
+        let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(self.pages.at(*offset)) };
+        // SAFETY: the contract of `load`, and this is the machine that the code was bound to.
+        Ok(unsafe { time(entry, context, count.max(1)) })
+    }
+}
+
+type Entry = unsafe extern "C" fn(*mut u8) -> u64;
+
+/// One copy of this loop times all native code.
+#[inline(never)]
+unsafe fn time(entry: Entry, context: *mut u8, count: u32) -> Timed {
+    let (start, mut result) = (Instant::now(), 0);
+    for _ in 0..count {
+        // SAFETY: the caller's promise that `entry` may run on `context`.
+        result = unsafe { entry(context) };
+    }
+    Timed { result, elapsed: start.elapsed() }
+}
+
+/// `target` is an offset from the start of `text`, or `None` for the return thunk.
+fn relocate(text: &mut [u8], reloc: &Reloc, target: Option<usize>) -> Option<()> {
+    let (RelocKind::Relative32, at) = (reloc.kind, reloc.offset as usize);
+    let Some(target) = target else {
+        let jump = text.get_mut(at.checked_sub(1)?..at + 4).filter(|jump| jump[0] == JMP)?;
+        jump.copy_from_slice(&RETURN);
+        return Some(());
+    };
+    let distance = i32::try_from((target as i64 - at as i64).checked_add(reloc.addend)?).ok()?;
+    text.get_mut(at..at + 4)?.copy_from_slice(&distance.to_le_bytes());
+    Some(())
+}

@@ -1,0 +1,33 @@
+//! Runs programs in user space, without root.
+//!
+//! A [`Machine`] stands for the kernel: it holds an object's maps and one packet, and has one CPU
+//! and a loopback device. The [`Interpreter`] runs any bytecode on it and checks every access. An
+//! [`Image`] runs verified native code on it. Both call the same helpers.
+//!
+//! ```
+//! # use kopsc_runtime::{Interpreter, Machine};
+//! let object = kopsc_elf::Object::from_text("length.s", "call xdp_get_buff_len\nexit")?;
+//! let mut machine = Machine::new(&object)?;
+//! machine.set_packet(&[0; 60])?;
+//! assert_eq!(Interpreter::new(&object.programs[0])?.run(&mut machine)?, 60);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![allow(unsafe_code)]
+
+mod context;
+mod error;
+mod helpers;
+mod image;
+mod interpreter;
+mod machine;
+mod maps;
+mod packet;
+mod pages;
+
+pub use error::{Errno, Error, Fault, FaultKind, Lacking, Region};
+pub use image::{Image, Timed};
+pub use interpreter::{Interpreter, Registers};
+pub use machine::{MAX_MAP_BYTES, Machine, Record};
+pub use maps::Map;
+pub use packet::{BadPacket, MAX_PACKET, MIN_PACKET, check_packet};

@@ -1,0 +1,120 @@
+//! All that a program sees of the kernel.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use kopsc_elf::Object;
+use kopsc_isa::{IdVec, MapId};
+use kopsc_platform::Layouts;
+
+use crate::maps::{self, Map};
+use crate::packet::Packet;
+use crate::{BadPacket, Error, Lacking};
+
+/// The most memory that the maps of one object may need when they are full.
+pub const MAX_MAP_BYTES: u64 = 2 << 30;
+
+/// An object's maps and one packet. The maps persist from one run to the next.
+pub struct Machine {
+    /// Tells an [`Image`](crate::Image) its own machine.
+    pub(crate) id: u64,
+    pub(crate) layouts: Layouts,
+    pub(crate) maps: IdVec<MapId, Map>,
+    pub(crate) packet: Packet,
+    /// The records and locks that the current run holds.
+    pub(crate) held: u64,
+    pub(crate) random: u64,
+    pub(crate) trace: Box<dyn FnMut(&str)>,
+}
+
+/// What a program sent to a ring buffer or a perf event array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Record {
+    pub map: MapId,
+    pub bytes: Vec<u8>,
+}
+
+impl Machine {
+    /// A machine for code that is compiled against the built-in layouts.
+    pub fn new(object: &Object) -> Result<Self, Error> {
+        Self::with_layouts(object, Layouts::built_in())
+    }
+
+    /// Creates the object's maps. A map of a type that the runtime lacks is an error only for a
+    /// program that uses it.
+    pub fn with_layouts(object: &Object, layouts: Layouts) -> Result<Self, Error> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let mut total = 0;
+        for map in object.maps.values() {
+            total = maps::footprint(&map.def).saturating_add(total);
+            if total > MAX_MAP_BYTES {
+                return Err(Error::MapsTooLarge(map.name.clone()));
+            }
+        }
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            maps: object.maps.values().iter().map(Map::new).collect::<Result<_, _>>()?,
+            packet: Packet::new(&layouts)?,
+            layouts,
+            held: 0,
+            random: RandomState::new().hash_one(0),
+            trace: Box::new(|line| drop(writeln!(std::io::stderr(), "{}", line.escape_debug()))),
+        })
+    }
+
+    /// Puts a packet in a fresh buffer. Until then the packet is an Ethernet header of zeros.
+    pub fn set_packet(&mut self, bytes: &[u8]) -> Result<(), BadPacket> {
+        self.packet.set(bytes)
+    }
+
+    /// The packet as it is now.
+    pub fn packet(&self) -> &[u8] {
+        self.packet.page.bytes(self.packet.data())
+    }
+
+    /// The metadata in front of the packet.
+    pub fn metadata(&self) -> &[u8] {
+        self.packet.page.bytes(self.packet.metadata())
+    }
+
+    /// The layouts by which the context is built.
+    pub fn layouts(&self) -> &Layouts {
+        &self.layouts
+    }
+
+    /// The map or the section of global data with this name, if the runtime can hold it.
+    pub fn map(&mut self, name: &str) -> Option<&mut Map> {
+        self.maps.values_mut().iter_mut().find(|map| map.name() == name && map.usable().is_ok())
+    }
+
+    /// `None` if the object has no such map.
+    pub(crate) fn usable_map(&self, id: MapId) -> Option<Result<&Map, Lacking>> {
+        self.maps.get(id).map(|map| map.usable().map(|()| map))
+    }
+
+    /// Takes the finished records out of every ring buffer and perf event array, oldest first.
+    pub fn drain_records(&mut self) -> Vec<Record> {
+        let maps = self.maps.ids().zip(self.maps.values_mut());
+        maps.flat_map(|(id, map)| {
+            map.drain().into_iter().map(move |bytes| Record { map: id, bytes })
+        })
+        .collect()
+    }
+
+    /// How many records and locks the last run still held at its end.
+    pub fn leaked(&self) -> u64 {
+        self.held
+    }
+
+    /// Makes `bpf_get_prandom_u32` repeatable.
+    pub fn seed(&mut self, seed: u64) {
+        self.random = seed;
+    }
+
+    /// Sends each message of `bpf_trace_printk` to `sink`, and no longer to standard error.
+    pub fn on_trace(&mut self, sink: impl FnMut(&str) + 'static) {
+        self.trace = Box::new(sink);
+    }
+}

@@ -1,0 +1,142 @@
+//! The page that holds a packet, laid out as `BPF_PROG_TEST_RUN` does it on x86-64.
+
+use std::ops::Range;
+
+use kopsc_platform::{FieldValue, Layouts};
+
+use crate::context::Context;
+use crate::pages::Pages;
+use crate::{Errno, Error};
+
+/// `XDP_PACKET_HEADROOM`.
+const HEADROOM: usize = 256;
+/// The kernel keeps the start of the page for a `struct xdp_frame`.
+const HARD_START: usize = 40;
+/// It keeps the end for a `struct skb_shared_info`.
+const HARD_END: usize = 4096 - 320;
+const MAX_METADATA: usize = 255;
+
+/// The fewest bytes that a packet has: an Ethernet header.
+pub const MIN_PACKET: usize = 14;
+/// The most bytes that a packet has when a run starts.
+pub const MAX_PACKET: usize = HARD_END - HEADROOM;
+
+/// Bytes that cannot be an XDP program's packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum BadPacket {
+    #[error("the packet is empty")]
+    Empty,
+    #[error("the packet has {0} bytes, fewer than the {MIN_PACKET} of an Ethernet header")]
+    TooShort(usize),
+    #[error("the packet has more than the {MAX_PACKET} bytes that one XDP buffer holds")]
+    TooLong,
+}
+
+/// Whether [`Machine::set_packet`](crate::Machine::set_packet) takes these bytes.
+pub fn check_packet(bytes: &[u8]) -> Result<(), BadPacket> {
+    match bytes.len() {
+        0 => Err(BadPacket::Empty),
+        len @ ..MIN_PACKET => Err(BadPacket::TooShort(len)),
+        MIN_PACKET..=MAX_PACKET => Ok(()),
+        _ => Err(BadPacket::TooLong),
+    }
+}
+
+/// `HARD_START <= meta <= start`, `start + MIN_PACKET <= end <= HARD_END`, and the context agrees.
+#[derive(Debug)]
+pub(crate) struct Packet {
+    pub page: Pages,
+    pub context: Context,
+    meta: usize,
+    start: usize,
+    end: usize,
+}
+
+impl Packet {
+    pub fn new(layouts: &Layouts) -> Result<Self, Error> {
+        let (page, context) = (Pages::new(HARD_END)?, Context::new(layouts)?);
+        let mut packet = Self { page, context, meta: 0, start: 0, end: 0 };
+        packet.place(HEADROOM, HEADROOM, HEADROOM + MIN_PACKET);
+        Ok(packet)
+    }
+
+    pub fn set(&mut self, bytes: &[u8]) -> Result<(), BadPacket> {
+        check_packet(bytes)?;
+        self.page.bytes_mut(0..HARD_END).fill(0);
+        self.page.write(HEADROOM, bytes);
+        self.place(HEADROOM, HEADROOM, HEADROOM + bytes.len());
+        Ok(())
+    }
+
+    fn place(&mut self, meta: usize, start: usize, end: usize) {
+        (self.meta, self.start, self.end) = (meta, start, end);
+        let page = &self.page;
+        self.context.point(|value| page.at(pick(value, meta, start, end)) as u64);
+    }
+
+    /// Where in the page a pointer of the context points.
+    pub fn offset(&self, value: FieldValue) -> usize {
+        pick(value, self.meta, self.start, self.end)
+    }
+
+    pub fn data(&self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    pub fn metadata(&self) -> Range<usize> {
+        self.meta..self.start
+    }
+
+    pub fn adjust_head(&mut self, delta: i32) -> Result<(), Errno> {
+        let metadata = self.metadata();
+        let start = shift(self.start, delta, HARD_START + metadata.len(), self.end - MIN_PACKET)?;
+        let meta = start - metadata.len();
+        if !metadata.is_empty() {
+            self.page.bytes_mut(0..HARD_END).copy_within(metadata, meta);
+        }
+        self.place(meta, start, self.end);
+        Ok(())
+    }
+
+    pub fn adjust_tail(&mut self, delta: i32) -> Result<(), Errno> {
+        let end = shift(self.end, delta, self.start + MIN_PACKET, HARD_END)?;
+        self.page.bytes_mut(self.end.min(end)..end).fill(0);
+        self.place(self.meta, self.start, end);
+        Ok(())
+    }
+
+    pub fn adjust_meta(&mut self, delta: i32) -> Result<(), Errno> {
+        let meta = shift(self.meta, delta, HARD_START, self.start)?;
+        let len = self.start - meta;
+        if !len.is_multiple_of(4) || len > MAX_METADATA {
+            return Err(Errno::EACCES);
+        }
+        self.place(meta, self.start, self.end);
+        Ok(())
+    }
+
+    /// The address of `len` bytes of the packet.
+    pub fn span(&self, offset: u32, len: u32) -> Result<*mut u8, Errno> {
+        if offset > 0xffff || len > 0xffff {
+            return Err(Errno::EFAULT);
+        }
+        if (offset + len) as usize > self.data().len() {
+            return Err(Errno::EINVAL);
+        }
+        Ok(self.page.at(self.start + offset as usize))
+    }
+}
+
+fn pick(value: FieldValue, meta: usize, start: usize, end: usize) -> usize {
+    match value {
+        FieldValue::PacketMeta => meta,
+        FieldValue::PacketEnd => end,
+        FieldValue::PacketStart | FieldValue::Number => start,
+    }
+}
+
+fn shift(offset: usize, delta: i32, min: usize, max: usize) -> Result<usize, Errno> {
+    let moved = offset.checked_add_signed(delta as isize);
+    moved.filter(|moved| (min..=max).contains(moved)).ok_or(Errno::EINVAL)
+}
