@@ -1,0 +1,111 @@
+//! The test kernel: Debian's current 6.12 cloud kernel, unpacked and never installed.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+
+use crate::host;
+
+/// It depends on the current point release.
+const METAPACKAGE: &str = "linux-image-6.12-cloud-amd64";
+const FLAVOUR: &str = "-cloud-amd64";
+const LOADER_SOURCES: [&str; 3] = ["Kbuild", "kops.c", "kops.h"];
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Arch {
+    #[value(name = "x86_64")]
+    X86_64,
+    Aarch64,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The kernel's architecture
+    #[arg(long, default_value = "x86_64")]
+    arch: Arch,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    println!("{}", Kernel::get(args)?.root.display());
+    Ok(ExitCode::SUCCESS)
+}
+
+/// An unpacked kernel, with its headers.
+pub struct Kernel {
+    /// The folder with `boot/`, `lib/modules/` and `usr/src/`.
+    pub root: PathBuf,
+    pub release: String,
+}
+
+impl Kernel {
+    /// Downloads the kernel unless it is there already.
+    pub fn get(args: &Args) -> Result<Self> {
+        if let Arch::Aarch64 = args.arch {
+            bail!("aarch64 is not supported; the test kernel is for x86_64");
+        }
+        let root = host::target_dir().join("kernel/x86_64");
+        host::make_once(&root, download)?;
+        let module_folder = fs::read_dir(root.join("lib/modules"))?.next();
+        let release = module_folder.context("the kernel has no modules")??.file_name();
+        Ok(Self { root, release: release.to_string_lossy().into() })
+    }
+
+    pub fn image(&self) -> PathBuf {
+        self.root.join(format!("boot/vmlinuz-{}", self.release))
+    }
+
+    /// One of its own modules, such as `drivers/net/veth`.
+    pub fn module(&self, path: &str) -> PathBuf {
+        self.root.join(format!("lib/modules/{}/kernel/{path}.ko.xz", self.release))
+    }
+
+    /// Builds `kops.ko`, once for each state of its sources.
+    pub fn loader(&self) -> Result<PathBuf> {
+        let sources = LOADER_SOURCES.map(|name| host::workspace().join("loader").join(name));
+        let mut hasher = DefaultHasher::new();
+        for source in &sources {
+            fs::read(source).with_context(|| source.display().to_string())?.hash(&mut hasher);
+        }
+        let folder = self.root.join(format!("loader/{:016x}", hasher.finish()));
+        host::make_once(&folder, |draft| {
+            for (source, name) in sources.iter().zip(LOADER_SOURCES) {
+                fs::copy(source, draft.join(name))?;
+            }
+            let headers = self.root.join(format!("usr/src/linux-headers-{}", self.release));
+            let mut make = Command::new(host::program("make", "make")?);
+            make.env_remove("MAKEFLAGS").arg("-C").arg(headers);
+            host::output(make.arg(format!("M={}", draft.display())).arg("modules")).map(drop)
+        })?;
+        Ok(folder.join("kops.ko"))
+    }
+}
+
+fn current_release() -> Result<String> {
+    let unknown = || format!("apt does not know {METAPACKAGE}; on Debian 12, run `apt-get update`");
+    let depends = host::output(Command::new("apt-cache").args(["depends", METAPACKAGE]));
+    let depends = depends.with_context(unknown)?;
+    let mut packages = depends.lines().skip(1).filter_map(|line| line.split_whitespace().last());
+    let release = packages.find_map(|package| package.strip_prefix("linux-image-"));
+    release.map(String::from).with_context(unknown)
+}
+
+fn download(root: &Path) -> Result<()> {
+    let release = current_release()?;
+    let version = release.strip_suffix(FLAVOUR).context("the kernel is of another flavour")?;
+    eprintln!("downloading Linux {release}");
+    let common = format!("linux-headers-{version}-common");
+    let headers = format!("linux-headers-{release}");
+    let packages = tempfile::tempdir_in(root)?;
+    let mut apt = Command::new("apt-get");
+    apt.current_dir(&packages).args(["download", &headers, &common]);
+    host::output(apt.args([format!("linux-image-{release}"), format!("linux-kbuild-{version}")]))?;
+    for package in fs::read_dir(&packages)? {
+        host::output(Command::new("dpkg-deb").arg("-x").arg(package?.path()).arg(root))?;
+    }
+    // Debian's own file names the common headers by the path that installing would give them.
+    let makefile = root.join("usr/src").join(headers).join("Makefile");
+    Ok(fs::write(makefile, format!("include $(abspath ../{common})/Makefile\n"))?)
+}

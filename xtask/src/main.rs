@@ -1,0 +1,30 @@
+//! Tasks for developers of kopsc: `cargo xtask --help`.
+
+mod host;
+mod initramfs;
+mod kernel;
+mod vm;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask", about = "Tasks for developers of kopsc")]
+enum Task {
+    /// Unpack the test kernel, and print the folder to give to `kopsc --kernel`
+    Kernel(kernel::Args),
+    /// Run a shell command in a guest that has the test kernel and the loader
+    Vm(vm::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Kernel(args) => kernel::run(&args),
+        Task::Vm(args) => vm::run(&args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
