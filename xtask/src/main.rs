@@ -3,6 +3,7 @@
 mod host;
 mod initramfs;
 mod kernel;
+mod profile;
 mod vm;
 
 use std::process::ExitCode;
@@ -16,12 +17,15 @@ enum Task {
     Kernel(kernel::Args),
     /// Run a shell command in a guest that has the test kernel and the loader
     Vm(vm::Args),
+    /// Write the built-in kernel profile from the test kernel
+    Profile(kernel::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Kernel(args) => kernel::run(&args),
         Task::Vm(args) => vm::run(&args),
+        Task::Profile(args) => profile::run(&args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -1,6 +1,7 @@
 //! A verifying compiler from eBPF objects to native kernel modules.
 
 mod input;
+pub mod kernel;
 mod text;
 
 pub use input::{InputError, Selection, read_file, read_object};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kopsc_btf::Btf;
 use serde::{Deserialize, Serialize};
 
-use crate::{KernelField, ProgramType};
+use crate::{KernelField, Profile, ProgramType};
 
 /// The offset of every [`KernelField`] that the context tables name, by `struct.member`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,18 +38,13 @@ impl Layouts {
 
     /// The layouts of the built-in kernel profile.
     pub fn built_in() -> Self {
-        let offsets = [
-            ("xdp_buff.data", 0),
-            ("xdp_buff.data_end", 8),
-            ("xdp_buff.data_meta", 16),
-            ("xdp_buff.rxq", 32),
-            ("xdp_buff.txq", 40),
-            ("xdp_rxq_info.dev", 0),
-            ("xdp_rxq_info.queue_index", 8),
-            ("xdp_txq_info.dev", 0),
-            ("net_device.ifindex", 224),
-        ];
-        Self(offsets.into_iter().map(|(name, offset)| (name.into(), offset)).collect())
+        Profile::built_in().layouts
+    }
+
+    /// The first field, as `struct.member`, that `actual` lacks or keeps elsewhere.
+    pub fn first_difference(&self, actual: &Self) -> Option<&str> {
+        let differs = self.0.iter().find(|&(name, offset)| actual.0.get(name) != Some(offset));
+        differs.map(|(name, _)| name.as_str())
     }
 
     /// The offset of a field in its struct.

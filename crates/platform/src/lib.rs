@@ -9,6 +9,7 @@ pub mod helpers;
 mod import;
 mod layout;
 mod map;
+mod profile;
 mod program;
 
 pub use context::{ContextField, FieldValue, KernelField};
@@ -16,4 +17,5 @@ pub use helper::{Access, Arg, Helper, Ret};
 pub use import::{Export, Import, MapOp};
 pub use layout::{Layouts, MissingField};
 pub use map::{MapDef, MapType, Special, Storage};
+pub use profile::{ModuleLayout, Profile, Unserved};
 pub use program::{Attach, Hook, ProgramType, is_gpl_compatible};

@@ -1,0 +1,190 @@
+//! Finds the kernel that a module is to be written for.
+
+mod image;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use kopsc_btf::Btf;
+use kopsc_platform::{Layouts, Profile, Unserved};
+
+/// The most that a kernel's image, unpacked or not, or its BTF may have.
+pub const MAX_KERNEL_BYTES: u64 = 1 << 30;
+
+/// Where the running kernel shows its types.
+pub const RUNNING_BTF: &str = "/sys/kernel/btf/vmlinux";
+
+/// The kernel to compile for.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// What a module must know of it.
+    pub profile: Profile,
+    /// One line for the user, if it is not quite the kernel that they would expect.
+    pub note: Option<String>,
+}
+
+/// A kernel cannot be the target.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", .path.display())]
+pub struct KernelError {
+    /// The file or folder at fault.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub problem: Problem,
+}
+
+/// What is wrong with a kernel's file or folder.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Problem {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it has more than {} MiB", MAX_KERNEL_BYTES >> 20)]
+    TooLarge,
+    #[error("expected a folder with a kernel image at boot/vmlinuz-RELEASE")]
+    NoImage,
+    #[error("it holds several kernels ({}); name the image of one instead", .0.join(", "))]
+    SeveralImages(Vec<String>),
+    #[error("this is not an image of Linux for x86-64")]
+    NotAKernel,
+    #[error("it is compressed in a way that is not supported; gzip, xz and zstd are")]
+    Compression,
+    #[error("it cannot be unpacked: {0}")]
+    Damaged(String),
+    #[error("its BTF cannot be read: {0}")]
+    Btf(#[from] kopsc_btf::Error),
+    #[error("no module can be written for this kernel: {0}")]
+    Unserved(#[from] Unserved),
+}
+
+fn at<T>(path: &Path, read: impl FnOnce(&Path) -> Result<T, Problem>) -> Result<T, KernelError> {
+    read(path).map_err(|problem| KernelError { path: path.into(), problem })
+}
+
+/// The kernel under the root `kernel`, or else the running one, or else the built-in one.
+/// `btf` replaces its layouts.
+pub fn target(kernel: Option<&Path>, btf: Option<&Path>) -> Result<Target, KernelError> {
+    let layouts = btf.map(layouts).transpose()?;
+    let (mut profile, mut note) = match kernel {
+        Some(root) => (profile(root)?, None),
+        None => running_or_built_in(),
+    };
+    if let Some(layouts) = layouts {
+        profile.layouts = layouts;
+        let rest = note.unwrap_or_else(|| format!("compiling for Linux {}", profile.release));
+        note = Some(format!("{rest}; only the layouts of contexts come from --btf"));
+    }
+    Ok(Target { profile, note })
+}
+
+fn running_or_built_in() -> (Profile, Option<String>) {
+    match running() {
+        Ok(profile) => (profile, None),
+        Err(reason) => {
+            let profile = Profile::built_in();
+            let release = &profile.release;
+            let note = format!("{reason}; compiling for Debian's Linux {release} (see --kernel)");
+            (profile, Some(note))
+        }
+    }
+}
+
+/// What `uname -r` prints.
+pub fn running_release() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/osrelease")?.trim_end().into())
+}
+
+fn running() -> Result<Profile, String> {
+    if !Path::new("/proc/modules").exists() {
+        return Err("the running kernel takes no modules".into());
+    }
+    let unusable =
+        |error: &dyn std::fmt::Display| format!("cannot use the running kernel: {error}");
+    let release = running_release().map_err(|error| unusable(&error))?;
+    Profile::check_release(&release).map_err(|error| unusable(&error))?;
+    let places = [format!("/boot/vmlinuz-{release}"), format!("/lib/modules/{release}/vmlinuz")];
+    let image = places.iter().map(Path::new).find(|place| place.exists());
+    let image = image.ok_or_else(|| unusable(&format!("{} is missing", places[0])))?;
+    profile(image).map_err(|error| unusable(&error))
+}
+
+/// Reads the only kernel under a root folder, or a kernel's image.
+pub fn profile(root: &Path) -> Result<Profile, KernelError> {
+    at(&at(root, find_image)?, |path| image::profile(&image::unpack(read(path)?)?))
+}
+
+/// Reads layouts from a file of BTF, or from a kernel's image.
+pub fn layouts(path: &Path) -> Result<Layouts, KernelError> {
+    const BTF_MAGIC: [u8; 2] = [0x9f, 0xeb];
+    let from_btf = |bytes: &[u8]| -> Result<Layouts, Problem> {
+        Ok(Layouts::from_btf(&Btf::parse(bytes)?).map_err(Unserved::from)?)
+    };
+    at(path, |path| match read(path)? {
+        bytes if bytes.starts_with(&BTF_MAGIC) => from_btf(&bytes),
+        bytes => match image::unpack(bytes) {
+            Err(Problem::NotAKernel) => Err(kopsc_btf::Error::BadMagic.into()),
+            vmlinux => from_btf(image::btf(&vmlinux?)?),
+        },
+    })
+}
+
+fn find_image(root: &Path) -> Result<PathBuf, Problem> {
+    if !fs::metadata(root)?.is_dir() {
+        return Ok(root.into());
+    }
+    let boot = root.join("boot");
+    let entries = fs::read_dir(&boot).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Problem::NoImage,
+        _ => error.into(),
+    })?;
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut images: Vec<String> = names.filter(|name| name.starts_with("vmlinuz-")).collect();
+    images.sort();
+    match images.as_slice() {
+        [] => Err(Problem::NoImage),
+        [image] => Ok(boot.join(image)),
+        _ => Err(Problem::SeveralImages(images)),
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Problem> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() > MAX_KERNEL_BYTES {
+        return Err(Problem::TooLarge);
+    }
+    read_all(file)
+}
+
+fn read_all(source: impl Read) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    match source.take(MAX_KERNEL_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+        ..=MAX_KERNEL_BYTES => Ok(bytes),
+        _ => Err(Problem::TooLarge),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(files: &[(&str, &[u8])]) -> String {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("boot")).unwrap();
+        for (name, bytes) in files {
+            fs::write(root.path().join("boot").join(name), bytes).unwrap();
+        }
+        target(Some(root.path()), None).unwrap_err().problem.to_string()
+    }
+
+    #[test]
+    fn a_root_must_hold_one_real_kernel() {
+        assert!(refusal(&[]).starts_with("expected a folder with a kernel image"));
+        assert!(
+            refusal(&[("vmlinuz-1", b""), ("vmlinuz-2", b"")]).contains("vmlinuz-1, vmlinuz-2")
+        );
+        for bytes in [&b""[..], b"\x7fELF", &[0xff; 4096]] {
+            assert_eq!(refusal(&[("vmlinuz-1", bytes)]), Problem::NotAKernel.to_string());
+        }
+    }
+}
