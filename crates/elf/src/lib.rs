@@ -1,13 +1,20 @@
 //! ELF on both sides of the compiler: eBPF objects in, native code and modules out.
 
+mod module;
 mod native;
 mod object;
 mod read;
 mod source;
 mod text;
+mod write;
 
+pub use module::{
+    Description, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap, ModuleProgram,
+    NotAModule, module_name, write_module,
+};
 pub use native::{Native, NativeError, NativeFunction, Reloc, RelocKind, Section, Target};
 pub use object::{Global, GlobalError, Map, MapData, Object, Program, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, ReadError};
 pub use source::{Source, SourceMap};
 pub use text::TextError;
+pub use write::write_object;

@@ -1,0 +1,68 @@
+//! The symbols of a module's functions, and the BTF that makes each entry a kfunc.
+
+use object::{SectionKind, SymbolScope};
+
+use super::map_types::{RawBtf, kind};
+use super::{Description, ENDBR64, ModuleError, identifier};
+use crate::Native;
+use crate::write::Writer;
+
+/// The BTF id of the first entry. Before it come `int`, `void *` and the entries' prototype.
+const FIRST_ENTRY: u32 = 4;
+/// The types in `.BTF.base`, which the kernel replaces with all of its own.
+const BASE_TYPES: u32 = 1;
+
+/// The id that the module's file gives to the entry of a program.
+pub(super) fn btf_id(program: usize) -> u32 {
+    FIRST_ENTRY + program as u32
+}
+
+impl Description {
+    /// The id that a program's entry has in a kernel whose own BTF has `kernel_types` types.
+    pub fn kfunc_id(program: usize, kernel_types: u32) -> u32 {
+        btf_id(program) - BASE_TYPES + kernel_types
+    }
+}
+
+/// The kernel finds a kfunc by its name alone, among the symbols of all modules. So an entry's name
+/// holds the module's, and no name that an object chooses can equal it: those all hold a dot.
+pub(super) fn write(
+    writer: &mut Writer,
+    description: &Description,
+    native: &Native,
+) -> Result<(), ModuleError> {
+    let mut define = |name: &str, function: &crate::NativeFunction| {
+        let place = (writer.text, function.offset.into());
+        writer.define(name, place, function.size.into(), SymbolScope::Compilation);
+    };
+    // Of two symbols at one address, the kernel reports the first.
+    for function in &native.functions {
+        define(&format!("{}.{}", description.name, identifier(&function.name, 128)), function);
+    }
+    let mut kfuncs = Vec::new();
+    for (index, program) in description.programs.iter().enumerate() {
+        let code = |offset: u32| native.text.get(offset as usize..).unwrap_or_default();
+        let entry = native.entry(&program.name).filter(|f| code(f.offset).starts_with(&ENDBR64));
+        let name = format!("kops__{}__{index}", description.name);
+        define(&name, entry.ok_or_else(|| ModuleError::NoEntry(program.name.clone()))?);
+        kfuncs.push(name);
+    }
+    write_types(writer, &kfuncs);
+    Ok(())
+}
+
+/// Each is `int NAME(void *context__ign)`. The verifier ignores that argument; the loader's check
+/// of the whole stub takes its place.
+fn write_types(writer: &mut Writer, kfuncs: &[String]) {
+    let mut base = RawBtf::new();
+    let int = base.int();
+    let mut own = base.extension();
+    let pointer = own.add("", kind::POINTER, 0, &[0]);
+    let argument = own.string("context__ign");
+    let prototype = own.add("", kind::PROTOTYPE, 1, &[int, argument, pointer]);
+    for (index, name) in kfuncs.iter().enumerate() {
+        assert_eq!(own.add(name, kind::FUNCTION, 0, &[prototype]), btf_id(index));
+    }
+    writer.section(".BTF.base", SectionKind::Other, &base.finish(), 4);
+    writer.section(".BTF", SectionKind::Other, &own.finish(), 4);
+}

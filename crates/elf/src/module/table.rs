@@ -1,0 +1,76 @@
+//! The table that the loader reads: `struct kops_table` and its parts, in `loader/kops.c`.
+
+use kopsc_platform::{Import, MapDef, MapType, Special, helpers};
+use object::write::SectionId;
+use object::{SectionKind, SymbolScope};
+
+use super::{Description, entries, words};
+use crate::write::Writer;
+
+const VERSION: u32 = 1;
+const IMPORT_BYTES: u64 = 32;
+/// For a lock's offset or a map's index.
+const NONE: u32 = u32::MAX;
+
+/// Where an import's cell or static-call key lies in the section of imports.
+pub(super) fn slot(index: usize) -> u64 {
+    index as u64 * IMPORT_BYTES + 16
+}
+
+/// Returns the sections of the table's head and of its imports.
+pub(super) fn write(writer: &mut Writer, description: &Description) -> (SectionId, SectionId) {
+    let Description { programs, maps, imports, .. } = description;
+    let counts = [programs.len(), maps.len(), imports.len()].map(|count| count as u32);
+    let head = [VERSION, counts[0], counts[1], counts[2], 0, 0, 0, 0, 0, 0];
+    let program_rows = programs.iter().enumerate().flat_map(|(index, program)| {
+        let hook = program.hook;
+        [entries::btf_id(index), hook.program_type as u32, hook.attach as u32, program.flags()]
+    });
+    let map_rows = maps.iter().flat_map(|map| map_row(&map.def));
+    let import_rows = imports.iter().flat_map(|&import| import_row(import, description));
+    let mut add = |name, kind, rows: Vec<u32>| writer.section(name, kind, &words(&rows), 8);
+    let head = add(".kops.table", SectionKind::ReadOnlyData, head.into());
+    let parts = [
+        add(".kops.programs", SectionKind::ReadOnlyData, program_rows.collect()),
+        add(".kops.maps", SectionKind::ReadOnlyData, map_rows.collect()),
+        add(".kops.imports", SectionKind::Data, import_rows.collect()),
+    ];
+    for (offset, part) in [16, 24, 32].into_iter().zip(parts) {
+        writer.pointer((head, offset), part);
+    }
+    for (index, import) in imports.iter().enumerate() {
+        writer.define(&import.to_string(), (parts[2], slot(index)), 16, SymbolScope::Compilation);
+    }
+    (head, parts[2])
+}
+
+/// The map as the kernel holds it once it is created.
+fn map_row(def: &MapDef) -> [u32; 10] {
+    /// `BPF_F_RDONLY` and `BPF_F_WRONLY`, which belong to a descriptor.
+    const DESCRIPTOR_FLAGS: u32 = 3 << 3;
+    let mut flags = def.flags & !DESCRIPTOR_FLAGS;
+    if !def.is_writable() {
+        flags |= MapDef::READ_ONLY;
+    }
+    let lock = if let Special::Lock(offset) = def.special { offset } else { NONE };
+    let any_size = def.map_type == MapType::PERF_EVENT_ARRAY && def.max_entries == 0;
+    let (extra_low, extra_high) = (def.extra as u32, (def.extra >> 32) as u32);
+    let MapDef { map_type: MapType(map_type), key_size, value_size, max_entries, .. } = *def;
+    let leeway = any_size.into();
+    [map_type, key_size, value_size, max_entries, flags, lock, extra_low, extra_high, leeway, 0]
+}
+
+fn import_row(import: Import, description: &Description) -> [u32; 8] {
+    let program_type = description.program_type();
+    let (kind, map, helper) = match import {
+        Import::Map(map) => (1, map.0, 0),
+        Import::Storage(map) => (2, map.0, 0),
+        Import::Helper(helper) => (3, NONE, helper.0),
+        Import::MapOp(map, op) => {
+            let helper = helpers::all(program_type).find(|helper| helper.map_op == Some(op));
+            (4, map.0, helper.map_or(0, |helper| helper.id.0))
+        }
+        Import::Export(_) => unreachable!("the kernel links exports, so they are not in the table"),
+    };
+    [kind, map, helper, program_type as u32, 0, 0, 0, 0]
+}

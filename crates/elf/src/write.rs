@@ -1,0 +1,143 @@
+//! Native code as a relocatable ELF file. A module is such a file with more sections.
+
+use std::collections::BTreeMap;
+
+use kopsc_platform::{Export, Import};
+use object::elf::{R_X86_64_64, R_X86_64_PC32, R_X86_64_PLT32};
+use object::write::{Relocation, SectionId, Symbol, SymbolId, SymbolSection};
+use object::{
+    Architecture, BinaryFormat, Endianness, RelocationFlags, SectionKind, SymbolFlags, SymbolKind,
+    SymbolScope,
+};
+
+use crate::{Native, Reloc, RelocKind, Section, Target};
+
+/// An ELF file in the making, which starts with the two sections of some native code.
+pub(crate) struct Writer {
+    file: object::write::Object<'static>,
+    pub text: SectionId,
+    rodata: SectionId,
+    /// The symbols that the file uses and does not define.
+    pub undefined: BTreeMap<String, SymbolId>,
+}
+
+/// An offset in a section.
+pub(crate) type Place = (SectionId, u64);
+
+impl Writer {
+    pub fn new(native: &Native) -> Self {
+        let mut file =
+            object::write::Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
+        let mut add = |name, kind, bytes| add_section(&mut file, name, kind, bytes, Native::ALIGN);
+        let text = add(".text", SectionKind::Text, &native.text);
+        let rodata = add(".rodata", SectionKind::ReadOnlyData, &native.rodata);
+        // Without it, linkers take the code to need an executable stack.
+        add(".note.GNU-stack", SectionKind::Other, &[]);
+        Self { file, text, rodata, undefined: BTreeMap::new() }
+    }
+
+    pub fn section(
+        &mut self,
+        name: &str,
+        kind: SectionKind,
+        bytes: &[u8],
+        align: usize,
+    ) -> SectionId {
+        add_section(&mut self.file, name, kind, bytes, align)
+    }
+
+    /// Defines a function or a variable, as suits the section.
+    pub fn define(&mut self, name: &str, (section, value): Place, size: u64, scope: SymbolScope) {
+        let is_code = self.file.section(section).name().is_some_and(|name| name.ends_with(".text"));
+        let kind = if is_code { SymbolKind::Text } else { SymbolKind::Data };
+        let section = SymbolSection::Section(section);
+        self.file.add_symbol(Symbol { value, size, kind, scope, section, ..undefined(name) });
+    }
+
+    pub fn import(&mut self, name: &str) -> SymbolId {
+        *self.undefined.entry(name.into()).or_insert_with(|| self.file.add_symbol(undefined(name)))
+    }
+
+    pub fn relocate(
+        &mut self,
+        (section, offset): Place,
+        r_type: u32,
+        symbol: SymbolId,
+        addend: i64,
+    ) {
+        let relocation =
+            Relocation { offset, symbol, addend, flags: RelocationFlags::Elf { r_type } };
+        self.file.add_relocation(section, relocation).expect("ELF keeps addends beside the code");
+    }
+
+    /// Makes the four bytes at `from` hold the distance from themselves to `to`, plus `addend`.
+    pub fn distance(&mut self, from: Place, to: Place, addend: i64) {
+        let symbol = self.file.section_symbol(to.0);
+        self.relocate(from, R_X86_64_PC32, symbol, to.1 as i64 + addend);
+    }
+
+    /// Makes the eight bytes at `from` hold the address of a section.
+    pub fn pointer(&mut self, from: Place, to: SectionId) {
+        let symbol = self.file.section_symbol(to);
+        self.relocate(from, R_X86_64_64, symbol, 0);
+    }
+
+    /// Adds a relocation of the native code. An import becomes an undefined symbol.
+    pub fn native_reloc(&mut self, reloc: &Reloc) {
+        let RelocKind::Relative32 = reloc.kind;
+        let from = (self.text, reloc.offset.into());
+        match reloc.target {
+            Target::Section(Section::Text) => self.distance(from, (self.text, 0), reloc.addend),
+            Target::Section(Section::Rodata) => self.distance(from, (self.rodata, 0), reloc.addend),
+            Target::Import(import) => {
+                let is_data = import.is_cell() || import == Import::Export(Export::ThisCpuOffset);
+                let r_type = if is_data { R_X86_64_PC32 } else { R_X86_64_PLT32 };
+                let symbol = self.import(&import.to_string());
+                self.relocate(from, r_type, symbol, reloc.addend);
+            }
+        }
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        self.file.write().expect("every section and symbol is of a kind that ELF has")
+    }
+}
+
+fn add_section(
+    file: &mut object::write::Object,
+    name: &str,
+    kind: SectionKind,
+    bytes: &[u8],
+    align: usize,
+) -> SectionId {
+    let section = file.add_section(Vec::new(), name.into(), kind);
+    file.set_section_data(section, bytes.to_vec(), align as u64);
+    section
+}
+
+fn undefined(name: &str) -> Symbol {
+    Symbol {
+        name: name.into(),
+        value: 0,
+        size: 0,
+        kind: SymbolKind::Unknown,
+        scope: SymbolScope::Dynamic,
+        weak: false,
+        section: SymbolSection::Undefined,
+        flags: SymbolFlags::None,
+    }
+}
+
+/// Writes native code as a plain relocatable object. Its entries are global symbols, and its
+/// imports undefined ones.
+pub fn write_object(native: &Native) -> Vec<u8> {
+    let mut writer = Writer::new(native);
+    for function in &native.functions {
+        let is_entry = function.entry_of.is_some();
+        let scope = if is_entry { SymbolScope::Dynamic } else { SymbolScope::Compilation };
+        let place = (writer.text, function.offset.into());
+        writer.define(&function.name, place, function.size.into(), scope);
+    }
+    native.relocs.iter().for_each(|reloc| writer.native_reloc(reloc));
+    writer.finish()
+}
