@@ -3,7 +3,7 @@
 # standard output, its standard error, and its exit status. Any failure here panics the guest.
 set -e
 export PATH=/usr/local/bin:/bin HOME=/root
-busybox --install -s /bin
+/bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev

@@ -22,6 +22,7 @@ enum Arch {
 }
 
 #[derive(Debug, clap::Args)]
+#[group(id = "kernel")]
 pub struct Args {
     /// The kernel's architecture
     #[arg(long, default_value = "x86_64")]
