@@ -2,6 +2,7 @@
 
 mod input;
 pub mod kernel;
+pub mod load;
 mod text;
 
 pub use input::{InputError, Selection, read_file, read_object};

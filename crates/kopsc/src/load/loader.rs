@@ -1,0 +1,121 @@
+//! The system calls that insert and remove modules, and the requests of `loader/kops.h`.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use kopsc_platform::ModuleLayout;
+
+use super::LoadError;
+
+const DEVICE: &str = "/dev/kops";
+
+const BIND: u32 = 1;
+const ADMIT: u32 = 2;
+const SET_NOTE: u32 = 3;
+const GET_NOTE: u32 = 4;
+const COUNT_USERS: u32 = 5;
+
+fn checked(result: i64) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+pub fn insert_module(bytes: &[u8]) -> io::Result<()> {
+    // SAFETY: the kernel reads the file's bytes, and an empty list of parameters.
+    checked(unsafe {
+        libc::syscall(libc::SYS_init_module, bytes.as_ptr(), bytes.len(), c"".as_ptr())
+    })
+    .map(drop)
+}
+
+/// Fails with `WouldBlock` while anything holds the module.
+pub fn remove_module(name: &str) -> io::Result<()> {
+    let name = CString::new(name)?;
+    // SAFETY: the name ends with a NUL.
+    checked(unsafe { libc::syscall(libc::SYS_delete_module, name.as_ptr(), libc::O_NONBLOCK) })
+        .map(drop)
+}
+
+/// A request about one module.
+#[repr(C)]
+struct About<T> {
+    module: [u8; ModuleLayout::NAME_BYTES],
+    rest: T,
+}
+
+fn about<T>(name: &str, rest: T) -> About<T> {
+    let mut module = [0; ModuleLayout::NAME_BYTES];
+    module.iter_mut().zip(name.bytes()).for_each(|(out, byte)| *out = byte);
+    About { module, rest }
+}
+
+/// The loader's device, open.
+pub struct Loader(File);
+
+impl Loader {
+    pub fn open() -> Result<Self, LoadError> {
+        File::open(DEVICE).map(Self).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => LoadError::NoLoader,
+            _ => LoadError::system(format!("open {DEVICE}"), error),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Each address in `argument` must be valid for what the request does with it.
+    unsafe fn request<T>(&self, number: u32, argument: T) -> io::Result<usize> {
+        const TYPE: u32 = 0xeb;
+        let request = libc::_IOW::<T>(TYPE, number);
+        // SAFETY: the loader reads `argument`, and the caller vouches for what that points to.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw const argument) }.into())
+    }
+
+    /// Takes one entry for each of the module's maps, and one for each of its imports.
+    pub fn bind(
+        &self,
+        module: &str,
+        maps: &[Option<&OwnedFd>],
+        probes: &[Option<&OwnedFd>],
+    ) -> io::Result<()> {
+        let [maps, probes] = [maps, probes].map(|list| -> Vec<i32> {
+            list.iter().map(|fd| fd.map_or(-1, AsRawFd::as_raw_fd)).collect()
+        });
+        let counts = maps.len() as u64 | (probes.len() as u64) << 32;
+        let argument = about(module, [maps.as_ptr() as u64, probes.as_ptr() as u64, counts]);
+        // SAFETY: the loader reads both arrays, which have the lengths given.
+        unsafe { self.request(BIND, argument).map(drop) }
+    }
+
+    /// Lets this thread load one stub, for as long as `self` is open.
+    pub fn admit(&self, module: &str, program: usize, kfunc_id: u32) -> io::Result<()> {
+        // SAFETY: there is no address in the argument.
+        unsafe { self.request(ADMIT, about(module, [program as u32, kfunc_id])).map(drop) }
+    }
+
+    pub fn set_note(&self, module: &str, note: &[u8]) -> io::Result<()> {
+        let argument = about(module, [note.as_ptr() as u64, note.len() as u64]);
+        // SAFETY: the loader reads the note, which has the length given.
+        unsafe { self.request(SET_NOTE, argument).map(drop) }
+    }
+
+    /// Fails with `NotFound` if the loader has no such module.
+    pub fn note(&self, module: &str) -> io::Result<Vec<u8>> {
+        let mut note = Vec::<u8>::new();
+        loop {
+            let argument = about(module, [note.as_mut_ptr() as u64, note.len() as u64]);
+            // SAFETY: the loader writes no more than the length given.
+            match unsafe { self.request(GET_NOTE, argument)? } {
+                size if size == note.len() => return Ok(note),
+                size => note.resize(size, 0),
+            }
+        }
+    }
+
+    /// How many references a program has besides `program`.
+    pub fn count_users(&self, program: &OwnedFd, program_type: u32) -> io::Result<usize> {
+        // SAFETY: there is no address in the argument.
+        unsafe { self.request(COUNT_USERS, [program.as_raw_fd() as u32, program_type]) }
+    }
+}

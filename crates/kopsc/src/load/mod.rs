@@ -1,0 +1,211 @@
+//! Puts modules into the running kernel, behind ordinary BPF programs and maps, and takes them out.
+
+mod bpf;
+mod error;
+mod loader;
+mod maps;
+mod pins;
+mod probe;
+mod unload;
+
+use std::ffi::CString;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::{fs, io};
+
+use kopsc_btf::Btf;
+use kopsc_elf::{Description, Module};
+use kopsc_isa::Slot;
+use kopsc_platform::{Import, Layouts, helpers};
+
+use crate::kernel::{self, KernelError, Problem, RUNNING_BTF};
+use bpf::{Map, Program};
+use error::Doing;
+pub use error::LoadError;
+use loader::Loader;
+use pins::Record;
+pub use pins::{Loaded, Pinned};
+pub use unload::{status, unload};
+
+/// Inserts the module whose file holds `bytes`, creates its maps and a stub for each program, and
+/// pins them all under `folder`. After a failure nothing of it remains.
+pub fn load(bytes: &[u8], folder: &Path) -> Result<Loaded, LoadError> {
+    let module = Module::read(bytes)?;
+    let description = &module.description;
+    let loader = Loader::open()?;
+    match loader.note(&description.name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(LoadError::system("use the loader", error)),
+        Ok(_) => return Err(LoadError::NameTaken(description.name.clone())),
+    }
+    check_cpu(description)?;
+    let kernel_types = check_layouts(description)?;
+    let maps = maps::create(&module)?;
+    let programs: Vec<&str> = description.programs.iter().map(|program| &*program.name).collect();
+    let created = description.maps.iter().zip(&maps).filter(|(_, map)| map.is_some());
+    let map_names: Vec<&str> = created.map(|(map, _)| &*map.name).collect();
+    let mut record = Record::plan(&description.name, folder, &programs, &map_names)?;
+    let probes = probes(description)?;
+    insert(bytes, description)?;
+    let inserted = Inserted { loader, description, kernel_types, maps };
+    match inserted.bind(&probes).and_then(|()| inserted.publish(&mut record)) {
+        Ok(()) => Ok(record.loaded),
+        Err(error) => Err(match unload::remove(&record) {
+            Ok(()) => error,
+            Err(cleanup) => LoadError::Cleanup { error: error.into(), cleanup: cleanup.into() },
+        }),
+    }
+}
+
+fn check_cpu(description: &Description) -> Result<(), LoadError> {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo").doing("read /proc/cpuinfo")?;
+    match missing_feature(&cpuinfo, &description.cpu_features) {
+        Some(feature) => Err(LoadError::CpuFeature(feature.clone())),
+        None => Ok(()),
+    }
+}
+
+/// The first feature that some CPU lacks.
+fn missing_feature<'a>(cpuinfo: &str, features: &'a [String]) -> Option<&'a String> {
+    let cpus: Vec<&str> = cpuinfo.lines().filter(|line| line.starts_with("flags")).collect();
+    let has = |cpu: &str, feature: &str| cpu.split_whitespace().skip(2).any(|flag| flag == feature);
+    features.iter().find(|feature| cpus.is_empty() || !cpus.iter().all(|cpu| has(cpu, feature)))
+}
+
+/// Returns how many types the running kernel's BTF has.
+fn check_layouts(description: &Description) -> Result<u32, LoadError> {
+    let read = || -> Result<_, Problem> {
+        let bytes = fs::read(RUNNING_BTF)?;
+        let btf = Btf::parse(&bytes)?;
+        let layouts = Layouts::from_btf(&btf).map_err(kopsc_platform::Unserved::from)?;
+        Ok((layouts, btf.ids().count() as u32))
+    };
+    let (layouts, types) =
+        read().map_err(|problem| KernelError { path: RUNNING_BTF.into(), problem })?;
+    match description.layouts.first_difference(&layouts) {
+        Some(field) => Err(LoadError::Layout(field.into())),
+        None => Ok(types),
+    }
+}
+
+/// One entry for each import. They carry the object's licence, so the kernel itself decides
+/// whether the code may call a GPL-only helper.
+fn probes(description: &Description) -> Result<Vec<Option<OwnedFd>>, LoadError> {
+    let license = CString::new(description.license.as_str()).unwrap_or_default();
+    let probes = description.imports.iter().map(|import| {
+        let Import::Helper(id) = *import else { return Ok(None) };
+        let helper = helpers::find(description.program_type(), id);
+        let (helper, program) =
+            helper.zip(description.programs.first()).ok_or(LoadError::NoFunction)?;
+        let probe = probe::load(helper, program.hook, &license);
+        probe
+            .map(Some)
+            .doing(format_args!("get the helper `bpf_{}` from the kernel", helper.name()))
+    });
+    probes.collect()
+}
+
+fn insert(bytes: &[u8], description: &Description) -> Result<(), LoadError> {
+    let is_taken = || Path::new("/sys/module").join(&description.name).exists();
+    if is_taken() {
+        return Err(LoadError::NameTaken(description.name.clone()));
+    }
+    loader::insert_module(bytes).map_err(|error| match error.raw_os_error() {
+        Some(libc::EEXIST) => LoadError::NameTaken(description.name.clone()),
+        Some(libc::ENOEXEC | libc::EINVAL | libc::ENOENT) => LoadError::OtherKernel {
+            built_for: description.kernel.clone(),
+            running: kernel::running_release().unwrap_or_default(),
+        },
+        Some(libc::EKEYREJECTED | libc::ENOKEY) => LoadError::Unsigned,
+        Some(libc::EPROTONOSUPPORT) => LoadError::TableVersion,
+        // The loader has seen CAP_SYS_MODULE, so this is a policy's doing.
+        Some(libc::EPERM) => LoadError::System {
+            action: "insert the module (is the kernel locked down?)".into(),
+            error,
+        },
+        _ => LoadError::system("insert the module", error),
+    })
+}
+
+/// A module that is in the kernel, and that nothing can call yet.
+struct Inserted<'a> {
+    loader: Loader,
+    description: &'a Description,
+    kernel_types: u32,
+    maps: Vec<Option<Map>>,
+}
+
+impl Inserted<'_> {
+    fn bind(&self, probes: &[Option<OwnedFd>]) -> Result<(), LoadError> {
+        let maps: Vec<_> = self.maps.iter().map(|map| map.as_ref().map(|map| &map.fd)).collect();
+        let probes: Vec<_> = probes.iter().map(Option::as_ref).collect();
+        self.loader.bind(&self.description.name, &maps, &probes).map_err(|error| {
+            match error.raw_os_error() {
+                Some(libc::EMEDIUMTYPE) => LoadError::MapMismatch,
+                Some(libc::ENOLINK) => LoadError::NoFunction,
+                _ => LoadError::system("bind the module", error),
+            }
+        })
+    }
+
+    /// Loads the stubs, and pins them and the maps.
+    fn publish(&self, record: &mut Record) -> Result<(), LoadError> {
+        let name = &self.description.name;
+        let btf = bpf::module_btf(name)
+            .and_then(|btf| btf.ok_or(io::Error::other("the kernel dropped it")));
+        let btf = btf.doing("find the module's BTF")?;
+        let stubs = (0..self.description.programs.len()).map(|index| self.stub(index, &btf));
+        let stubs: Vec<OwnedFd> = stubs.collect::<Result<_, _>>()?;
+        let descriptors: Vec<_> =
+            self.maps.iter().flatten().map(|map| &map.fd).chain(&stubs).collect();
+        let Loaded { maps, programs, .. } = &mut record.loaded;
+        programs.iter_mut().for_each(|program| program.users = Some(0));
+        for (pinned, fd) in maps.iter_mut().chain(programs).zip(&descriptors) {
+            pinned.id = bpf::type_and_id(fd).doing(format_args!("examine `{}`", pinned.name))?.1;
+        }
+        let note = serde_json::to_vec(record).map_err(io::Error::from);
+        note.and_then(|note| self.loader.set_note(name, &note)).doing("record the pins")?;
+        record.pin(&descriptors)
+    }
+
+    /// Loads `call ENTRY; exit`.
+    fn stub(&self, index: usize, btf: &OwnedFd) -> Result<OwnedFd, LoadError> {
+        let program = &self.description.programs[index];
+        let id = Description::kfunc_id(index, self.kernel_types);
+        // The offset is an index into the descriptors, where 0 would mean the kernel's own BTF.
+        let call = Slot {
+            opcode: Slot::CALL,
+            dst: 0,
+            src: Slot::SRC_KERNEL_CALL,
+            offset: 1,
+            imm: id as i32,
+        };
+        let stub = Program {
+            name: &program.name,
+            hook: program.hook,
+            flags: program.flags(),
+            // These two instructions are kopsc's own; the module carries the object's licence.
+            license: c"Dual MIT/GPL",
+            slots: &[call, Slot { opcode: Slot::EXIT, ..Slot::default() }],
+            descriptors: &[btf, btf],
+        };
+        let ticket = Loader::open()?;
+        let loaded = ticket.admit(&self.description.name, index, id).and_then(|()| {
+            let stub = stub.load()?;
+            self.maps.iter().flatten().try_for_each(|map| map.bind_to(&stub))?;
+            Ok(stub)
+        });
+        loaded.doing(format_args!("load the stub of `{}`", program.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_cpu_must_have_every_feature() {
+        let cpuinfo = "flags\t\t: fpu bmi1 bmi2\nbugs\t\t: movbe\nflags\t\t: fpu bmi1\n";
+        let is_missing =
+            |feature: &str| super::missing_feature(cpuinfo, &[feature.into()]).is_some();
+        assert_eq!(["bmi1", "bmi2", "bmi", "movbe"].map(is_missing), [false, true, true, true]);
+    }
+}
