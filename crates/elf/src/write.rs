@@ -25,10 +25,14 @@ pub(crate) struct Writer {
 pub(crate) type Place = (SectionId, u64);
 
 impl Writer {
-    pub fn new(native: &Native) -> Self {
+    /// `guard` is code that lies just before the native code.
+    pub fn new(native: &Native, guard: &[u8]) -> Self {
         let mut file =
             object::write::Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
         let mut add = |name, kind, bytes| add_section(&mut file, name, kind, bytes, Native::ALIGN);
+        if !guard.is_empty() {
+            add(".kops.guard", SectionKind::Text, guard);
+        }
         let text = add(".text", SectionKind::Text, &native.text);
         let rodata = add(".rodata", SectionKind::ReadOnlyData, &native.rodata);
         // Without it, linkers take the code to need an executable stack.
@@ -131,7 +135,7 @@ fn undefined(name: &str) -> Symbol {
 /// Writes native code as a plain relocatable object. Its entries are global symbols, and its
 /// imports undefined ones.
 pub fn write_object(native: &Native) -> Vec<u8> {
-    let mut writer = Writer::new(native);
+    let mut writer = Writer::new(native, &[]);
     for function in &native.functions {
         let is_entry = function.entry_of.is_some();
         let scope = if is_entry { SymbolScope::Dynamic } else { SymbolScope::Compilation };

@@ -28,6 +28,7 @@ const REMOVE_MODULE: (&str, u32) = ("kops_remove_module", 0x0007_c5e0);
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
+const TRAP: u8 = 0xcc;
 
 /// A module cannot be written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,7 +77,9 @@ pub fn write_module(
     }
     let module = Module::describe(module_name(name), object, native, cpu_features, profile)?;
     let description = &module.description;
-    let mut writer = Writer::new(native);
+    // With call-depth tracking, the JIT reads the bytes before each function that a stub calls. The
+    // page before the first one is not mapped.
+    let mut writer = Writer::new(native, &[TRAP; Native::ALIGN]);
     entries::write(&mut writer, description, native)?;
     let (table, imports) = table::write(&mut writer, description);
     link(&mut writer, native, &description.imports, imports)?;
@@ -139,7 +142,7 @@ fn distances(writer: &mut Writer, name: &str, kind: SectionKind, places: &[Place
 fn this_module(writer: &mut Writer, name: &str, layout: ModuleLayout, table: SectionId) {
     const LEA_RDI: [u8; 7] = [0x48, 0x8d, 0x3d, 0, 0, 0, 0];
     const LEA_RSI: [u8; 7] = [0x48, 0x8d, 0x35, 0, 0, 0, 0];
-    const JUMP_AND_TRAP: [u8; 6] = [JUMP, 0, 0, 0, 0, 0xcc];
+    const JUMP_AND_TRAP: [u8; 6] = [JUMP, 0, 0, 0, 0, TRAP];
     let mut bytes = vec![0; layout.size as usize];
     bytes[layout.name as usize..][..name.len()].copy_from_slice(name.as_bytes());
     let module = writer.section(".gnu.linkonce.this_module", SectionKind::Data, &bytes, 64);
