@@ -55,7 +55,8 @@ struct Vmlinux<'a> {
 impl<'a> Vmlinux<'a> {
     fn parse(bytes: &'a [u8]) -> Result<Self, Problem> {
         let elf = Elf::parse(bytes).ok().filter(|elf| elf.header.e_machine == EM_X86_64);
-        Ok(Self { elf: elf.ok_or(Problem::NotAKernel)?, bytes })
+        let vmlinux = elf.map(|elf| Self { elf, bytes });
+        vmlinux.filter(|file| file.section(".init.text").is_some()).ok_or(Problem::NotAKernel)
     }
 
     /// A section's address and contents.
@@ -99,7 +100,6 @@ pub(super) fn btf(vmlinux: &[u8]) -> Result<&[u8], Problem> {
 
 pub(super) fn profile(vmlinux: &[u8]) -> Result<Profile, Problem> {
     let vmlinux = Vmlinux::parse(vmlinux)?;
-    vmlinux.section(".init.text").ok_or(Problem::NotAKernel)?;
     let exports = vmlinux.exports().ok_or(Unserved::Lacks("CONFIG_MODULES"))?;
     let vermagic = vmlinux.vermagic().ok_or(Unserved::Lacks("CONFIG_MODULE_UNLOAD"))?;
     Ok(Profile::new(vermagic, &Btf::parse(vmlinux.btf()?)?, &exports)?)
