@@ -33,6 +33,10 @@ pub struct Args {
     #[arg(long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
 
+    /// Add to the kernel's command line
+    #[arg(long, value_name = "PARAMETERS", default_value = "")]
+    append: String,
+
     /// Stop the guest after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u64,
@@ -50,7 +54,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for port in PORTS {
         File::create(folder.join(port))?;
     }
-    let mut qemu = start(&kernel, folder)?;
+    let mut qemu = start(&kernel, &args.append, folder)?;
     let ended = relay(&mut qemu, folder, Duration::from_secs(args.timeout));
     qemu.kill()?;
     qemu.wait()?;
@@ -66,7 +70,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn root_file_system(kernel: &Kernel, args: &Args) -> Result<Vec<u8>> {
     let mut root = Initramfs::default();
-    for folder in ["/dev", "/proc", "/root", "/run", "/sys", "/tmp", "/var/run"] {
+    for folder in ["/dev", "/proc", "/root", "/run", "/sys", "/tmp"] {
         root.folder(Path::new(folder));
     }
     for file in &args.files {
@@ -92,12 +96,12 @@ fn script(command: &[String]) -> String {
     }
 }
 
-fn start(kernel: &Kernel, folder: &Path) -> Result<Child> {
+fn start(kernel: &Kernel, parameters: &str, folder: &Path) -> Result<Child> {
     let mut qemu = Command::new(host::program("qemu-system-x86_64", "qemu-system-x86")?);
     qemu.current_dir(folder).stdin(Stdio::null());
     qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1024", "-nic", "none"]);
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-initrd", "initramfs"]);
-    qemu.args(["-append", "console=ttyS0 quiet panic=-1 oops=panic"]);
+    qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 oops=panic {parameters}")]);
     qemu.arg("-kernel").arg(kernel.image());
     for port in PORTS {
         qemu.args(["-serial", &format!("file:{port}")]);
