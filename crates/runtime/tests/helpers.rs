@@ -27,7 +27,7 @@ fn metadata_has_limits_and_moves_with_the_head() {
     assert_eq!(results, [-22, 0]);
     assert_eq!(machine.metadata(), [1, 2, 0, 0, 0, 0, 0, 0]);
     machine.set_packet(&[0; 14]).unwrap();
-    assert_eq!(machine.metadata(), []);
+    assert!(machine.metadata().is_empty());
 }
 
 #[test]
