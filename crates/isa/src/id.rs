@@ -153,3 +153,12 @@ impl<K: Id, V> IndexMut<K> for IdVec<K, V> {
         &mut self.items[id.index()]
     }
 }
+
+impl<K, V> IntoIterator for IdVec<K, V> {
+    type Item = V;
+    type IntoIter = std::vec::IntoIter<V>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.items.into_iter()
+    }
+}

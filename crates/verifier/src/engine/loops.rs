@@ -1,0 +1,222 @@
+//! Finds a loop's invariant, and proves that the loop ends.
+//!
+//! Each state counts the rounds of the loops that it is in, as it would a variable. So a loop is
+//! proven to end exactly when its invariant bounds that count, and needs no other argument.
+
+use kopsc_isa::{AluOp, BlockId, Insn, InsnId, LoopId, Operand, Width};
+
+use super::waiting::{MERGE_WORK, Waiting};
+use super::{Engine, Result, Visit, failure};
+use crate::domain::{Scalar, View};
+use crate::limits::{MAX_PACKET, MAX_ROUNDS, PACKET_ROUNDS};
+use crate::state::{Merge, Number, State, Widening};
+use crate::transfer::Comparison;
+use crate::{ErrorCode, Finding};
+
+/// How often a loop's body is visited in search of its invariant.
+const MAX_PASSES: usize = 40;
+
+/// A loop whose body is being visited from one state of its invariant.
+pub(super) struct Running {
+    depth: usize,
+    blocks: std::ops::Range<BlockId>,
+    widening: Widening,
+}
+
+/// The states at a loop's head. One has a widening once a later round has been merged into it.
+#[derive(Default)]
+struct Invariant {
+    states: Vec<State>,
+    widenings: Vec<Option<Widening>>,
+}
+
+pub(super) fn count_round(state: &mut State) {
+    let count = state.rounds.last_mut().expect("an edge goes back only inside a loop");
+    let scalar = Scalar::alu(AluOp::Add, Width::W64, &count.scalar, &Scalar::constant(1));
+    *count = Number { scalar, form: count.form.and_then(|form| form.plus(1)) };
+}
+
+/// The most rounds that the innermost loop has made, and what they count as among nested loops.
+fn rounds(state: &State) -> (i128, i128) {
+    let count = state.rounds.last().expect("a loop's head is inside it");
+    let bounds = state.bounds(count);
+    let most = if bounds.lo < 0 { i128::MAX } else { bounds.hi };
+    let beyond_packet = || state.exact(count, View::S64)?.sub(&state.packet_end.form?);
+    let follows_packet = most > PACKET_ROUNDS
+        && most <= MAX_PACKET + PACKET_ROUNDS
+        && beyond_packet().is_some_and(|excess| state.relations.max(&excess) <= PACKET_ROUNDS);
+    (most, if follows_packet { PACKET_ROUNDS } else { most })
+}
+
+fn unbounded(at: InsnId, message: &str) -> Finding {
+    Finding::new(ErrorCode::Unbounded, at, message)
+        .help("count the rounds in a variable, and leave the loop when it reaches a constant")
+}
+
+impl<'a> Engine<'a> {
+    /// Runs a loop until nothing waits inside it.
+    pub(super) fn run_loop(&mut self, visit: &mut Visit<'a>, id: LoopId) -> Result<()> {
+        let blocks = visit.flow.loops[id].blocks.clone();
+        let (head, at) = (blocks.start, visit.flow.blocks[blocks.start].first);
+        let outer = std::mem::replace(&mut self.heaviest, 1);
+        // Some paths may have entered in the middle.
+        self.blocks(visit, BlockId(head.0 + 1)..blocks.end, Some(id))?;
+        let mut unrolled = 0;
+        while unrolled < self.strategy.unrolled && visit.waiting.first_in(&blocks).is_some() {
+            let states = visit.waiting.take(head);
+            self.round(visit, id, states)?;
+            unrolled += 1;
+        }
+        let entries = visit.waiting.take(head);
+        let weight =
+            if entries.is_empty() { unrolled.into() } else { self.solve(visit, id, entries)? + 1 };
+        let total = weight.saturating_mul(self.heaviest);
+        if total > MAX_ROUNDS + 1 {
+            let message = format!("with the loops inside it, this loop may go round {total} times");
+            let finding = Finding::new(ErrorCode::Unbounded, at, message);
+            return Err(failure(finding.help(format!("the limit is {MAX_ROUNDS}")), false));
+        }
+        self.heaviest = outer.max(total);
+        Ok(())
+    }
+
+    fn round(&mut self, visit: &mut Visit<'a>, id: LoopId, states: Vec<State>) -> Result<()> {
+        let blocks = visit.flow.loops[id].blocks.clone();
+        for state in states {
+            self.block(visit, blocks.start, state)?;
+        }
+        self.blocks(visit, BlockId(blocks.start.0 + 1)..blocks.end, Some(id))
+    }
+
+    /// Grows the states at the head until a pass over the body adds nothing to them. That pass
+    /// covers every round, so only its exits are kept. Returns what the rounds count as.
+    fn solve(&mut self, visit: &mut Visit<'a>, id: LoopId, entries: Vec<State>) -> Result<i128> {
+        let head = visit.flow.loops[id].blocks.start;
+        let at = visit.flow.blocks[head].first;
+        let mut invariant = Invariant::default();
+        for mut state in entries {
+            state.share_all(&mut self.names);
+            invariant.states.push(state);
+            invariant.widenings.push(None);
+        }
+        for _ in 0..MAX_PASSES {
+            let mut pass = Visit { waiting: Waiting::default(), returned: Vec::new(), ..*visit };
+            let arrivals = self.pass(&mut pass, id, &mut invariant)?;
+            let mut has_grown = false;
+            for (source, state) in arrivals {
+                has_grown |= self.absorb(&mut invariant, source, state, at)?;
+            }
+            let bounds = invariant.states.iter().map(rounds);
+            let (most, weight) =
+                bounds.fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
+            if most > MAX_ROUNDS {
+                return Err(failure(unbounded(at, "cannot prove that this loop ends"), false));
+            }
+            if !has_grown {
+                self.hand_over(&mut pass, visit)?;
+                return Ok(weight);
+            }
+        }
+        Err(failure(unbounded(at, "cannot find what holds in every round of this loop"), false))
+    }
+
+    /// Visits the body from each state at the head. Returns the states that come round again,
+    /// each with the index of the one that it set out from.
+    fn pass(
+        &mut self,
+        pass: &mut Visit<'a>,
+        id: LoopId,
+        invariant: &mut Invariant,
+    ) -> Result<Vec<(usize, State)>> {
+        let blocks = pass.flow.loops[id].blocks.clone();
+        let mut arrivals = Vec::new();
+        for (index, (state, widening)) in
+            invariant.states.iter().zip(&mut invariant.widenings).enumerate()
+        {
+            let own = widening.clone().unwrap_or_default();
+            self.running.push(Running {
+                depth: state.depth(),
+                blocks: blocks.clone(),
+                widening: own,
+            });
+            self.round(pass, id, vec![state.clone()])?;
+            let observed = self.running.pop().map(|running| running.widening);
+            *widening = observed.filter(|_| widening.is_some());
+            arrivals
+                .extend(pass.waiting.take(blocks.start).into_iter().map(|state| (index, state)));
+        }
+        Ok(arrivals)
+    }
+
+    /// Makes the invariant hold a state, and says whether it had to grow.
+    fn absorb(
+        &mut self,
+        invariant: &mut Invariant,
+        source: usize,
+        state: State,
+        at: InsnId,
+    ) -> Result<bool> {
+        let partner = match invariant.states[source].is_like(&state) {
+            true => Some(source),
+            false => self.partner(&invariant.states, &state, 1, at)?,
+        };
+        let Some(index) = partner else {
+            invariant.states.push(state);
+            invariant.widenings.push(None);
+            return Ok(true);
+        };
+        self.spend(MERGE_WORK, at)?;
+        let (old, widening) = (&mut invariant.states[index], &mut invariant.widenings[index]);
+        let (joined, varying) = old.join(&state, Merge::Round(widening.as_ref()), &mut self.names);
+        widening.get_or_insert_with(|| Widening::new(self.strategy.patient)).varying = varying;
+        let has_grown = joined != *old;
+        *old = joined;
+        Ok(has_grown)
+    }
+
+    fn hand_over(&mut self, from: &mut Visit, to: &mut Visit) -> Result<()> {
+        let all = BlockId(0)..BlockId(u32::MAX);
+        while let Some(block) = from.waiting.first_in(&all) {
+            for state in from.waiting.take(block) {
+                self.gather(to.waiting.at(block), state, to.flow.blocks[block].first)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells each running loop where a branch changes its outcome. Unless the strategy is patient,
+    /// only a branch that can leave the loop counts.
+    pub(super) fn observe_branch(
+        &mut self,
+        visit: &Visit,
+        block: BlockId,
+        comparison: &Comparison,
+        state: &State,
+    ) {
+        for running in &mut self.running {
+            let mut successors = visit.flow.blocks[block].successors();
+            let can_leave = running.depth == state.depth()
+                && successors.any(|next| !running.blocks.contains(&next));
+            if let Some(difference) =
+                (can_leave || self.strategy.patient).then(|| comparison.difference(state)).flatten()
+            {
+                running.widening.observe(&difference, state);
+            }
+        }
+    }
+
+    /// The same for a mask or a remainder that is about to make a counter wrap.
+    pub(super) fn observe_mask(&mut self, state: &State, at: InsnId) {
+        let Some(&Insn::Alu { op: AluOp::And | AluOp::Mod, dst, src: Operand::Imm(limit), .. }) =
+            self.subject.code.insns().get(at)
+        else {
+            return;
+        };
+        let limit = i128::from(limit);
+        for excess in
+            [1 - limit, -limit].map(|shift| state[dst].bits().form?.plus(shift)).iter().flatten()
+        {
+            self.running.iter_mut().for_each(|running| running.widening.observe(excess, state));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The states that wait at blocks, and the choice of which to merge.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use kopsc_isa::{BlockId, InsnId};
+
+use super::{Engine, Result, failure};
+use crate::limits::MAX_STATES;
+use crate::state::{Merge, State};
+use crate::{ErrorCode, Finding};
+
+/// How many states that differ in their kinds of pointers are kept apart, beyond a strategy's
+/// width. Past that they are merged, and the pointers that differ are lost.
+const MAX_SHAPES: usize = 16;
+
+/// What a merge costs, in instructions.
+pub(super) const MERGE_WORK: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Waiting(BTreeMap<BlockId, Vec<State>>);
+
+impl Waiting {
+    pub fn at(&mut self, block: BlockId) -> &mut Vec<State> {
+        self.0.entry(block).or_default()
+    }
+
+    pub fn first_in(&self, blocks: &Range<BlockId>) -> Option<BlockId> {
+        self.0.range(blocks.clone()).next().map(|entry| *entry.0)
+    }
+
+    pub fn take(&mut self, block: BlockId) -> Vec<State> {
+        self.0.remove(&block).unwrap_or_default()
+    }
+}
+
+impl Engine<'_> {
+    /// Adds a state to those at one instruction.
+    pub(super) fn gather(
+        &mut self,
+        states: &mut Vec<State>,
+        state: State,
+        at: InsnId,
+    ) -> Result<()> {
+        match self.partner(states, &state, self.strategy.width, at)? {
+            Some(index) => {
+                self.spend(MERGE_WORK, at)?;
+                states[index] = states[index].join(&state, Merge::Paths, &mut self.names).0;
+            }
+            None => states.push(state),
+        }
+        Ok(())
+    }
+
+    /// The one of `states` that `state` should be merged into, if any.
+    pub(super) fn partner(
+        &mut self,
+        states: &[State],
+        state: &State,
+        width: usize,
+        at: InsnId,
+    ) -> Result<Option<usize>> {
+        self.spend(states.len(), at)?;
+        let mut alike = (0..states.len()).filter(|&index| states[index].is_like(state));
+        let partner = if width == 1 {
+            alike.next()
+        } else {
+            let distance =
+                |index: usize| states[index].distance(state).min(state.distance(&states[index]));
+            let distances: Vec<_> = alike.map(|index| (distance(index), index)).collect();
+            let nearest =
+                distances.iter().min().filter(|best| best.0 == 0 || distances.len() >= width);
+            nearest.map(|best| best.1)
+        };
+        let is_crowded = states.len() >= width.saturating_add(MAX_SHAPES);
+        let partner = partner
+            .or_else(|| is_crowded.then(|| states.iter().rposition(|s| s.holds_same(state)))?);
+        if partner.is_none() && states.len() >= MAX_STATES {
+            let message = format!("more than {MAX_STATES} different states reach this instruction");
+            return Err(failure(Finding::new(ErrorCode::Limit, at, message), false));
+        }
+        Ok(partner)
+    }
+}

@@ -1,0 +1,137 @@
+//! What holds on every path, for the back ends. A visit can only weaken a fact.
+
+use std::ops::Range;
+
+use kopsc_isa::{Code, FuncId, IdVec, InsnId, MapId};
+use kopsc_platform::ContextField;
+
+use crate::FrameBytes;
+
+/// What all visits to an instruction saw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Agreed<T> {
+    /// There was no visit, or none that it applies to.
+    #[default]
+    Nothing,
+    /// All saw the same.
+    One(T),
+    /// They differed.
+    Several,
+}
+
+impl<T: Copy + PartialEq> Agreed<T> {
+    pub(crate) fn see(&mut self, value: T) {
+        *self = match *self {
+            Self::One(seen) if seen != value => Self::Several,
+            Self::Several => Self::Several,
+            Self::Nothing | Self::One(_) => Self::One(value),
+        }
+    }
+
+    /// What all saw, if they agreed.
+    pub fn one(self) -> Option<T> {
+        if let Self::One(value) = self { Some(value) } else { None }
+    }
+}
+
+/// The memory that an instruction reads or writes. Different kinds never overlap, but for
+/// `Frame` and `Stack`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// These bytes of the running function's frame.
+    Frame {
+        /// The first byte's offset from `r10`.
+        offset: i32,
+        /// How many bytes.
+        size: i32,
+    },
+    /// Some [shared](FrameFacts::shared) bytes of some frame.
+    Stack,
+    /// A field of the context.
+    Context(&'static ContextField),
+    /// The packet or its metadata.
+    Packet,
+    /// A map value or a global variable, which others may change at any time.
+    Value,
+    /// Frozen global data.
+    Constants,
+    /// A ring-buffer record.
+    Record,
+}
+
+/// What holds of one instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct InsnFacts {
+    /// Whether it can run.
+    pub reached: bool,
+    /// Whether a branch can jump.
+    pub jumps: bool,
+    /// Whether a branch can fall through.
+    pub falls: bool,
+    /// Which operands are pointers: the two of an operation or a branch, or else, first, the
+    /// value that is loaded, stored or returned. This is a hint: no result may depend on it.
+    pub pointers: Agreed<[bool; 2]>,
+    /// The memory of a load, a store or an atomic operation, or of the key of an array lookup.
+    pub memory: Agreed<Memory>,
+    /// The map that a helper is given.
+    pub map: Agreed<MapId>,
+}
+
+/// What holds of one function's frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FrameFacts {
+    /// The bytes that anything may touch other than an instruction whose memory is one
+    /// [`Memory::Frame`]: helpers, callees, and accesses whose address varies.
+    pub shared: FrameBytes,
+    /// The bytes that may be read before they are written.
+    pub read_first: FrameBytes,
+    /// Which of `r1` to `r5` some caller sets to a pointer. This is a hint, like
+    /// [`InsnFacts::pointers`].
+    pub pointer_arguments: [bool; 5],
+}
+
+/// What holds of a whole program.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// By instruction.
+    pub insns: IdVec<InsnId, InsnFacts>,
+    /// By function.
+    pub frames: IdVec<FuncId, FrameFacts>,
+}
+
+impl Facts {
+    pub(crate) fn new(code: &Code) -> Self {
+        Self {
+            insns: vec![InsnFacts::default(); code.insns().len()].into(),
+            frames: vec![FrameFacts::default(); code.functions().len()].into(),
+        }
+    }
+
+    pub(crate) fn share(&mut self, function: FuncId, bytes: Range<i32>) {
+        self.frames[function].shared.insert(bytes);
+    }
+
+    /// Notes the memory of an instruction of `function`. Once its visits disagree, it reaches the
+    /// frame through a pointer, so the bytes of every visit are shared.
+    pub(crate) fn see_memory(&mut self, function: FuncId, at: InsnId, memory: Memory) {
+        let before = self.insns[at].memory.one();
+        self.insns[at].memory.see(memory);
+        if self.insns[at].memory == Agreed::Several {
+            for seen in before.into_iter().chain([memory]) {
+                if let Memory::Frame { offset, size } = seen {
+                    self.share(function, offset..offset + size);
+                }
+            }
+        }
+    }
+
+    /// Notes the map of a call in `function`. A lookup in one of several maps cannot be inlined,
+    /// so its key is read through a pointer.
+    pub(crate) fn see_map(&mut self, function: FuncId, at: InsnId, map: MapId) {
+        self.insns[at].map.see(map);
+        if self.insns[at].map == Agreed::Several {
+            self.see_memory(function, at, Memory::Stack);
+            self.insns[at].memory = Agreed::Several;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Why a program is not accepted.
+
+use std::fmt;
+
+use kopsc_isa::InsnId;
+
+macro_rules! codes {
+    ($($(#[doc = $doc:literal])* $name:ident = $number:literal,)*) => {
+        /// The kind of a finding. Its number never changes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum ErrorCode {
+            $($(#[doc = $doc])* $name = $number,)*
+        }
+
+        impl ErrorCode {
+            /// Every code, ascending.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+codes! {
+    /// The bytes are not a program.
+    Malformed = 1,
+    /// The program uses something that nothing defines.
+    Undefined = 2,
+    /// An access may lie outside the packet.
+    PacketBounds = 101,
+    /// An access may lie outside a map value, a global or a record.
+    ValueBounds = 102,
+    /// An access may lie outside the stack frame.
+    StackBounds = 103,
+    /// The context has no such field, or it is written.
+    ContextAccess = 104,
+    /// Memory or a map is read or written against its flags.
+    Forbidden = 105,
+    /// An atomic operation is misaligned, or on memory that takes none.
+    Atomic = 106,
+    /// A pointer may be NULL.
+    MaybeNull = 201,
+    /// Something that is not a pointer to memory is followed.
+    NotAPointer = 202,
+    /// A pointer is used after its memory moved or was given back.
+    Stale = 203,
+    /// A register is read before it is written.
+    Unset = 204,
+    /// A helper's argument is of the wrong kind.
+    Argument = 301,
+    /// A helper does not exist, or the licence does not allow it.
+    Helper = 302,
+    /// Calls recurse or nest too deeply.
+    CallDepth = 303,
+    /// A record or a lock may be kept when the program returns.
+    Leak = 401,
+    /// A spin lock is misused.
+    Lock = 402,
+    /// A loop is not proven to end.
+    Unbounded = 501,
+    /// The program uses something that has no model.
+    Unsupported = 901,
+    /// The program is past one of the limits of kopsc.
+    Limit = 902,
+}
+
+impl ErrorCode {
+    /// Whether the finding is about kopsc rather than about the program.
+    pub fn is_unsupported(self) -> bool {
+        matches!(self, Self::Unsupported | Self::Limit)
+    }
+}
+
+impl fmt::Display for ErrorCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "K{:04}", *self as u32)
+    }
+}
+
+/// Another instruction that has a part in a finding.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    /// The instruction.
+    pub at: InsnId,
+    /// Its part.
+    pub message: String,
+}
+
+/// What stands between a program and its acceptance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// Its kind.
+    pub code: ErrorCode,
+    /// The instruction at fault. For a leak, that is the one that took the resource.
+    pub at: InsnId,
+    /// What is wrong, in one line.
+    pub message: String,
+    /// Other instructions that have a part in it.
+    pub notes: Vec<Note>,
+    /// How to mend it.
+    pub help: Option<String>,
+}
+
+impl Finding {
+    /// A finding with no notes and no help.
+    pub fn new(code: ErrorCode, at: InsnId, message: impl Into<String>) -> Self {
+        Self { code, at, message: message.into(), notes: Vec::new(), help: None }
+    }
+
+    pub(crate) fn unsupported(at: InsnId, what: impl fmt::Display) -> Self {
+        Self::new(ErrorCode::Unsupported, at, format!("kopsc does not support {what}"))
+    }
+
+    pub(crate) fn note(mut self, at: InsnId, message: impl Into<String>) -> Self {
+        self.notes.push(Note { at, message: message.into() });
+        self
+    }
+
+    /// Adds advice.
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}

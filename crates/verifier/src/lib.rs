@@ -1,0 +1,84 @@
+//! Verifies eBPF programs by abstract interpretation.
+//!
+//! [`verify`] gives either a [`Finding`], or a [`Verified`] program with the [`Facts`] that hold on
+//! every path. The verdict depends on the program alone, never on time.
+//!
+//! | Module | Its job |
+//! | --- | --- |
+//! | `domain` | Sets of numbers, and linear relations between them. |
+//! | `state` | Registers, stack and resources; merging two states. |
+//! | `transfer` | What each instruction requires and does. |
+//! | `engine` | The order in which blocks, loops and calls are visited. |
+//! | `strategy` | What to try next when a proof fails. |
+
+mod domain;
+mod engine;
+mod facts;
+mod finding;
+mod frame_bytes;
+pub mod limits;
+mod state;
+mod strategy;
+mod subject;
+mod transfer;
+
+use kopsc_elf::{Object, Program};
+use kopsc_isa::{Code, Flow, FuncId};
+use kopsc_platform::Hook;
+
+pub use facts::{Agreed, Facts, FrameFacts, InsnFacts, Memory};
+pub use finding::{ErrorCode, Finding, Note};
+pub use frame_bytes::FrameBytes;
+
+use crate::subject::Subject;
+
+/// A program that is safe to run. Only [`verify`] makes one, and back ends take nothing else.
+#[derive(Debug)]
+pub struct Verified<'a> {
+    subject: Subject<'a>,
+    facts: Facts,
+}
+
+/// Proves a program of an object safe, or says what stands in the way.
+pub fn verify<'a>(object: &'a Object, program: &'a Program) -> Result<Verified<'a>, Finding> {
+    let subject = Subject::new(object, program)?;
+    let facts = strategy::prove(&subject)?;
+    Ok(Verified { subject, facts })
+}
+
+impl<'a> Verified<'a> {
+    /// The object that the program is part of.
+    pub fn object(&self) -> &'a Object {
+        self.subject.object
+    }
+
+    /// The program.
+    pub fn program(&self) -> &'a Program {
+        self.subject.program
+    }
+
+    /// The hook that it is safe on.
+    pub fn hook(&self) -> Hook {
+        self.subject.hook
+    }
+
+    /// Its instructions.
+    pub fn code(&self) -> &Code {
+        &self.subject.code
+    }
+
+    /// The blocks of one of its functions.
+    pub fn flow(&self, function: FuncId) -> &Flow {
+        &self.subject.functions[function].flow
+    }
+
+    /// How many of `r1` to `r5` a function may read.
+    pub fn argument_count(&self, function: FuncId) -> usize {
+        self.subject.functions[function].argument_count
+    }
+
+    /// What holds on every path.
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+}

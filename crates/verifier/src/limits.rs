@@ -1,0 +1,29 @@
+//! The verifier's limits, and what it takes for granted about the kernel's memory.
+
+/// A loop that may go round more often than this, counting the loops inside it, is not proven to end.
+pub const MAX_ROUNDS: i128 = 1 << 30;
+
+/// The rounds that a loop over the packet counts as, when nested loops are multiplied.
+pub(crate) const PACKET_ROUNDS: i128 = 1 << 12;
+
+/// The work that one strategy may do on any program: instructions visited, and states compared.
+pub const BASE_BUDGET: u64 = 2_000_000;
+
+/// The further work that it may do for each instruction of the program.
+pub const BUDGET_PER_INSN: u64 = 16;
+
+/// The most states that may wait at one instruction.
+pub const MAX_STATES: usize = 4096;
+
+/// No packet's linear part is longer. It is one allocation, and those end at 4 MiB.
+pub(crate) const MAX_PACKET: i128 = 1 << 28;
+
+/// No packet has more metadata. It lies in the headroom, inside the same allocation.
+pub(crate) const MAX_METADATA: i128 = MAX_PACKET;
+
+/// No packet lies this near to address 0 or to the top of memory, so that pointers at smaller
+/// offsets compare as their offsets do. It leaves room to add any 32-bit number.
+pub(crate) const PACKET_MARGIN: i128 = 1 << 33;
+
+/// The same for all other memory. A module's constants lie at least 16 MiB below the top.
+pub(crate) const MARGIN: i128 = 1 << 20;

@@ -1,0 +1,335 @@
+//! The abstract state: a set of machine states at one instruction.
+//!
+//! A machine state is a member if *some* integers for the symbols, and some base addresses for the
+//! identities, make every value and relation true at once. Names mean nothing outside their state.
+
+mod join;
+mod stack;
+mod value;
+mod widen;
+
+use std::ops::{Index, IndexMut};
+
+use kopsc_isa::{AluOp, FuncId, InsnId, Live, Reg, Width};
+
+pub(crate) use self::join::Merge;
+pub(crate) use self::stack::Stack;
+pub(crate) use self::value::{Identity, Number, Pointer, Region, Value, Voided};
+pub(crate) use self::widen::Widening;
+use crate::domain::{Infeasible, Linear, Range, Relations, Scalar, Sym, View};
+use crate::limits::{MAX_METADATA, MAX_PACKET};
+
+/// Gives out symbols and identities that no state has yet.
+#[derive(Debug, Default)]
+pub(crate) struct Names(u32);
+
+impl Names {
+    pub fn symbol(&mut self) -> Sym {
+        self.0 += 1;
+        Sym(self.0)
+    }
+
+    pub fn identity(&mut self) -> Identity {
+        Identity(self.symbol().0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Frame {
+    pub function: FuncId,
+    pub regs: [Value; Reg::COUNT],
+    pub stack: Stack,
+}
+
+impl Frame {
+    /// A frame at `depth` with nothing set but `r10`.
+    pub fn new(function: FuncId, depth: usize, start: InsnId) -> Self {
+        let mut regs = [Value::Unset; Reg::COUNT];
+        let top = Pointer::to(Region::Stack(depth as u8), Number::constant(0), start);
+        regs[Reg::FP.index()] = Value::Pointer(top);
+        Self { function, regs, stack: Stack::default() }
+    }
+}
+
+/// Something that must be given back: a record, or the lock in a map value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Held {
+    pub region: Region,
+    pub identity: Identity,
+    /// The call that took it.
+    pub since: InsnId,
+}
+
+impl Held {
+    pub fn is_lock(&self) -> bool {
+        matches!(self.region, Region::Value(_))
+    }
+
+    pub fn is_behind(&self, pointer: &Pointer) -> bool {
+        self.region == pointer.region && self.identity == pointer.identity
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct State {
+    /// From the entry function's to the running one's.
+    pub frames: Vec<Frame>,
+    pub relations: Relations,
+    /// The offset of the packet's end.
+    pub packet_end: Number,
+    /// The offset of the metadata's start.
+    pub packet_meta: Number,
+    /// For each loop that is running, outermost first: how often it has gone round.
+    pub rounds: Vec<Number>,
+    pub held: Vec<Held>,
+    /// Whether it stands for more than one path, so that a fault may be the merge's doing.
+    pub merged: bool,
+}
+
+impl State {
+    /// The state on entry to a program.
+    pub fn entry(names: &mut Names) -> Self {
+        let mut state = Self {
+            frames: vec![Frame::new(FuncId::ENTRY, 0, InsnId(0))],
+            relations: Relations::default(),
+            packet_end: Number::ANY,
+            packet_meta: Number::ANY,
+            rounds: Vec::new(),
+            held: Vec::new(),
+            merged: false,
+        };
+        state.forget_packet(names);
+        state[Reg::ARGS[0]] =
+            Value::Pointer(Pointer::to(Region::Context, Number::constant(0), InsnId(0)));
+        state
+    }
+
+    /// The packet may now have any size.
+    pub fn forget_packet(&mut self, names: &mut Names) {
+        self.packet_end = self.named(Scalar::of_range(Range::new(0, MAX_PACKET)).into(), names);
+        self.packet_meta = self.named(Scalar::of_range(Range::new(-MAX_METADATA, 1)).into(), names);
+    }
+
+    pub fn depth(&self) -> usize {
+        self.frames.len() - 1
+    }
+
+    /// The running function's frame.
+    pub fn frame(&mut self) -> &mut Frame {
+        self.frames.last_mut().expect("the entry frame is never popped")
+    }
+
+    /// The same number, with a form.
+    pub fn named(&mut self, number: Number, names: &mut Names) -> Number {
+        name(&mut self.relations, number, names)
+    }
+
+    /// Gives a register's number a form, so that its copies stay related to it, and returns it.
+    pub fn share(&mut self, reg: Reg, names: &mut Names) -> Value {
+        let mut value = self[reg];
+        if let Some(number) = value.part_mut().filter(|number| number.linear().is_none()) {
+            *number = self.named(*number, names);
+            self[reg] = value;
+        }
+        value
+    }
+
+    /// Gives every number a form.
+    pub fn share_all(&mut self, names: &mut Names) {
+        let mut relations = std::mem::take(&mut self.relations);
+        for number in self.numbers_mut(|number| number.linear().is_none()) {
+            *number = name(&mut relations, *number, names);
+        }
+        self.relations = relations;
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        self.frames
+            .iter()
+            .flat_map(|f| f.regs.iter().chain(f.stack.cells().iter().map(|c| &c.value)))
+    }
+
+    /// Every value that is `wanted`, to change.
+    pub fn values_mut(
+        &mut self,
+        wanted: impl Fn(&Value) -> bool + Copy,
+    ) -> impl Iterator<Item = &mut Value> {
+        values_mut(&mut self.frames, wanted)
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = &Number> {
+        self.rounds
+            .iter()
+            .chain([&self.packet_end, &self.packet_meta])
+            .chain(self.values().filter_map(Value::part))
+    }
+
+    /// Every number and offset that is `wanted`, to change.
+    fn numbers_mut(
+        &mut self,
+        wanted: impl Fn(&Number) -> bool + Copy,
+    ) -> impl Iterator<Item = &mut Number> {
+        let own = self.rounds.iter_mut().chain([&mut self.packet_end, &mut self.packet_meta]);
+        let values = values_mut(&mut self.frames, move |value| value.part().is_some_and(wanted));
+        own.filter(move |number| wanted(number)).chain(values.filter_map(Value::part_mut))
+    }
+
+    /// Makes every pointer that is `affected` unusable.
+    pub fn void(&mut self, why: Voided, affected: impl Fn(&Pointer) -> bool + Copy) {
+        for value in self.values_mut(move |value| value.pointer().is_some_and(affected)) {
+            *value = Value::Void(why);
+        }
+    }
+
+    /// Passes on to every number with the same terms that one with `form` is a member of `scalar`.
+    pub fn spread(&mut self, form: &Linear, scalar: &Scalar) -> Result<(), Infeasible> {
+        for number in self.numbers_mut(|number| number.form.is_some_and(|own| own.same_terms(form)))
+        {
+            let distance = number.form.map_or(0, |own| own.constant.wrapping_sub(form.constant));
+            let moved = match distance {
+                0 => *scalar,
+                _ => {
+                    Scalar::alu(AluOp::Add, Width::W64, scalar, &Scalar::constant(distance as u64))
+                }
+            };
+            number.scalar = number.scalar.meet(&moved).ok_or(Infeasible)?;
+        }
+        Ok(())
+    }
+
+    /// Brings every number up to date with symbols whose ranges have narrowed.
+    pub fn refresh(&mut self, narrowed: &[Sym]) -> Result<(), Infeasible> {
+        if narrowed.is_empty() {
+            return Ok(());
+        }
+        let relations = std::mem::take(&mut self.relations);
+        let is_stale = |number: &Number| {
+            number.form.is_some_and(|f| f.terms().any(|t| narrowed.contains(&t.0)))
+        };
+        for number in self.numbers_mut(is_stale) {
+            let range = number.form.map_or(View::S64.full(), |form| relations.interval(&form));
+            number.scalar = number.scalar.congruent(range).ok_or(Infeasible)?;
+        }
+        self.relations = relations;
+        Ok(())
+    }
+
+    /// An expression that equals a number, read in `view`, as a true integer.
+    pub fn exact(&self, number: &Number, view: View) -> Option<Linear> {
+        let range = number.scalar.range(view);
+        match (number.form, range.single()) {
+            (Some(form), _) => self.relations.exact(&form, range, view.bits()),
+            (None, single) => single?.try_into().ok().map(Linear::constant),
+        }
+    }
+
+    /// The signed values of a number, by all that is known.
+    pub fn bounds(&self, number: &Number) -> Range {
+        let plain = number.scalar.signed();
+        let related = self.exact(number, View::S64).map(|form| self.relations.values(&form));
+        related.and_then(|related| related.meet(plain)).unwrap_or(plain)
+    }
+
+    /// Forgets what the running function will not read.
+    pub fn drop_dead(&mut self, live: Live, also_stack: bool) {
+        let frame = self.frame();
+        for reg in Reg::all().filter(|&reg| reg != Reg::FP && !live.regs.contains(reg)) {
+            if !matches!(frame.regs[reg.index()], Value::Unset) {
+                frame.regs[reg.index()] = Value::Unset;
+            }
+        }
+        if also_stack {
+            frame.stack.retain(|cell| live.stack(cell.offset, cell.size));
+        }
+    }
+
+    /// Keeps the relations small, by forgetting first what no value mentions.
+    pub fn tidy(&mut self) {
+        const FEW_BOUNDS: usize = 16;
+        const MOST_BOUNDS: usize = 48;
+        let room =
+            64 + 4 * self.frames.iter().map(|frame| frame.stack.cells().len()).sum::<usize>();
+        if self.relations.bounds().len() <= FEW_BOUNDS && self.relations.symbol_count() <= room {
+            return;
+        }
+        let forms = self.numbers().filter_map(|number| number.form);
+        let mut used: Vec<Sym> = forms.flat_map(|form| form.terms().map(|term| term.0)).collect();
+        used.sort_unstable();
+        self.relations.retain(|symbol| used.binary_search(&symbol).is_ok());
+        let end = self.packet_end.form.unwrap_or_default();
+        self.relations.shed(MOST_BOUNDS, |bound| end.terms().any(|term| bound.factor(term.0) != 0));
+    }
+
+    /// Whether the two hold the same resources, without which they cannot be merged at all.
+    pub fn holds_same(&self, other: &Self) -> bool {
+        let key = |held: &Held| (held.region, held.since);
+        self.held.iter().map(key).eq(other.held.iter().map(key))
+    }
+
+    /// Whether merging the two keeps every pointer.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.holds_same(other)
+            && self.frames.iter().zip(&other.frames).all(|(a, b)| {
+                a.regs.iter().zip(&b.regs).all(|(a, b)| a.is_like(b)) && a.stack.is_like(&b.stack)
+            })
+    }
+
+    /// How many values of `other` are not already among this state's: a guess at what a merge loses.
+    pub fn distance(&self, other: &Self) -> usize {
+        let differs = |a: &Value, b: &Value| match (a, b) {
+            (Value::Unset, _) | (_, Value::Unset) => a != b,
+            (Value::Pointer(a), Value::Pointer(b)) if b.nullable && !a.nullable => true,
+            _ => {
+                matches!((a.part(), b.part()), (Some(a), Some(b)) if !a.scalar.includes(&b.scalar))
+            }
+        };
+        let in_frames = self.frames.iter().zip(&other.frames).map(|(a, b)| {
+            let regs = a.regs.iter().zip(&b.regs).filter(|(a, b)| differs(a, b)).count();
+            let (mut matched, mut cells) = (0, 0);
+            for (a, b) in a.stack.common(&b.stack) {
+                (matched, cells) = (matched + 1, cells + usize::from(differs(&a.value, &b.value)));
+            }
+            regs + cells + a.stack.cells().len().saturating_sub(matched)
+        });
+        let mut facts = self.relations.bounds().iter();
+        in_frames.sum::<usize>()
+            + usize::from(!self.packet_end.scalar.includes(&other.packet_end.scalar))
+            + usize::from(
+                facts.len() > other.relations.bounds().len()
+                    && !facts.all(|b| other.relations.proves(b)),
+            )
+    }
+}
+
+fn name(relations: &mut Relations, number: Number, names: &mut Names) -> Number {
+    if number.linear().is_some() {
+        return number;
+    }
+    let symbol = names.symbol();
+    let named = relations.restrict(symbol, number.scalar.signed());
+    Number { form: named.ok().map(|_| Linear::symbol(symbol)), ..number }
+}
+
+fn values_mut(
+    frames: &mut [Frame],
+    wanted: impl Fn(&Value) -> bool + Copy,
+) -> impl Iterator<Item = &mut Value> {
+    let values =
+        frames.iter_mut().flat_map(move |f| f.regs.iter_mut().chain(f.stack.values_mut(wanted)));
+    values.filter(move |value| wanted(value))
+}
+
+/// The running function's registers.
+impl Index<Reg> for State {
+    type Output = Value;
+
+    fn index(&self, reg: Reg) -> &Value {
+        &self.frames[self.depth()].regs[reg.index()]
+    }
+}
+
+impl IndexMut<Reg> for State {
+    fn index_mut(&mut self, reg: Reg) -> &mut Value {
+        &mut self.frame().regs[reg.index()]
+    }
+}

@@ -1,0 +1,163 @@
+//! What a register or a stack cell holds.
+
+use kopsc_isa::{InsnId, MapId};
+
+use crate::domain::{Linear, Scalar};
+
+/// A 64-bit number: a member of `scalar` that equals `form` modulo 2^64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Number {
+    pub scalar: Scalar,
+    pub form: Option<Linear>,
+}
+
+impl Number {
+    pub const ANY: Self = Self { scalar: Scalar::ANY, form: None };
+    /// A form leaves room for one more term, so that it can be compared with the packet's length.
+    pub const MAX_TERMS: usize = 3;
+
+    pub fn constant(value: u64) -> Self {
+        Scalar::constant(value).into()
+    }
+
+    /// Its form, or the constant that it is.
+    pub fn linear(&self) -> Option<Linear> {
+        self.form.or_else(|| self.scalar.as_constant().map(|value| Linear::constant(value as i64)))
+    }
+}
+
+impl From<Scalar> for Number {
+    fn from(scalar: Scalar) -> Self {
+        Self { scalar, form: None }
+    }
+}
+
+/// The memory that a pointer points into, which is never that of another region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Region {
+    Context,
+    /// The frame at this depth of calls. Offsets count from its `r10`.
+    Stack(u8),
+    /// The packet and its metadata. Offsets count from the packet's first byte.
+    Packet,
+    /// A map itself, which only helpers can use.
+    Map(MapId),
+    /// One value of a map.
+    Value(MapId),
+    /// A reserved ring-buffer record of this size.
+    Record(u32),
+    /// A kernel object whose fields have no model.
+    Object,
+}
+
+/// Pointers with the same region and identity have the same base address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Identity(pub u32);
+
+impl Identity {
+    /// For a region that has one base for the whole run, or until its pointers are voided.
+    pub const ONLY: Self = Self(0);
+}
+
+/// The address `base + offset`, where `base` is a region's, or may be 0 if the pointer is nullable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pointer {
+    pub region: Region,
+    pub identity: Identity,
+    pub offset: Number,
+    pub nullable: bool,
+    /// An instruction that it may have come from. This serves only messages.
+    pub origin: InsnId,
+}
+
+impl Pointer {
+    pub fn to(region: Region, offset: Number, origin: InsnId) -> Self {
+        Self { region, identity: Identity::ONLY, offset, nullable: false, origin }
+    }
+
+    pub fn same_base(&self, other: &Self) -> bool {
+        self.region == other.region && self.identity == other.identity
+    }
+}
+
+/// Why something that was a pointer cannot be followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Voided {
+    PacketMoved(InsnId),
+    Released(InsnId),
+    FrameEnded(InsnId),
+    /// It went through arithmetic that is not the addition of a number.
+    Mangled(InsnId),
+    /// It differs in kind between paths that were merged.
+    Mixed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Value {
+    /// It may never have been written, or it is dead. Reading it is an error.
+    Unset,
+    Number(Number),
+    Pointer(Pointer),
+    /// Any 64 bits, like [`Number::ANY`], but with a past that a message should tell.
+    Void(Voided),
+}
+
+impl Value {
+    pub fn constant(value: u64) -> Self {
+        Self::Number(Number::constant(value))
+    }
+
+    pub fn pointer(&self) -> Option<&Pointer> {
+        match self {
+            Self::Pointer(pointer) => Some(pointer),
+            _ => None,
+        }
+    }
+
+    /// Its bits as a number. Nothing is known of an address.
+    pub fn bits(&self) -> &Number {
+        match self {
+            Self::Number(number) => number,
+            _ => &Number::ANY,
+        }
+    }
+
+    /// The number that it is, or its offset.
+    pub fn part(&self) -> Option<&Number> {
+        match self {
+            Self::Number(number) | Self::Pointer(Pointer { offset: number, .. }) => Some(number),
+            Self::Unset | Self::Void(_) => None,
+        }
+    }
+
+    pub fn part_mut(&mut self) -> Option<&mut Number> {
+        match self {
+            Self::Number(number) | Self::Pointer(Pointer { offset: number, .. }) => Some(number),
+            Self::Unset | Self::Void(_) => None,
+        }
+    }
+
+    /// Whether a pointer to `pointer`'s region can stand for both, by being nullable.
+    pub fn is_null_for(&self, pointer: &Pointer) -> bool {
+        matches!(self, Self::Number(number) if number.scalar.as_constant() == Some(0))
+            && matches!(pointer.region, Region::Value(_) | Region::Record(_) | Region::Object)
+            && pointer.offset.scalar.as_constant() == Some(0)
+    }
+
+    /// Whether merging the two keeps what kind of thing each is.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Pointer(a), Self::Pointer(b)) => a.region == b.region,
+            (Self::Pointer(pointer), other) | (other, Self::Pointer(pointer)) => {
+                other.is_null_for(pointer)
+            }
+            _ => true,
+        }
+    }
+}
+
+impl From<Scalar> for Value {
+    fn from(scalar: Scalar) -> Self {
+        Self::Number(scalar.into())
+    }
+}

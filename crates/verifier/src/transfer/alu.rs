@@ -1,0 +1,141 @@
+//! Arithmetic on numbers and pointers, and the forms that survive it.
+
+use kopsc_isa::{AluOp, Operand, Reg, Size, UnaryOp, Width};
+
+use super::{Result, Step};
+use crate::domain::{Linear, Range, Scalar, View};
+use crate::state::{Number, Pointer, Region, Value, Voided};
+
+/// Sums of larger numbers are hashes rather than sizes, and their forms would prove nothing.
+const MODEST: Range = Range::new(-(1 << 40), 1 << 40);
+
+fn is_modest(value: &Value) -> bool {
+    value.part().is_some_and(|number| MODEST.includes(number.scalar.signed()))
+}
+
+impl Step<'_> {
+    pub(super) fn alu(&mut self, op: AluOp, width: Width, dst: Reg, src: Operand) -> Result<()> {
+        let (mut a, mut b) = (self.read(dst)?, self.operand(src)?);
+        self.see_pointers([&a, &b]);
+        let is_tracked = |value: &Value| value.pointer().is_some() || value.bits().form.is_some();
+        let is_sum = matches!(op, AluOp::Add | AluOp::Sub);
+        if is_sum && (is_tracked(&a) || is_tracked(&b)) && is_modest(&a) && is_modest(&b) {
+            (a, b) = (self.read_shared(Operand::Reg(dst))?, self.read_shared(src)?);
+        }
+        self.state[dst] = match (op, width, &a, &b) {
+            (AluOp::Sub, _, Value::Pointer(a), Value::Pointer(b))
+                if a.same_base(b) && !a.nullable && !b.nullable =>
+            {
+                Value::Number(self.arithmetic(op, width, &a.offset, &b.offset))
+            }
+            (AluOp::Add | AluOp::Sub, Width::W64, Value::Pointer(pointer), Value::Number(by))
+            | (AluOp::Add, Width::W64, Value::Number(by), Value::Pointer(pointer)) => {
+                let mut offset = self.arithmetic(op, width, &pointer.offset, by);
+                if pointer.region == Region::Packet {
+                    offset = self.state.named(offset, self.names);
+                }
+                Value::Pointer(Pointer { offset, ..*pointer })
+            }
+            (AluOp::Add | AluOp::Sub, Width::W64, Value::Void(why), Value::Number(_))
+            | (AluOp::Add, Width::W64, Value::Number(_), Value::Void(why)) => Value::Void(*why),
+            (_, Width::W64, Value::Pointer(_), Value::Number(_)) if !is_narrowing(op) => {
+                Value::Void(Voided::Mangled(self.at))
+            }
+            _ => Value::Number(self.arithmetic(op, width, a.bits(), b.bits())),
+        };
+        Ok(())
+    }
+
+    pub(super) fn unary(&mut self, op: UnaryOp, dst: Reg, src: Reg) -> Result<()> {
+        let is_copy = dst != src && matches!(op, UnaryOp::ZeroExtend(_) | UnaryOp::SignExtend(..));
+        let value = if is_copy { self.read_shared(Operand::Reg(src))? } else { self.read(src)? };
+        self.state[dst] = match op {
+            UnaryOp::ZeroExtend(Size::B8) => value,
+            _ => Value::Number(self.convert(op, value.bits())),
+        };
+        Ok(())
+    }
+
+    pub(super) fn convert(&self, op: UnaryOp, a: &Number) -> Number {
+        let extend = |a: &Number, size: Size, signed: bool| {
+            let scalar = if signed { a.scalar.sign_extend(size) } else { a.scalar.truncate(size) };
+            self.low_bits_of(a.form, size.bits(), scalar)
+        };
+        match op {
+            UnaryOp::Neg(width) => self.arithmetic(AluOp::Sub, width, &Number::constant(0), a),
+            UnaryOp::ZeroExtend(size) => extend(a, size, false),
+            UnaryOp::SignExtend(size, width) => extend(&extend(a, size, true), width.size(), false),
+            UnaryOp::Swap(_) => Scalar::unary(op, &a.scalar).into(),
+        }
+    }
+
+    pub(super) fn arithmetic(&self, op: AluOp, width: Width, a: &Number, b: &Number) -> Number {
+        let scalar = Scalar::alu(op, width, &a.scalar, &b.scalar);
+        if a.form.is_none() && b.form.is_none() {
+            return scalar.into();
+        }
+        let constant = b.scalar.as_constant().map(|value| width.size().truncate(value));
+        let form = match (op, constant) {
+            (AluOp::And, Some(mask)) if mask.wrapping_add(1).is_power_of_two() => {
+                return self.low_bits_of(a.form, mask.count_ones(), scalar);
+            }
+            (AluOp::Add | AluOp::Sub, _) => sum(op, a, b),
+            (_, Some(constant)) => self.scaled(op, width, a, constant),
+            (AluOp::Mul, None) => {
+                a.scalar.as_constant().and_then(|by| self.scaled(op, width, b, by))
+            }
+            (_, None) => None,
+        };
+        let mut result = self.low_bits_of(form, width.bits(), scalar);
+        // Terms may have cancelled, as in `(p + n) - p`, which the operands' ranges cannot show.
+        if op == AluOp::Sub && a.form.is_some() && b.form.is_some() {
+            result.scalar = result.scalar.congruent(self.state.bounds(&result)).unwrap_or(scalar);
+        }
+        result
+    }
+
+    /// The form of `a op constant`, modulo the width.
+    fn scaled(&self, op: AluOp, width: Width, a: &Number, constant: u64) -> Option<Linear> {
+        let form = a.form?;
+        let unit =
+            || 1i64.checked_shl(constant as u32 & (width.bits() - 1)).filter(|&unit| unit > 0);
+        let possible = width.size().truncate(a.scalar.bits().possible());
+        match op {
+            AluOp::Mul => form.scale(width.size().sign_extend(constant)),
+            AluOp::Lsh => form.scale(unit()?),
+            AluOp::Rsh => self.state.exact(a, View::new(width, false))?.divide(unit()?),
+            AluOp::Arsh => self.state.exact(a, View::new(width, true))?.divide(unit()?),
+            AluOp::And if possible & !constant == 0 => Some(form),
+            AluOp::Or | AluOp::Xor if possible & constant == 0 => {
+                form.plus((constant as i64).into())
+            }
+            _ => None,
+        }
+    }
+
+    /// A member of `scalar` whose low `bits` are those of `form`. It keeps a form if no wrap-around
+    /// can have come between them.
+    fn low_bits_of(&self, form: Option<Linear>, bits: u32, scalar: Scalar) -> Number {
+        let relations = &self.state.relations;
+        let form = match bits {
+            64 => form,
+            _ => form.and_then(|form| relations.exact(&form, scalar.signed(), bits)),
+        };
+        match form {
+            Some(form) if form.len() == 0 => Number::constant(form.constant as u64),
+            Some(form) if form.len() <= Number::MAX_TERMS => Number { scalar, form: Some(form) },
+            _ => scalar.into(),
+        }
+    }
+}
+
+/// Whether the result is useful as a bounded number, whatever the left operand was.
+fn is_narrowing(op: AluOp) -> bool {
+    matches!(op, AluOp::And | AluOp::Mod | AluOp::Rsh)
+}
+
+fn sum(op: AluOp, a: &Number, b: &Number) -> Option<Linear> {
+    let (x, y) = (a.linear()?, b.linear()?);
+    let sum = if op == AluOp::Add { x.add(&y) } else { x.sub(&y) }?;
+    (sum.len() <= 1 || MODEST.includes(a.scalar.signed().join(b.scalar.signed()))).then_some(sum)
+}

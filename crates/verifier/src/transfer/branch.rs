@@ -1,0 +1,185 @@
+//! Splits a state by the outcome of a comparison.
+
+use kopsc_isa::{Cond, Operand, Reg, Width};
+
+use super::{Result, Step};
+use crate::domain::{Infeasible, Linear, Order, Range, Scalar, Sym, Test, View};
+use crate::limits::{MARGIN, PACKET_MARGIN};
+use crate::state::{Number, Pointer, Region, State, Value};
+
+/// What a branch compares, as far as the verifier can learn from it.
+pub(crate) enum Comparison {
+    /// Two numbers, or the offsets of two pointers with one base. Each has a form or is constant.
+    Numbers { tests: [Test; 2], operands: [Number; 2] },
+    /// A pointer with NULL.
+    Null { pointer: Pointer, jumps_if_null: bool },
+    /// Anything else.
+    Opaque,
+}
+
+impl Step<'_> {
+    pub fn comparison(
+        &mut self,
+        cond: Cond,
+        width: Width,
+        lhs: Reg,
+        rhs: Operand,
+    ) -> Result<Comparison> {
+        let (a, b) = (self.read_shared(Operand::Reg(lhs))?, self.read_shared(rhs)?);
+        self.see_pointers([&a, &b]);
+        let mut tests = [true, false].map(|holds| Test::new(cond, width, holds));
+        let is_equality = width == Width::W64 && matches!(cond, Cond::Eq | Cond::Ne);
+        let is_ordering = width == Width::W64 && cond != Cond::Set;
+        Ok(match (a, b) {
+            (Value::Number(a), Value::Number(b)) => Comparison::Numbers { tests, operands: [a, b] },
+            (Value::Pointer(a), Value::Pointer(b))
+                if a.same_base(&b)
+                    && !a.nullable
+                    && !b.nullable
+                    && (is_equality || is_ordering && self.is_near(&a) && self.is_near(&b)) =>
+            {
+                tests.iter_mut().for_each(|test| test.view = View::S64);
+                Comparison::Numbers { tests, operands: [a.offset, b.offset] }
+            }
+            (Value::Pointer(pointer), Value::Number(number))
+            | (Value::Number(number), Value::Pointer(pointer))
+                if is_equality
+                    && number.scalar.as_constant() == Some(0)
+                    && self.is_null_only_by_base(&pointer) =>
+            {
+                Comparison::Null { pointer, jumps_if_null: cond == Cond::Eq }
+            }
+            _ => Comparison::Opaque,
+        })
+    }
+
+    /// Whether adding the offset to a real base can neither wrap around nor give 0.
+    fn is_near(&self, pointer: &Pointer) -> bool {
+        let room = match pointer.region {
+            Region::Packet => Range::new(-PACKET_MARGIN, PACKET_MARGIN),
+            region => Range::new(-MARGIN, MARGIN + self.size_of(region).unwrap_or(0)),
+        };
+        room.includes(pointer.offset.scalar.signed())
+            || room.includes(self.state.bounds(&pointer.offset))
+    }
+
+    /// Whether the pointer is 0 exactly when its base is.
+    fn is_null_only_by_base(&self, pointer: &Pointer) -> bool {
+        if pointer.nullable {
+            pointer.offset.scalar.as_constant() == Some(0)
+        } else {
+            self.is_near(pointer)
+        }
+    }
+}
+
+impl Comparison {
+    /// The states in which the branch jumps, and in which it falls through.
+    pub fn outcomes(&self, state: State) -> [Option<State>; 2] {
+        match self {
+            Self::Opaque => [Some(state.clone()), Some(state)],
+            Self::Null { pointer, jumps_if_null } => {
+                let null = pointer.nullable.then(|| assume_null(state.clone(), pointer));
+                let real = Some(assume_real(state, pointer));
+                if *jumps_if_null { [null, real] } else { [real, null] }
+            }
+            Self::Numbers { tests, operands } => {
+                let assume = |mut state: State, outcome: usize, refined| {
+                    assume(&mut state, tests[outcome], operands, refined).ok().map(|()| state)
+                };
+                match tests.map(|test| test.refine(&operands[0].scalar, &operands[1].scalar)) {
+                    [Some(yes), Some(no)] => [assume(state.clone(), 0, yes), assume(state, 1, no)],
+                    [Some(yes), None] => [assume(state, 0, yes), None],
+                    [None, Some(no)] => [None, assume(state, 1, no)],
+                    [None, None] => [None, None],
+                }
+            }
+        }
+    }
+
+    /// An expression whose sign is likely to decide the branch.
+    pub fn difference(&self, state: &State) -> Option<Linear> {
+        let Self::Numbers { operands, tests } = self else { return None };
+        let [a, b] = operands.map(|number| state.exact(&number, tests[0].view).or(number.linear()));
+        a?.sub(&b?)
+    }
+}
+
+fn assume_real(mut state: State, checked: &Pointer) -> State {
+    for value in state
+        .values_mut(|value| value.pointer().is_some_and(|p| p.nullable && p.same_base(checked)))
+    {
+        if let Value::Pointer(pointer) = value {
+            pointer.nullable = false;
+        }
+    }
+    state
+}
+
+/// Every copy is then just its offset, and a record that was not granted need not be given back.
+fn assume_null(mut state: State, checked: &Pointer) -> State {
+    for value in state.values_mut(|value| value.pointer().is_some_and(|p| p.same_base(checked))) {
+        if let Value::Pointer(pointer) = *value {
+            *value = Value::Number(pointer.offset);
+        }
+    }
+    state.held.retain(|held| !held.is_behind(checked));
+    state
+}
+
+fn assume(
+    state: &mut State,
+    test: Test,
+    old: &[Number; 2],
+    refined: (Scalar, Scalar),
+) -> std::result::Result<(), Infeasible> {
+    let new = [Number { scalar: refined.0, ..old[0] }, Number { scalar: refined.1, ..old[1] }];
+    let mut narrowed = Vec::new();
+    for (new, _) in new.iter().zip(old).filter(|(new, old)| new.scalar != old.scalar) {
+        if let Some(form) = new.form {
+            state.spread(&form, &new.scalar)?;
+            narrow_symbol(state, new, &mut narrowed)?;
+        }
+    }
+    let [a, b] = new.map(|number| state.exact(&number, test.view));
+    if let Some(difference) = a.zip(b).and_then(|(a, b)| a.sub(&b)) {
+        relate(state, test.order, &difference, &mut narrowed)?;
+    }
+    state.refresh(&narrowed)
+}
+
+/// Carries a number's range over to the only symbol of its form.
+fn narrow_symbol(
+    state: &mut State,
+    number: &Number,
+    narrowed: &mut Vec<Sym>,
+) -> std::result::Result<(), Infeasible> {
+    let mut views = [View::S64, View::U64].into_iter();
+    let exact =
+        views.find_map(|view| Some((state.exact(number, view)?, number.scalar.range(view))));
+    let Some((form, range)) = exact.filter(|(form, _)| form.len() == 1) else { return Ok(()) };
+    let excesses =
+        [form.plus(-range.hi), form.scale(-1).and_then(|negated| negated.plus(range.lo))];
+    excesses.iter().flatten().try_for_each(|excess| state.relations.assume(excess, narrowed))
+}
+
+/// Adds what `order` says of `difference`, which is the left operand less the right.
+fn relate(
+    state: &mut State,
+    order: Order,
+    difference: &Linear,
+    narrowed: &mut Vec<Sym>,
+) -> std::result::Result<(), Infeasible> {
+    let Some(opposite) = difference.scale(-1) else { return Ok(()) };
+    let relations = &mut state.relations;
+    let at_most_zero = match order {
+        Order::Below { gap } => [difference.plus(gap.into()), None],
+        Order::Above { gap } => [opposite.plus(gap.into()), None],
+        Order::Equal => [Some(*difference), Some(opposite)],
+        Order::Unequal => {
+            [*difference, opposite].map(|side| side.plus(1).filter(|_| relations.proves(&side)))
+        }
+        Order::ShareABit | Order::ShareNoBit => [None, None],
+    };
+    at_most_zero.iter().flatten().try_for_each(|expr| relations.assume(expr, narrowed))
+}

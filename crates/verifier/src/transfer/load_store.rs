@@ -1,0 +1,220 @@
+//! Loads, stores and atomic operations.
+
+use kopsc_isa::{Address, AluOp, AtomicOp, Operand, Reg, Size, UnaryOp, Width};
+use kopsc_platform::{Access, FieldValue};
+
+use super::memory::Span;
+use super::{Result, Step};
+use crate::domain::{Bits, Scalar};
+use crate::state::{Number, Pointer, Region, Stack, Value};
+use crate::{ErrorCode, Memory};
+
+/// A load whose address varies reads every place that it could, if there are at most this many.
+const MOST_PLACES: usize = 256;
+
+impl Step<'_> {
+    fn address(&self, address: Address) -> Result<Pointer> {
+        let pointer = self.real_pointer(&self.read(address.base)?)?;
+        if address.offset == 0 {
+            return Ok(pointer);
+        }
+        let by = Number::constant(i64::from(address.offset) as u64);
+        Ok(Pointer {
+            offset: self.arithmetic(AluOp::Add, Width::W64, &pointer.offset, &by),
+            ..pointer
+        })
+    }
+
+    fn access(&mut self, pointer: &Pointer, size: Size, access: Access) -> Result<Span> {
+        if pointer.region == Region::Context {
+            return Err(
+                self.error(ErrorCode::ContextAccess, "the program may not write its context")
+            );
+        }
+        let span = self.span(pointer, &Number::constant(size.bytes().into()), access)?;
+        self.see_access(&span, size.bytes(), access)?;
+        Ok(span)
+    }
+
+    pub(super) fn stack_of(&mut self, span: &Span) -> Option<&mut Stack> {
+        let Region::Stack(depth) = span.region else { return None };
+        Some(&mut self.state.frames[usize::from(depth)].stack)
+    }
+
+    pub(super) fn load(
+        &mut self,
+        size: Size,
+        signed: bool,
+        dst: Reg,
+        address: Address,
+    ) -> Result<()> {
+        let pointer = self.address(address)?;
+        let mut value = if pointer.region == Region::Context {
+            self.context_field(&pointer, size, signed)?
+        } else {
+            let span = self.access(&pointer, size, Access::Read)?;
+            self.contents(&pointer, &span, size)
+        };
+        if signed {
+            value =
+                Value::Number(self.convert(UnaryOp::SignExtend(size, Width::W64), value.bits()));
+        }
+        self.see_pointers([&value, &Value::Unset]);
+        self.state[dst] = value;
+        Ok(())
+    }
+
+    /// What a load gives. Only the stack and constants are known: others can write all the rest.
+    pub(super) fn contents(&mut self, pointer: &Pointer, span: &Span, size: Size) -> Value {
+        let (bytes, any) = (size.bytes() as usize, Scalar::of_bytes(size.bytes()));
+        let last = span.end - bytes as i128;
+        let step = 1 << pointer.offset.scalar.bits().unknown.trailing_zeros().min(16);
+        let is_possible =
+            |&at: &i128| pointer.offset.scalar.bits().includes(Bits::constant(at as u64));
+        let first = (span.start.lo..=last).take(step).find(is_possible).unwrap_or(span.start.lo);
+        let places = (first..=last).step_by(step).map(|at| at as i64);
+        let is_few = (last - first) / step as i128 <= MOST_PLACES as i128;
+        let scalar = match span.region {
+            Region::Stack(depth) if span.start.lo == last => return self.reload(depth, span, size),
+            Region::Stack(depth) if is_few => {
+                let stack = &self.state.frames[usize::from(depth)].stack;
+                let mut each =
+                    places.map(|at| stack.read(at as i32..at as i32 + bytes as i32).bits().scalar);
+                let first = each.next();
+                first.and_then(|first| {
+                    each.try_fold(first, |all, one| Some(all.join(&one)).filter(|all| *all != any))
+                })
+            }
+            Region::Value(map) if is_few => {
+                self.subject.object.maps[map].constants().and_then(|data| {
+                    let word = |at: i64| {
+                        data[at as usize..][..bytes]
+                            .iter()
+                            .rev()
+                            .fold(0, |w, &b| w << 8 | u64::from(b))
+                    };
+                    Scalar::of_values(places.map(word))
+                })
+            }
+            _ => None,
+        };
+        scalar.unwrap_or(any).into()
+    }
+
+    /// The register and the cell get one form, so that what is learnt of one holds of the other.
+    fn reload(&mut self, depth: u8, span: &Span, size: Size) -> Value {
+        let stack = &self.state.frames[usize::from(depth)].stack;
+        let bytes = span.frame_bytes();
+        let mut value = stack.read(bytes.clone());
+        let is_kept = stack.whole(bytes.clone()).is_some() || stack.is_blank(bytes.clone());
+        if size < Size::B8 && !matches!(value, Value::Number(_)) {
+            value = Scalar::of_bytes(size.bytes()).into();
+        }
+        if let Some(number) = value.part_mut().filter(|number| is_kept && number.linear().is_none())
+        {
+            *number = self.state.named(*number, self.names);
+            self.state.frames[usize::from(depth)].stack.remember(bytes, value);
+        }
+        value
+    }
+
+    fn context_field(&mut self, pointer: &Pointer, size: Size, signed: bool) -> Result<Value> {
+        let hook = self.subject.hook;
+        let record = hook.program_type.context_name();
+        let error = |message: String| self.error(ErrorCode::ContextAccess, message);
+        let offset = pointer.offset.scalar.as_constant();
+        let offset =
+            offset.ok_or_else(|| error("the context is read at an offset that varies".into()))?;
+        let holds =
+            |start: u32, size: Size| offset.wrapping_sub(start.into()) < size.bytes().into();
+        let field =
+            hook.program_type.context().iter().find(|field| holds(field.offset, field.size));
+        let field = field.ok_or_else(|| {
+            error(format!("`struct {record}` has no field at offset {}", offset as i64))
+        })?;
+        if !field.exists_on(hook) {
+            return Err(error(format!(
+                "programs in section `{}` have no `{}`",
+                self.subject.program.section, field.name
+            )));
+        }
+        if (offset, size) != (field.offset.into(), field.size)
+            || signed && field.value != FieldValue::Number
+        {
+            return Err(error(format!(
+                "`{}` may be read only whole, as {} unsigned bytes",
+                field.name,
+                field.size.bytes()
+            )));
+        }
+        self.see_memory(Memory::Context(field))?;
+        let in_packet = |offset| Value::Pointer(Pointer::to(Region::Packet, offset, self.at));
+        Ok(match field.value {
+            FieldValue::Number => Scalar::of_bytes(size.bytes()).into(),
+            FieldValue::PacketStart => in_packet(Number::constant(0)),
+            FieldValue::PacketEnd => in_packet(self.state.packet_end),
+            FieldValue::PacketMeta => in_packet(self.state.packet_meta),
+        })
+    }
+
+    pub(super) fn store(&mut self, size: Size, address: Address, src: Operand) -> Result<()> {
+        let (value, pointer) = (self.operand(src)?, self.address(address)?);
+        self.see_pointers([&value, &Value::Unset]);
+        let span = self.access(&pointer, size, Access::Write)?;
+        let Region::Stack(depth) = span.region else { return Ok(()) };
+        let bytes = span.frame_bytes();
+        let exact =
+            (bytes.len() == size.bytes() as usize).then(|| self.read_shared(src)).transpose()?;
+        let stored = exact.map(|value| match size {
+            Size::B8 => value,
+            _ => Value::Number(self.convert(UnaryOp::ZeroExtend(size), value.bits())),
+        });
+        let stack = &mut self.state.frames[usize::from(depth)].stack;
+        match stored {
+            Some(value) => stack.write(bytes, value),
+            None => stack.forget(bytes),
+        }
+        Ok(())
+    }
+
+    pub(super) fn atomic(
+        &mut self,
+        op: AtomicOp,
+        width: Width,
+        address: Address,
+        src: Reg,
+    ) -> Result<()> {
+        self.read(src)?;
+        if op == AtomicOp::CompareExchange {
+            self.read(Reg::R0)?;
+        }
+        let (pointer, size) = (self.address(address)?, width.size());
+        if pointer.region == Region::Packet {
+            return Err(
+                self.error(ErrorCode::Atomic, "atomic operations are not allowed on the packet")
+            );
+        }
+        let span = self.access(&pointer, size, Access::ReadWrite)?;
+        self.check_aligned(&pointer, size, ErrorCode::Atomic)?;
+        if let Some(stack) = self.stack_of(&span) {
+            stack.forget(span.frame_bytes());
+        }
+        if let Some(result) = op.result(src) {
+            self.state[result] = Scalar::of_bytes(size.bytes()).into();
+        }
+        Ok(())
+    }
+
+    /// Frames, values and records all start at multiples of 8.
+    pub(super) fn check_aligned(
+        &self,
+        pointer: &Pointer,
+        size: Size,
+        code: ErrorCode,
+    ) -> Result<()> {
+        if pointer.offset.scalar.bits().possible() % u64::from(size.bytes()) == 0 {
+            return Ok(());
+        }
+        Err(self.error(code, format!("this address may not be a multiple of {}", size.bytes())))
+    }
+}
