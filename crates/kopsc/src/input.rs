@@ -24,7 +24,9 @@ pub enum InputError {
     NoClang,
     #[error("clang could not compile it")]
     Clang,
-    #[error("the object has no programs; a program is a function in a section such as `SEC(\"xdp\")`")]
+    #[error(
+        "the object has no programs; a program is a function in a section such as `SEC(\"xdp\")`"
+    )]
     NoPrograms,
     #[error("the object has no program `{wanted}`; it has {}", .present.join(", "))]
     NoSuchProgram { wanted: String, present: Vec<String> },

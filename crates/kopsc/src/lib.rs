@@ -1,10 +1,30 @@
 //! A verifying compiler from eBPF objects to native kernel modules.
+//!
+//! [`read_object`] reads a file, [`check`] gives a verdict on each of its programs, and [`verify`]
+//! followed by [`compile`] makes a module.
+//!
+//! ```
+//! let text = "ldxw %r2, [%r1+0]\n ldxb %r0, [%r2+0]\n exit";
+//! let object = kopsc::Object::from_text("unchecked.s", text)?;
+//! let report = &kopsc::check(&object)[0];
+//! assert_eq!(report.verdict, kopsc::Verdict::Rejected);
+//! assert_eq!(report.diagnostics[0].location.line, Some(2));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod compile;
+mod cpu;
 mod input;
 pub mod kernel;
 pub mod load;
+mod render;
+mod report;
 mod text;
+mod verify;
 
+pub use compile::{CompileError, Compiled, Emit, Options, codegen, compile};
 pub use input::{InputError, Selection, read_file, read_object};
 pub use kopsc_elf::Object;
+pub use report::{Diagnostic, Location, Note, ProgramReport, Severity, Verdict};
 pub use text::printable;
+pub use verify::{Refusal, Verified, check, verify};

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 /// `text` with control characters and changes of writing direction spelled out. Tabs stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_active = |c: char| {
-        c.is_control() && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control() && c != '\t'
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if !text.contains(is_active) {
         return text.into();

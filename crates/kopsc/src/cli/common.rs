@@ -6,6 +6,8 @@ use anyhow::Context;
 use kopsc::{InputError, Object, Selection};
 use kopsc_platform::Hook;
 
+use super::verdicts::{self, ObjectReport};
+
 /// How a command that did its job ends. One that could not do it returns an error, and exits 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -45,7 +47,8 @@ pub struct ObjectArgs {
 impl ObjectArgs {
     /// Reads an object and applies these flags. The error does not name the file.
     pub fn read(&self, path: &Path) -> Result<Object, InputError> {
-        let (program, hooks, globals) = (self.program.clone(), self.hooks.clone(), self.globals.clone());
+        let (program, hooks, globals) =
+            (self.program.clone(), self.hooks.clone(), self.globals.clone());
         let mut object = kopsc::read_object(path)?;
         Selection { program, hooks, globals }.apply(&mut object)?;
         Ok(object)
@@ -60,7 +63,8 @@ impl ObjectArgs {
 fn section_hook(text: &str) -> Result<(String, Hook), String> {
     let (section, name) = text.rsplit_once('=').ok_or("expected SECTION=TYPE")?;
     let known = || Hook::section_names().collect::<Vec<_>>().join(", ");
-    let hook = Hook::of_section(name).ok_or_else(|| format!("the supported types are {}", known()))?;
+    let hook =
+        Hook::of_section(name).ok_or_else(|| format!("the supported types are {}", known()))?;
     Ok((section.into(), hook))
 }
 
@@ -74,4 +78,14 @@ fn global_value(text: &str) -> Result<(String, i128), String> {
         (_, None) => value.parse(),
     };
     Ok((name.trim().into(), number.map_err(|_| "the value must be a whole number, true or false")?))
+}
+
+/// Prints why an object is refused, as `kopsc check` would.
+pub fn refuse(path: &Path, refusal: &kopsc::Refusal, format: Format) -> anyhow::Result<Outcome> {
+    let report = ObjectReport::new(path, Ok(refusal.reports.clone()));
+    match format {
+        Format::Human => report.print()?,
+        Format::Json => verdicts::print_json(&[report])?,
+    }
+    Ok(Outcome::Refused)
 }

@@ -1,0 +1,92 @@
+//! The text of one function's body.
+
+use std::fmt::{self, Arguments, Display, Write};
+
+use kopsc_isa::Size;
+
+/// An operand of a type that its user knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Val {
+    Temp(u32),
+    Int(i64),
+    Null,
+}
+
+impl Display for Val {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Temp(number) => write!(f, "%v{number}"),
+            Self::Int(value) => value.fmt(f),
+            Self::Null => f.write_str("null"),
+        }
+    }
+}
+
+/// The integer type of a size.
+pub(super) fn int(size: Size) -> &'static str {
+    match size {
+        Size::B1 => "i8",
+        Size::B2 => "i16",
+        Size::B4 => "i32",
+        Size::B8 => "i64",
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Builder {
+    pub text: String,
+    temps: u32,
+}
+
+/// Writes an instruction that has a result, and gives that result.
+macro_rules! def {
+    ($builder:expr, $($format:tt)*) => { $builder.define(format_args!($($format)*)) };
+}
+
+/// Writes a line.
+macro_rules! put {
+    ($builder:expr, $($format:tt)*) => { $builder.line(format_args!($($format)*)) };
+}
+
+pub(super) use {def, put};
+
+impl Builder {
+    pub fn fresh(&mut self) -> u32 {
+        self.temps += 1;
+        self.temps
+    }
+
+    pub fn line(&mut self, text: Arguments) {
+        let _ = writeln!(self.text, "  {text}");
+    }
+
+    pub fn define(&mut self, text: Arguments) -> Val {
+        let result = Val::Temp(self.fresh());
+        put!(self, "{result} = {text}");
+        result
+    }
+
+    /// The low bytes of a 64-bit value.
+    pub fn narrow(&mut self, value: Val, size: Size) -> Val {
+        match value {
+            _ if size == Size::B8 => value,
+            Val::Int(constant) => Val::Int(size.sign_extend(constant as u64)),
+            _ => def!(self, "trunc i64 {value} to {}", int(size)),
+        }
+    }
+
+    /// A value of some size as 64 bits.
+    pub fn widen(&mut self, value: Val, size: Size, signed: bool) -> Val {
+        let op = if signed { "sext" } else { "zext" };
+        if size == Size::B8 { value } else { def!(self, "{op} {} {value} to i64", int(size)) }
+    }
+
+    /// `pointer + bytes`, which may wrap and may leave the object.
+    pub fn offset(&mut self, pointer: Val, bytes: Val) -> Val {
+        if bytes == Val::Int(0) {
+            pointer
+        } else {
+            def!(self, "getelementptr i8, ptr {pointer}, i64 {bytes}")
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Calls, inlined lookups, and the addresses that come from the host.
+
+use kopsc_isa::{Address, FuncId, HelperId, InsnId, MapId, Reg};
+use kopsc_lower::HelperCall;
+use kopsc_platform::{Arg, Export, Helper, Import, Ret, Storage};
+
+use super::builder::{Val, def, put};
+use super::function::{Function, Signature};
+use super::memory::INVARIANT;
+use super::regs::Kind;
+
+/// LLVM's address space for `%gs`.
+const PER_CPU: &str = "addrspace(256)";
+
+fn argument_kind(arg: Arg) -> Kind {
+    Kind::of(!matches!(arg, Arg::Number | Arg::Optional | Arg::Size(_) | Arg::RecordSize))
+}
+
+impl Function<'_> {
+    fn declare(&mut self, import: Import, declaration: impl FnOnce() -> String) {
+        if self.uses.imports.insert(import) {
+            self.uses.declarations.insert(declaration());
+        }
+    }
+
+    fn cell(&mut self, import: Import) -> Val {
+        self.declare(import, || format!("@{import} = external hidden constant ptr, align 8"));
+        def!(self.out, "load ptr, ptr @{import}, align 8, {INVARIANT}, !nonnull !{{}}")
+    }
+
+    pub fn map_address(&mut self, dst: Reg, map: MapId) {
+        let address = self.cell(Import::Map(map));
+        self.regs.set(dst, Kind::Ptr, address);
+    }
+
+    pub fn global_address(&mut self, dst: Reg, map: MapId, offset: u32) {
+        let address = if self.program.object().maps[map].constants().is_some() {
+            self.uses.constants.insert(map);
+            def!(self.out, "getelementptr i8, ptr @constants{map}, i64 {offset}")
+        } else {
+            let base = self.cell(Import::Storage(map));
+            self.out.offset(base, Val::Int(offset.into()))
+        };
+        self.regs.set(dst, Kind::Ptr, address);
+    }
+
+    fn arguments(&mut self, kinds: &[Kind]) -> String {
+        let each = Reg::ARGS
+            .into_iter()
+            .zip(kinds)
+            .map(|(reg, &kind)| format!("{} {}", kind.ty(), self.get(reg, kind)));
+        each.collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn call_local(&mut self, callee: FuncId) {
+        let signature = Signature::of(self.program, callee);
+        let arguments = self.arguments(&signature.arguments);
+        let result =
+            def!(self.out, "call {} @{}({arguments})", signature.result.ty(), self.symbols[callee]);
+        self.regs.set(Reg::R0, signature.result, result);
+    }
+
+    pub fn call_helper(&mut self, at: InsnId, id: HelperId) {
+        match HelperCall::new(self.program, at, id) {
+            HelperCall::ArrayLookup { map, storage } => self.array_lookup(at, map, storage),
+            HelperCall::Call { import, helper } => self.call_import(import, helper),
+        }
+    }
+
+    fn call_import(&mut self, import: Import, helper: &Helper) {
+        let kinds: Vec<Kind> = helper.args.iter().copied().map(argument_kind).collect();
+        let kind = Kind::of(matches!(helper.ret, Ret::ValueOrNull | Ret::RecordOrNull));
+        self.declare(import, || {
+            let types: Vec<&str> = kinds.iter().map(|kind| kind.ty()).collect();
+            format!("declare hidden {} @{import}({}) nounwind", kind.ty(), types.join(", "))
+        });
+        let arguments = self.arguments(&kinds);
+        let result = def!(self.out, "call {} @{import}({arguments})", kind.ty());
+        self.regs.set(Reg::R0, kind, result);
+    }
+
+    fn array_lookup(&mut self, at: InsnId, map: MapId, storage: Storage) {
+        let def = &self.program.object().maps[map].def;
+        let place = self.place(at, Address { base: Reg::ARGS[1], offset: 0 });
+        let key = self.load_from(place, "i32");
+        let index = def!(self.out, "zext i32 {key} to i64");
+        let is_present = def!(self.out, "icmp ult i64 {index}, {}", def.max_entries);
+        let label = self.out.fresh();
+        put!(self.out, "br i1 {is_present}, label %present{label}, label %absent{label}");
+        put!(self.out, "present{label}:");
+        let base = self.cell(Import::Storage(map));
+
+        let value = match storage {
+            Storage::Flat => {
+                def!(self.out, "getelementptr [{} x i8], ptr {base}, i64 {index}", def.stride())
+            }
+            Storage::PerCpu => self.this_cpu_value(base, index),
+        };
+        // The index is in range here, so the value is a real one.
+        let is_real = def!(self.out, "icmp ne ptr {value}, null");
+        self.uses.declarations.insert("declare void @llvm.assume(i1)".into());
+        put!(self.out, "call void @llvm.assume(i1 {is_real})");
+        put!(self.out, "br label %found{label}");
+        put!(self.out, "absent{label}:");
+        put!(self.out, "br label %found{label}");
+        put!(self.out, "found{label}:");
+        let result = def!(self.out, "phi ptr [{value}, %present{label}], [null, %absent{label}]");
+        self.regs.set(Reg::R0, Kind::Ptr, result);
+    }
+
+    /// A program does not migrate while it runs, so its CPU's offset never changes.
+    fn this_cpu_value(&mut self, pointers: Val, index: Val) -> Val {
+        let import = Import::Export(Export::ThisCpuOffset);
+        self.declare(import, || {
+            format!("@{import} = external hidden {PER_CPU} global i64, align 8")
+        });
+        let slot = def!(self.out, "getelementptr ptr, ptr {pointers}, i64 {index}");
+        let pointer = def!(self.out, "load i64, ptr {slot}, align 8, {INVARIANT}");
+        let offset = def!(self.out, "load i64, ptr {PER_CPU} @{import}, align 8, {INVARIANT}");
+        let address = def!(self.out, "add i64 {pointer}, {offset}");
+        def!(self.out, "inttoptr i64 {address} to ptr")
+    }
+}

@@ -1,0 +1,165 @@
+//! Loads, stores and atomic operations.
+//!
+//! Each kind of memory has an alias class of its own, so a store to the packet cannot change the
+//! stack. Bytecode has lost `volatile`, so every access to memory that others share has it again.
+
+use std::fmt::{self, Display};
+
+use kopsc_isa::{Address, AtomicOp, FRAME_SIZE, InsnId, Operand, Reg, Size, Width};
+use kopsc_platform::{ContextField, FieldValue, MissingField};
+use kopsc_verifier::Memory;
+
+use super::builder::{Val, def, int, put};
+use super::function::Function;
+use super::regs::Kind;
+
+const CLASSES: [&str; 6] = ["stack", "context", "packet", "value", "constants", "record"];
+
+/// Marks a load of memory that never changes while a program runs.
+pub(super) const INVARIANT: &str = "!invariant.load !{}";
+
+/// The type-based alias classes. Class `n` has the tag `!n`.
+pub(super) fn metadata() -> String {
+    let classes = CLASSES.iter().enumerate().map(|(tag, name)| {
+        let node = tag + 10;
+        format!("!{tag} = !{{!{node}, !{node}, i64 0}}\n!{node} = !{{!\"{name}\", !20, i64 0}}\n")
+    });
+    classes.collect::<String>() + "!20 = !{!\"kopsc\"}\n"
+}
+
+/// Where an instruction's memory is. `None` is any memory at all.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    address: Val,
+    memory: Option<Memory>,
+}
+
+impl Place {
+    fn volatile(&self) -> &'static str {
+        if matches!(self.memory, None | Some(Memory::Value)) { "volatile " } else { "" }
+    }
+}
+
+/// The end of a load or a store: its address, alignment and alias class.
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ptr {}, align 1", self.address)?;
+        let class = match self.memory {
+            None => return Ok(()),
+            Some(Memory::Frame { .. } | Memory::Stack) => 0,
+            Some(Memory::Context(_)) => 1,
+            Some(Memory::Packet) => 2,
+            Some(Memory::Value) => 3,
+            Some(Memory::Constants) => 4,
+            Some(Memory::Record) => 5,
+        };
+        write!(f, ", !tbaa !{class}")
+    }
+}
+
+impl Function<'_> {
+    pub fn frame_address(&mut self, offset: i32) -> Val {
+        let (name, bottom) = match self.frame.is_shared(offset) {
+            true => ("shared", self.frame.memory.start),
+            false => ("private", -(FRAME_SIZE as i32)),
+        };
+        def!(self.out, "getelementptr i8, ptr %{name}, i64 {}", offset - bottom)
+    }
+
+    pub fn place(&mut self, at: InsnId, address: Address) -> Place {
+        let memory = self.facts(at).memory.one();
+        let address = match memory {
+            Some(Memory::Frame { offset, .. }) => self.frame_address(offset),
+            _ => {
+                let base = self.get(address.base, Kind::Ptr);
+                self.out.offset(base, Val::Int(address.offset.into()))
+            }
+        };
+        Place { address, memory }
+    }
+
+    pub fn load_from(&mut self, place: Place, ty: &str) -> Val {
+        def!(self.out, "load {}{ty}, {place}", place.volatile())
+    }
+
+    pub fn load(
+        &mut self,
+        at: InsnId,
+        size: Size,
+        signed: bool,
+        dst: Reg,
+        address: Address,
+    ) -> Result<(), MissingField> {
+        let (kind, value) = if let Some(Memory::Context(field)) = self.facts(at).memory.one() {
+            self.context_field(field, address)?
+        } else {
+            let (place, kind) = (self.place(at, address), self.kinds(at)[0]);
+            let is_pointer = kind == Kind::Ptr && size == Size::B8;
+            (
+                Kind::of(is_pointer),
+                self.load_from(place, if is_pointer { "ptr" } else { int(size) }),
+            )
+        };
+        let value = if kind == Kind::Int { self.out.widen(value, size, signed) } else { value };
+        self.regs.set(dst, kind, value);
+        Ok(())
+    }
+
+    /// A field that holds a number comes back at its own size.
+    fn context_field(
+        &mut self,
+        field: &'static ContextField,
+        address: Address,
+    ) -> Result<(Kind, Val), MissingField> {
+        let base = self.get(address.base, Kind::Ptr);
+        let mut value =
+            self.out.offset(base, Val::Int(i64::from(address.offset) - i64::from(field.offset)));
+        let loads = kopsc_lower::context_loads(field, self.settings.layouts)?;
+        let kind = Kind::of(field.value != FieldValue::Number);
+        for (index, &(offset, size)) in loads.iter().enumerate() {
+            let address = self.out.offset(value, Val::Int(offset.into()));
+            let ty = if index + 1 == loads.len() && kind == Kind::Int { int(size) } else { "ptr" };
+            value = self.load_from(Place { address, memory: Some(Memory::Context(field)) }, ty);
+        }
+        Ok((kind, value))
+    }
+
+    pub fn store(&mut self, at: InsnId, size: Size, address: Address, src: Operand) {
+        let place = self.place(at, address);
+        let (ty, value) = match (src, size, self.kinds(at)[0]) {
+            (Operand::Reg(reg), Size::B8, Kind::Ptr) => ("ptr", self.get(reg, Kind::Ptr)),
+            _ => (int(size), self.read(src, size)),
+        };
+        put!(self.out, "store {}{ty} {value}, {place}", place.volatile());
+    }
+
+    pub fn atomic(&mut self, at: InsnId, op: AtomicOp, width: Width, address: Address, src: Reg) {
+        let (size, place) = (width.size(), self.place(at, address));
+        let (ty, volatile, to) = (int(size), place.volatile(), place.address);
+        let (value, align) = (self.read(Operand::Reg(src), size), size.bytes());
+        let old = match op {
+            AtomicOp::CompareExchange => {
+                let expected = self.read(Operand::Reg(Reg::R0), size);
+                let pair = def!(
+                    self.out,
+                    "cmpxchg {volatile}ptr {to}, {ty} {expected}, {ty} {value} seq_cst seq_cst, align {align}"
+                );
+                def!(self.out, "extractvalue {{{ty}, i1}} {pair}, 0")
+            }
+            AtomicOp::Exchange => def!(
+                self.out,
+                "atomicrmw {volatile}xchg ptr {to}, {ty} {value} seq_cst, align {align}"
+            ),
+            AtomicOp::Modify { op, .. } => {
+                def!(
+                    self.out,
+                    "atomicrmw {volatile}{} ptr {to}, {ty} {value} seq_cst, align {align}",
+                    op.mnemonic()
+                )
+            }
+        };
+        if let Some(result) = op.result(src) {
+            self.write(result, size, old);
+        }
+    }
+}

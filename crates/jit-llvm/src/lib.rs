@@ -1,0 +1,80 @@
+//! The optimising back end: verified bytecode and its facts become LLVM IR, and then kernel code.
+//!
+//! The IR is written as text, in safe Rust. LLVM itself is a shared library that is opened on first
+//! use, so a program that never compiles never loads it.
+
+mod cpu;
+mod ir;
+mod llvm;
+
+use kopsc_elf::{Native, NativeError};
+use kopsc_platform::{Layouts, MissingField};
+use kopsc_verifier::Verified;
+
+pub use cpu::BASELINE_CPU;
+
+use crate::llvm::{FileType, Session};
+
+/// Why no code was made.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("-O2 needs LLVM 19 or later, and none was found; on Debian, install `libllvm19` ({0})")]
+    NoLlvm(String),
+    #[error("there is no x86-64 CPU `{0}`; try x86-64, x86-64-v2, x86-64-v3 or native")]
+    UnknownCpu(String),
+    #[error(transparent)]
+    Layout(#[from] MissingField),
+    #[error("internal error: LLVM says: {0}")]
+    Llvm(String),
+    #[error("internal error: {0}")]
+    Native(#[from] NativeError),
+}
+
+/// What to compile for.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings<'a> {
+    /// An LLVM CPU name, or `native`.
+    pub cpu: &'a str,
+    /// The target kernel's layouts.
+    pub layouts: &'a Layouts,
+    /// Whether to keep functions apart, which makes slower code with smaller frames.
+    pub small_frames: bool,
+}
+
+/// The programs of one object, optimised.
+pub struct Optimised {
+    session: Session,
+    module: ir::Module,
+}
+
+/// Translates and optimises programs of one object.
+pub fn optimise(programs: &[Verified], settings: Settings) -> Result<Optimised, Error> {
+    let cpu = cpu::resolve(settings.cpu)?;
+    let module = ir::translate(programs, Settings { cpu: &cpu, ..settings })?;
+    let mut session = Session::new(&cpu, cpu::KERNEL_FEATURES, &module.text)?;
+    session.run_passes(PASSES)?;
+    Ok(Optimised { session, module })
+}
+
+/// Registers become values first, and the unused half of each (see `ir::regs`) is dropped before
+/// anything asks whether a stack address escapes.
+const PASSES: &str = "function(mem2reg,adce),default<O2>";
+
+impl Optimised {
+    /// The IR, as text.
+    pub fn llvm_ir(&self) -> String {
+        self.session.print()
+    }
+
+    /// The machine code, as assembly text.
+    pub fn assembly(self) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.session.emit(FileType::Assembly)?).into_owned())
+    }
+
+    /// The machine code.
+    pub fn native(self) -> Result<Native, Error> {
+        let object = self.session.emit(FileType::Object)?;
+        Ok(Native::from_object(&object, self.module.imports, &self.module.entries)?)
+    }
+}

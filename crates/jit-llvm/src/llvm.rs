@@ -1,0 +1,241 @@
+//! The few functions of LLVM's C interface that turn IR text into an object.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use libloading::Library;
+
+use crate::Error;
+use crate::ir::TRIPLE;
+
+/// Any of LLVM's opaque references.
+type Ref = *mut c_void;
+type Text = *const c_char;
+type Message = *mut c_char;
+
+/// The oldest first, so that installing another LLVM does not change the output.
+const VERSIONS: [u32; 4] = [19, 20, 21, 22];
+
+/// LLVM's global options. The first stands for the program's name.
+const OPTIONS: &[&CStr] = &[c"kopsc"];
+
+macro_rules! api {
+    ($($name:ident($($arg:ty),*) $(-> $ret:ty)?;)*) => {
+        #[allow(non_snake_case)]
+        struct Api {
+            $($name: unsafe extern "C" fn($($arg),*) $(-> $ret)?,)*
+            _library: Library,
+        }
+
+        impl Api {
+            fn open(file: &str) -> Result<Self, libloading::Error> {
+                // SAFETY: the file is LLVM, whose initialisers are harmless. Each type is that of
+                // the declaration in `llvm-c`, and `_library` keeps the functions loaded.
+                unsafe {
+                    let library = Library::new(file)?;
+                    Ok(Self { $($name: *library.get(stringify!($name))?,)* _library: library })
+                }
+            }
+        }
+    };
+}
+
+api! {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMParseCommandLineOptions(c_int, *const Text, Text);
+    LLVMGetHostCPUName() -> Message;
+    LLVMDisposeMessage(Message);
+    LLVMContextCreate() -> Ref;
+    LLVMContextDispose(Ref);
+    LLVMCreateMemoryBufferWithMemoryRangeCopy(Text, usize, Text) -> Ref;
+    LLVMGetBufferStart(Ref) -> Text;
+    LLVMGetBufferSize(Ref) -> usize;
+    LLVMDisposeMemoryBuffer(Ref);
+    LLVMParseIRInContext(Ref, Ref, *mut Ref, *mut Message) -> c_int;
+    LLVMVerifyModule(Ref, c_int, *mut Message) -> c_int;
+    LLVMPrintModuleToString(Ref) -> Message;
+    LLVMGetTargetFromTriple(Text, *mut Ref, *mut Message) -> c_int;
+    LLVMCreateTargetMachine(Ref, Text, Text, Text, c_int, c_int, c_int) -> Ref;
+    LLVMDisposeTargetMachine(Ref);
+    LLVMTargetMachineEmitToMemoryBuffer(Ref, Ref, c_int, *mut Message, *mut Ref) -> c_int;
+    LLVMCreatePassBuilderOptions() -> Ref;
+    LLVMPassBuilderOptionsSetLoopVectorization(Ref, c_int);
+    LLVMPassBuilderOptionsSetLoopInterleaving(Ref, c_int);
+    LLVMDisposePassBuilderOptions(Ref);
+    LLVMRunPasses(Ref, Text, Ref, Ref) -> Ref;
+    LLVMGetErrorMessage(Ref) -> Message;
+    LLVMDisposeErrorMessage(Message);
+}
+
+fn api() -> Result<&'static Api, Error> {
+    static API: OnceLock<Result<Api, String>> = OnceLock::new();
+    API.get_or_init(load).as_ref().map_err(|tried| Error::NoLlvm(tried.clone()))
+}
+
+fn load() -> Result<Api, String> {
+    let files = VERSIONS
+        .map(|version| [format!("libLLVM.so.{version}.1"), format!("libLLVM-{version}.so")]);
+    let api = files.as_flattened().iter().find_map(|file| Api::open(file).ok());
+    let api = api.ok_or_else(|| format!("tried {} and later", files[0].join(", ")))?;
+    let options: Vec<Text> = OPTIONS.iter().map(|option| option.as_ptr()).collect();
+    // SAFETY: this runs once, before any other call, and the options are static C strings.
+    unsafe {
+        (api.LLVMInitializeX86TargetInfo)();
+        (api.LLVMInitializeX86Target)();
+        (api.LLVMInitializeX86TargetMC)();
+        (api.LLVMInitializeX86AsmPrinter)();
+        (api.LLVMParseCommandLineOptions)(options.len() as c_int, options.as_ptr(), c"".as_ptr());
+    }
+    Ok(api)
+}
+
+/// Copies and frees a string that LLVM allocated.
+///
+/// # Safety
+/// `message` is null, or a C string that `dispose` frees and that nothing else uses.
+unsafe fn take(message: Message, dispose: unsafe extern "C" fn(Message)) -> String {
+    if message.is_null() {
+        return String::new();
+    }
+    // SAFETY: by this function's contract.
+    unsafe {
+        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+        dispose(message);
+        text
+    }
+}
+
+impl Api {
+    /// Makes a call that returns true on failure and may leave a message.
+    fn check(&self, call: impl FnOnce(*mut Message) -> c_int) -> Result<(), Error> {
+        let mut message = null_mut();
+        let failed = call(&raw mut message) != 0;
+        // SAFETY: every such call leaves null or a message that its caller owns.
+        let message = unsafe { take(message, self.LLVMDisposeMessage) };
+        if failed { Err(Error::Llvm(message)) } else { Ok(()) }
+    }
+}
+
+/// LLVM's name for the CPU that this runs on.
+pub(crate) fn host_cpu() -> Result<String, Error> {
+    let api = api()?;
+    // SAFETY: the result is a message that the caller owns.
+    Ok(unsafe { take((api.LLVMGetHostCPUName)(), api.LLVMDisposeMessage) })
+}
+
+fn c_string(text: &str) -> Result<CString, Error> {
+    CString::new(text).map_err(|error| Error::Llvm(error.to_string()))
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum FileType {
+    Assembly = 0,
+    Object = 1,
+}
+
+/// One valid module, in a context of its own, with the machine to compile it for.
+pub(crate) struct Session {
+    api: &'static Api,
+    context: Ref,
+    module: Ref,
+    machine: Ref,
+}
+
+impl Session {
+    pub fn new(cpu: &str, features: &str, ir: &str) -> Result<Self, Error> {
+        const AGGRESSIVE: c_int = 3;
+        const POSITION_INDEPENDENT: c_int = 2;
+        const SMALL_CODE_MODEL: c_int = 3;
+        const RETURN_STATUS: c_int = 2;
+        let api = api()?;
+        let (triple, cpu, features) = (c_string(TRIPLE)?, c_string(cpu)?, c_string(features)?);
+        // SAFETY: the strings outlive the calls. The parser takes over the buffer. A failure
+        // returns before anything uses the reference that was not made.
+        unsafe {
+            let context = (api.LLVMContextCreate)();
+            let mut session = Self { api, context, module: null_mut(), machine: null_mut() };
+            let buffer = (api.LLVMCreateMemoryBufferWithMemoryRangeCopy)(
+                ir.as_ptr().cast(),
+                ir.len(),
+                c"kopsc".as_ptr(),
+            );
+            api.check(|error| {
+                (api.LLVMParseIRInContext)(context, buffer, &raw mut session.module, error)
+            })?;
+            api.check(|error| (api.LLVMVerifyModule)(session.module, RETURN_STATUS, error))?;
+            let mut target = null_mut();
+            api.check(|error| {
+                (api.LLVMGetTargetFromTriple)(triple.as_ptr(), &raw mut target, error)
+            })?;
+            session.machine = (api.LLVMCreateTargetMachine)(
+                target,
+                triple.as_ptr(),
+                cpu.as_ptr(),
+                features.as_ptr(),
+                AGGRESSIVE,
+                POSITION_INDEPENDENT,
+                SMALL_CODE_MODEL,
+            );
+            Ok(session)
+        }
+    }
+
+    pub fn run_passes(&mut self, passes: &str) -> Result<(), Error> {
+        let (api, passes) = (self.api, c_string(passes)?);
+        // SAFETY: the module and the machine are live, and an error is consumed exactly once.
+        unsafe {
+            let options = (api.LLVMCreatePassBuilderOptions)();
+            (api.LLVMPassBuilderOptionsSetLoopVectorization)(options, 0);
+            (api.LLVMPassBuilderOptionsSetLoopInterleaving)(options, 0);
+            let error = (api.LLVMRunPasses)(self.module, passes.as_ptr(), self.machine, options);
+            (api.LLVMDisposePassBuilderOptions)(options);
+            if error.is_null() {
+                return Ok(());
+            }
+            Err(Error::Llvm(take((api.LLVMGetErrorMessage)(error), api.LLVMDisposeErrorMessage)))
+        }
+    }
+
+    pub fn print(&self) -> String {
+        // SAFETY: the module is live, and the result is a message that the caller owns.
+        unsafe {
+            take((self.api.LLVMPrintModuleToString)(self.module), self.api.LLVMDisposeMessage)
+        }
+    }
+
+    /// Generating code changes the module, so it can be done only once.
+    pub fn emit(self, file_type: FileType) -> Result<Vec<u8>, Error> {
+        let (api, mut buffer) = (self.api, null_mut());
+        // SAFETY: the module and the machine are live, and the bytes are copied before they are freed.
+        unsafe {
+            api.check(|error| {
+                (api.LLVMTargetMachineEmitToMemoryBuffer)(
+                    self.machine,
+                    self.module,
+                    file_type as c_int,
+                    error,
+                    &raw mut buffer,
+                )
+            })?;
+            let (start, len) = ((api.LLVMGetBufferStart)(buffer), (api.LLVMGetBufferSize)(buffer));
+            let bytes = std::slice::from_raw_parts(start.cast::<u8>(), len).to_vec();
+            (api.LLVMDisposeMemoryBuffer)(buffer);
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // SAFETY: the session owns both. The context frees its module, and a null machine is allowed.
+        unsafe {
+            (self.api.LLVMDisposeTargetMachine)(self.machine);
+            (self.api.LLVMContextDispose)(self.context);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! `kopsc prog.o -o prog.ko`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use kopsc::{CompileError, Emit, printable};
+
+use super::common::{Format, ObjectArgs, Outcome, refuse};
+use super::output;
+use super::verdicts::{self, ObjectReport};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// An eBPF object, or a C file to compile with clang
+    #[arg(required = true)]
+    input: Option<PathBuf>,
+
+    /// Where to write, or `-` for standard output [default: the input's name, in this folder]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// What to write
+    #[arg(long, value_enum, default_value_t)]
+    emit: Emit,
+
+    /// The optimisation level: 2 is LLVM
+    #[arg(short = 'O', value_name = "LEVEL", default_value_t = 2)]
+    level: u8,
+
+    /// The architecture to compile for
+    #[arg(long, value_name = "ARCH", default_value = "x86_64")]
+    target: String,
+
+    /// The CPU to compile for, such as x86-64-v3, or `native`
+    #[arg(long, value_name = "NAME", default_value = "x86-64")]
+    cpu: String,
+
+    /// A root with the target kernel's boot/ and lib/modules/ [default: the running kernel]
+    #[arg(long, value_name = "DIR")]
+    kernel: Option<PathBuf>,
+
+    /// The target kernel's BTF
+    #[arg(long, value_name = "FILE")]
+    btf: Option<PathBuf>,
+
+    #[command(flatten)]
+    object: ObjectArgs,
+
+    /// The form of the verdicts
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Outcome> {
+    let input = args.input.as_deref().context("no input was given")?;
+    ensure!(args.level == 2, "-O{} is not supported for compiling; use -O2", args.level);
+    ensure!(args.target == "x86_64", "the target `{}` is not supported; use x86_64", args.target);
+    let output = args.output.clone().unwrap_or_else(|| default_output(input, args.emit));
+    let object = args.object.open(input)?;
+    ensure!(
+        !output::is_same_file(input, &output),
+        "{}: the output would replace the input",
+        output.display()
+    );
+    ensure!(
+        args.format == Format::Human || !output::is_stdout(&output),
+        "`--format json` and `-o -` both need standard output"
+    );
+    let verified = match kopsc::verify(&object) {
+        Ok(verified) => verified,
+        Err(refusal) => return refuse(input, &refusal, args.format),
+    };
+    let target = kopsc::kernel::target(args.kernel.as_deref(), args.btf.as_deref())?;
+    let named_after = if output::is_stdout(&output) { input } else { &output };
+    let name = named_after.file_stem().unwrap_or_default().to_string_lossy();
+    let bytes = match kopsc::compile(&verified, &name, &args.cpu, &target.profile, args.emit) {
+        Ok(bytes) => bytes,
+        Err(error @ CompileError::Stack { .. }) => {
+            writeln!(
+                io::stderr(),
+                "error: {}",
+                printable(&format!("{}: {error}", input.display()))
+            )?;
+            return Ok(Outcome::Refused);
+        }
+        Err(error) => bail!(error),
+    };
+    output::write(&output, &bytes).with_context(|| format!("cannot write {}", output.display()))?;
+    if let Some(note) = target.note {
+        writeln!(io::stderr(), "note: {}", printable(&note))?;
+    }
+    if args.format == Format::Json {
+        verdicts::print_json(&[ObjectReport::new(input, Ok(verified.reports().to_vec()))])?;
+    }
+    Ok(Outcome::Fine)
+}
+
+fn default_output(input: &Path, emit: Emit) -> PathBuf {
+    let extension = match emit {
+        Emit::Obj => "native.o",
+        Emit::Asm => "s",
+        Emit::LlvmIr => "ll",
+        _ => "ko",
+    };
+    Path::new(input.file_name().unwrap_or_default()).with_extension(extension)
+}

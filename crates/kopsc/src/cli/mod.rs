@@ -1,0 +1,10 @@
+//! One module for each command.
+
+pub mod check;
+pub mod common;
+pub mod compile;
+pub mod load;
+mod output;
+pub mod status;
+pub mod unload;
+mod verdicts;

@@ -1,0 +1,68 @@
+//! Verifies all the programs of an object.
+
+use std::fmt;
+use std::time::Instant;
+
+use crate::{Object, ProgramReport, Verdict, printable};
+
+/// An object whose programs are all proven safe.
+#[derive(Debug)]
+pub struct Verified<'a> {
+    pub(crate) object: &'a Object,
+    pub(crate) programs: Vec<kopsc_verifier::Verified<'a>>,
+    reports: Vec<ProgramReport>,
+}
+
+impl Verified<'_> {
+    /// The report on each program.
+    pub fn reports(&self) -> &[ProgramReport] {
+        &self.reports
+    }
+}
+
+/// An object with a program that is rejected or unsupported.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The report on each program, accepted or not.
+    pub reports: Vec<ProgramReport>,
+}
+
+/// The first reason, in one line.
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let first =
+            self.reports.iter().find_map(|report| Some((report, report.diagnostics.first()?)));
+        first.map_or(Ok(()), |(report, diagnostic)| {
+            let (name, message) = (printable(&report.name), printable(&diagnostic.message));
+            write!(
+                f,
+                "`{name}`, instruction {}: {message} ({})",
+                diagnostic.location.insn, diagnostic.code
+            )
+        })
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Proves every program of an object safe.
+pub fn verify(object: &Object) -> Result<Verified<'_>, Refusal> {
+    let (mut programs, mut reports) = (Vec::new(), Vec::new());
+    for program in &object.programs {
+        let start = Instant::now();
+        let finding =
+            kopsc_verifier::verify(object, program).map(|proof| programs.push(proof)).err();
+        reports.push(ProgramReport::new(program, finding, start.elapsed()));
+    }
+    if reports.iter().all(|report| report.verdict == Verdict::Accepted) {
+        Ok(Verified { object, programs, reports })
+    } else {
+        Err(Refusal { reports })
+    }
+}
+
+/// The verdict on each program of an object.
+pub fn check(object: &Object) -> Vec<ProgramReport> {
+    verify(object).map_or_else(|refusal| refusal.reports, |verified| verified.reports)
+}

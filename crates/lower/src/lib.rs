@@ -1,0 +1,23 @@
+//! The decisions that every back end makes alike: where stack bytes live, how a context field is
+//! reached, and what a helper call becomes.
+
+mod call;
+mod frame;
+
+use kopsc_isa::Size;
+use kopsc_platform::{ContextField, Layouts, MissingField};
+
+pub use call::HelperCall;
+pub use frame::Frame;
+
+/// The most stack that the emitted frames of any chain of calls may take, return addresses
+/// included. A kernel stack has 16 KiB for everyone.
+pub const MAX_NATIVE_STACK: u32 = 2048;
+
+/// The offset and size of each load on the way from the kernel's context to a field's value.
+pub fn context_loads(
+    field: &ContextField,
+    layouts: &Layouts,
+) -> Result<Vec<(u32, Size)>, MissingField> {
+    field.path.iter().map(|&step| Ok((layouts.offset(step)?, step.size))).collect()
+}
