@@ -1,5 +1,9 @@
 //! Tasks for developers of kopsc: `cargo xtask --help`.
 
+mod bench;
+mod compiled;
+mod conformance;
+mod hex;
 mod host;
 mod initramfs;
 mod kernel;
@@ -19,6 +23,10 @@ enum Task {
     Vm(vm::Args),
     /// Write the built-in kernel profile from the test kernel
     Profile(kernel::Args),
+    /// Run the BPF conformance vectors on every engine
+    Conformance(conformance::Args),
+    /// Time kopsc beside the kernel's JIT and native C
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +34,8 @@ fn main() -> ExitCode {
         Task::Kernel(args) => kernel::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Profile(args) => profile::run(&args),
+        Task::Conformance(args) => conformance::run(&args),
+        Task::Bench(args) => bench::run(&args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

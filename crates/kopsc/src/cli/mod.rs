@@ -5,6 +5,7 @@ pub mod common;
 pub mod compile;
 pub mod load;
 mod output;
+pub mod run;
 pub mod status;
 pub mod unload;
 mod verdicts;

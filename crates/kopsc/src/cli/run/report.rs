@@ -1,0 +1,94 @@
+//! What `kopsc run` prints.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use kopsc::printable;
+use serde::{Serialize, Serializer};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub version: u32,
+    pub ns_per_run: f64,
+    pub runs: Vec<Run>,
+}
+
+/// The first run on one packet.
+#[derive(Serialize)]
+pub struct Run {
+    #[serde(rename = "return")]
+    pub action: u32,
+    #[serde(serialize_with = "as_hex")]
+    pub packet: Vec<u8>,
+    pub cancelled: bool,
+    pub leaked: u64,
+    #[serde(serialize_with = "as_hex")]
+    pub metadata: Vec<u8>,
+    pub records: Vec<Record>,
+}
+
+#[derive(Serialize)]
+pub struct Record {
+    pub map: String,
+    #[serde(serialize_with = "as_hex")]
+    pub data: Vec<u8>,
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+}
+
+fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&hex(bytes))
+}
+
+fn action_name(action: u32) -> String {
+    const NAMES: [&str; 5] = ["XDP_ABORTED", "XDP_DROP", "XDP_PASS", "XDP_TX", "XDP_REDIRECT"];
+    let invalid = || format!("{} (not an XDP action)", action.cast_signed());
+    NAMES.get(action as usize).map_or_else(invalid, |&name| name.into())
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+impl Report {
+    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        writeln!(out)
+    }
+
+    /// `inputs` are the packets as they were before their runs.
+    pub fn write_human(&self, out: &mut impl Write, inputs: &[Vec<u8>]) -> io::Result<()> {
+        let mut totals = BTreeMap::<u32, usize>::new();
+        for (number, (run, input)) in (1..).zip(self.runs.iter().zip(inputs)) {
+            *totals.entry(run.action).or_default() += 1;
+            writeln!(out, "packet {number}: {}, {}", action_name(run.action), run.change(input))?;
+            if !run.metadata.is_empty() {
+                writeln!(out, "  metadata: {}", hex(&run.metadata))?;
+            }
+            for record in &run.records {
+                writeln!(out, "  record in {}: {}", printable(&record.map), hex(&record.data))?;
+            }
+            if run.leaked > 0 {
+                writeln!(out, "  records and locks still held: {}", run.leaked)?;
+            }
+        }
+        let totals =
+            totals.iter().map(|(&action, total)| format!("{total} {}", action_name(action)));
+        let (packets, totals) = (count(self.runs.len(), "packet"), totals.collect::<Vec<_>>());
+        writeln!(out, "{packets}: {}; {:.1} ns per run", totals.join(", "), self.ns_per_run)
+    }
+}
+
+impl Run {
+    fn change(&self, input: &[u8]) -> String {
+        let changed = input.iter().zip(&self.packet).filter(|(old, new)| old != new).count();
+        match (input.len(), self.packet.len()) {
+            (old, new) if old != new => format!("{old} bytes, now {new}"),
+            (len, _) if changed > 0 => format!("{len} bytes, {changed} changed"),
+            (len, _) => format!("{len} bytes"),
+        }
+    }
+}

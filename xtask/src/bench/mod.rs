@@ -1,0 +1,173 @@
+//! `cargo xtask bench`: kopsc beside the kernel's JIT and native C. docs/benchmarks.md has the method.
+
+mod case;
+mod clang;
+mod libbpf;
+mod measure;
+mod report;
+mod subject;
+mod twin;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread;
+
+use anyhow::{Context, Result};
+use kopsc::{Options, printable};
+
+use self::case::Case;
+use self::clang::Clang;
+use self::report::Row;
+use self::subject::{Built, Subject};
+use crate::host;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The folder of programs [default: fixtures/bench]
+    dir: Option<PathBuf>,
+
+    /// Take only the programs whose names contain this
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    filter: String,
+
+    /// Only compare the results; time nothing
+    #[arg(long)]
+    check: bool,
+
+    /// The CPU for kopsc and native C [default: x86-64-v3 if this machine has it, else x86-64]
+    #[arg(long, value_name = "NAME")]
+    cpu: Option<String>,
+
+    /// clang's `-mcpu` for the bytecode, such as v3 [default: clang's own]
+    #[arg(long, value_name = "NAME")]
+    bpf_cpu: Option<String>,
+
+    /// How often to time each program on each engine
+    #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+
+    /// Leave out the kernel, which needs root
+    #[arg(long)]
+    no_kernel: bool,
+}
+
+/// Its time on each engine is the cost of that engine's loop.
+const EMPTY_PROGRAM: &str = "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h>\n\
+                             SEC(\"xdp\") int empty(struct xdp_md *ctx) { return XDP_PASS; }\n";
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let fixtures = host::workspace().join("fixtures");
+    let dir = args.dir.clone().unwrap_or(fixtures.join("bench"));
+    let named = || dir.display().to_string();
+    let dir = dir.canonicalize().with_context(named)?;
+    let cases = case::find(&dir, &args.filter).with_context(named)?;
+    let cache = host::target_dir().join("bench").join(dir.file_name().unwrap_or_default());
+    let clang = Clang::new(cache, fixtures.canonicalize().is_ok_and(|own| dir.starts_with(own)))?;
+    let cpu = args.cpu.clone().unwrap_or_else(|| default_cpu().into());
+    let bench = Bench { args, clang, options: Options { cpu, ..Options::default() } };
+    eprintln!("building in {}", printable(&bench.clang.cache.to_string_lossy()));
+
+    let built = bench.build_all(&cases);
+    measure::pin()?;
+    let empty = bench.empty().context("an empty program")?;
+    let (mut subjects, mut failed) = (Vec::new(), 0);
+    for (case, built) in cases.into_iter().zip(built) {
+        let name = case.name.clone();
+        match built.and_then(|built| bench.load(case, built)) {
+            Ok(subject) => subjects.push(subject),
+            Err(error) => {
+                format!("FAILED {name}: {error:#}")
+                    .lines()
+                    .for_each(|l| println!("{}", printable(l)));
+                failed += 1;
+            }
+        }
+    }
+    let agreed = subjects.len();
+    if !args.check && agreed > 0 {
+        bench.time(empty, subjects)?;
+    }
+    println!("{agreed} agree on every engine, {failed} failed");
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn default_cpu() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx2")
+            && has!("bmi1")
+            && has!("bmi2")
+            && has!("lzcnt")
+            && has!("movbe")
+            && has!("fma")
+        {
+            return "x86-64-v3";
+        }
+    }
+    "x86-64"
+}
+
+struct Bench<'a> {
+    args: &'a Args,
+    clang: Clang,
+    options: Options,
+}
+
+impl Bench<'_> {
+    fn build(&self, case: &Case) -> Result<Built> {
+        Built::new(&self.clang, case, self.args.bpf_cpu.as_deref(), &self.options)
+    }
+
+    fn build_all(&self, cases: &[Case]) -> Vec<Result<Built>> {
+        let share = cases.len().div_ceil(thread::available_parallelism().map_or(1, usize::from));
+        thread::scope(|scope| {
+            let build =
+                |part: &[Case]| part.iter().map(|case| self.build(case)).collect::<Vec<_>>();
+            let workers: Vec<_> =
+                cases.chunks(share).map(|part| scope.spawn(move || build(part))).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("a build panicked"))
+                .collect()
+        })
+    }
+
+    fn load(&self, case: Case, built: Built) -> Result<Subject> {
+        let subject = Subject::new(case, built, &self.options, !self.args.no_kernel)?;
+        self.clang
+            .write(&format!("{}.kopsc.bin", subject.case.name), &subject.kopsc.native.text)?;
+        Ok(subject)
+    }
+
+    fn empty(&self) -> Result<Subject> {
+        // The suffix keeps its files apart from those of a case called `empty`.
+        let name = "empty.bpf";
+        let source = self.clang.write(&format!("{name}.c"), EMPTY_PROGRAM.as_bytes())?;
+        let case =
+            Case { name: name.into(), source, packet: case::default_packet()?, expected: None };
+        let built = self.build(&case)?;
+        self.load(case, built)
+    }
+
+    fn time(&self, empty: Subject, mut subjects: Vec<Subject>) -> Result<()> {
+        eprintln!("timing {} programs in {} rounds", subjects.len(), self.args.rounds);
+        subjects.insert(0, empty);
+        let times = measure::times(&mut subjects, self.args.rounds)?;
+        let mut rows = Vec::new();
+        for (subject, gross) in subjects.iter().zip(&times).skip(1) {
+            let mut sizes = [None; 3];
+            for engine in subject.engines() {
+                sizes[engine as usize] = Some(subject.code_size(engine)?.into());
+            }
+            let net = std::array::from_fn(|engine| Some(gross[engine]? - times[0][engine]?));
+            rows.push(Row { name: subject.case.name.clone(), times: net, sizes });
+        }
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
+        let (cpu, clang) = (printable(&self.options.cpu), &self.clang.version);
+        let bpf_cpu = printable(self.args.bpf_cpu.as_deref().unwrap_or("clang's default"));
+        println!("Linux {}, clang {clang}, CPU {cpu}, bytecode {bpf_cpu}\n", release.trim());
+        report::print(&rows, &times[0]);
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! One program on every engine, and the check that they agree.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use kopsc::{Object, Options};
+use kopsc_elf::Native;
+use kopsc_runtime::{Image, Interpreter, Machine};
+
+use super::case::Case;
+use super::clang::Clang;
+use super::libbpf::KernelProgram;
+use super::twin;
+use crate::compiled::{self, Loaded};
+
+/// The runs in a row that are compared, after one run has been. They show state that persists.
+const REPEATS: u32 = 3;
+
+/// An engine that is timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Kernel,
+    Kopsc,
+    NativeC,
+}
+
+impl Engine {
+    pub const ALL: [Self; 3] = [Self::Kernel, Self::Kopsc, Self::NativeC];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kernel => "the kernel",
+            Self::Kopsc => "kopsc",
+            Self::NativeC => "native C",
+        }
+    }
+}
+
+/// What clang makes of a case.
+pub struct Built {
+    path: PathBuf,
+    object: Object,
+    twin: Native,
+}
+
+impl Built {
+    pub fn new(
+        clang: &Clang,
+        case: &Case,
+        bpf_cpu: Option<&str>,
+        options: &Options,
+    ) -> Result<Self> {
+        let cpu = bpf_cpu.map(|cpu| format!("-mcpu={cpu}"));
+        let flags: Vec<_> =
+            ["-O2", "-g", "-target", "bpf"].into_iter().chain(cpu.as_deref()).collect();
+        let path = clang.compile(&case.source, &format!("{}.bpf.o", case.name), &flags)?;
+        let object = kopsc::read_object(&path)?;
+        ensure!(object.programs.len() == 1, "it has {} programs, not one", object.programs.len());
+        let twin = twin::build(clang, case, &object, options).context("native C")?;
+        Ok(Self { path, object, twin })
+    }
+}
+
+/// What some runs in a row leave behind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Effect {
+    action: u32,
+    /// The metadata, and then the packet.
+    packet: Vec<u8>,
+}
+
+impl Effect {
+    fn of(machine: &mut Machine, result: u64) -> Self {
+        Self { action: result as u32, packet: [machine.metadata(), machine.packet()].concat() }
+    }
+
+    fn expect(&self, model: &Self) -> Result<()> {
+        let (action, size) = (self.action, self.packet.len());
+        ensure!(action == model.action, "it returns {action}, not {}", model.action);
+        ensure!(size == model.packet.len(), "it leaves {size} bytes, not {}", model.packet.len());
+        for (offset, (byte, wanted)) in self.packet.iter().zip(&model.packet).enumerate() {
+            ensure!(
+                byte == wanted,
+                "byte {offset} of the packet is {byte:#04x}, not {wanted:#04x}"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A case on which all engines agree.
+pub struct Subject {
+    pub case: Case,
+    program: String,
+    /// What a first run returns.
+    action: u32,
+    kernel: Option<KernelProgram>,
+    pub kopsc: Loaded,
+    twin: Loaded,
+}
+
+impl Subject {
+    #[allow(unsafe_code)]
+    pub fn new(case: Case, built: Built, options: &Options, with_kernel: bool) -> Result<Self> {
+        let Built { path, object, twin } = built;
+        let kernel = with_kernel.then(|| KernelProgram::load(&path)).transpose()?;
+        let kopsc = compiled::load(&object, options)?;
+        let machine = Machine::with_layouts(&object, options.layouts.clone())?;
+        // SAFETY: kopsc has verified the bytecode of the same C, and this host has the CPU.
+        let image = unsafe { Image::load_with_variables(&twin, &machine) }?;
+        let twin = Loaded { native: twin, image, machine };
+        let program = object.programs[0].name.clone();
+        let mut subject = Self { case, program, action: 0, kernel, kopsc, twin };
+        subject.action = subject.compare(&object)?;
+        Ok(subject)
+    }
+
+    /// Holds every engine to the interpreter, and returns the action of the first run.
+    fn compare(&mut self, object: &Object) -> Result<u32> {
+        let (interpreter, mut machine) =
+            (Interpreter::new(&object.programs[0])?, Machine::new(object)?);
+        let mut models = Vec::new();
+        for repeat in [1, REPEATS] {
+            machine.set_packet(&self.case.packet)?;
+            let result = (0..repeat).try_fold(0, |_, _| interpreter.run(&mut machine));
+            let model = Effect::of(&mut machine, result.context("the interpreter")?);
+            for engine in self.engines() {
+                let differs =
+                    || format!("in {repeat} runs, {} differs from the interpreter", engine.name());
+                self.run(engine, repeat)?.0.expect(&model).with_context(differs)?;
+            }
+            models.push(model);
+        }
+        if let Some(expected) = self.case.expected {
+            let found =
+                models[0].packet.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+            ensure!(found == expected, "its result is {found}, not the expected {expected}");
+        }
+        Ok(models[0].action)
+    }
+
+    pub fn engines(&self) -> Vec<Engine> {
+        Engine::ALL.into_iter().filter(|&e| e != Engine::Kernel || self.kernel.is_some()).collect()
+    }
+
+    /// Runs an engine on a fresh copy of the packet. Also gives the mean time of a run.
+    fn run(&mut self, engine: Engine, repeat: u32) -> Result<(Effect, f64)> {
+        let Loaded { image, machine, .. } = match engine {
+            Engine::Kernel => {
+                let kernel = self.kernel.as_ref().context("the kernel is left out")?;
+                let run = kernel.run(&self.case.packet, repeat)?;
+                return Ok((Effect { action: run.action, packet: run.packet }, run.ns.into()));
+            }
+            Engine::Kopsc => &mut self.kopsc,
+            Engine::NativeC => &mut self.twin,
+        };
+        machine.set_packet(&self.case.packet)?;
+        let timed = image.repeat(&self.program, machine, repeat)?;
+        let ns = timed.elapsed.as_nanos() as f64 / f64::from(repeat);
+        Ok((Effect::of(machine, timed.result), ns))
+    }
+
+    /// The mean time of a run in nanoseconds, with the cost of the engine's loop.
+    pub fn time(&mut self, engine: Engine, repeat: u32) -> Result<f64> {
+        let (Effect { action, .. }, ns) = self.run(engine, repeat)?;
+        let (name, first) = (&self.case.name, self.action);
+        ensure!(
+            action == first,
+            "{name} cannot be repeated: it returns {first}, and later {action}"
+        );
+        Ok(ns)
+    }
+
+    /// The bytes of machine code.
+    pub fn code_size(&self, engine: Engine) -> Result<u32> {
+        let functions = |loaded: &Loaded| loaded.native.functions.iter().map(|f| f.size).sum();
+        match engine {
+            Engine::Kernel => self.kernel.as_ref().context("the kernel is left out")?.code_size(),
+            Engine::Kopsc => Ok(functions(&self.kopsc)),
+            Engine::NativeC => Ok(functions(&self.twin)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Effect;
+
+    #[test]
+    fn every_difference_is_named() {
+        let effect = |action, packet: &[u8]| Effect { action, packet: packet.into() };
+        let differs = |other: Effect| other.expect(&effect(2, &[1, 2])).map_err(|e| e.to_string());
+        assert_eq!(differs(effect(2, &[1, 2])), Ok(()));
+        assert_eq!(differs(effect(1, &[1, 2])).unwrap_err(), "it returns 1, not 2");
+        assert_eq!(differs(effect(2, &[1])).unwrap_err(), "it leaves 1 bytes, not 2");
+        assert_eq!(
+            differs(effect(2, &[1, 3])).unwrap_err(),
+            "byte 1 of the packet is 0x03, not 0x02"
+        );
+    }
+}
