@@ -38,11 +38,11 @@ pub(crate) fn prove(subject: &Subject) -> Result<Facts, Finding> {
             Ok(facts) => return Ok(facts),
             Err(failure) => *failure,
         };
-        if is_final {
-            return Err(finding);
-        }
         if finding.code != ErrorCode::Limit || best.is_none() {
             best = Some(finding);
+        }
+        if is_final {
+            break;
         }
     }
     Err(best.expect("the ladder is not empty"))

@@ -5,7 +5,7 @@
 
 use kopsc_isa::{AluOp, BlockId, Insn, InsnId, LoopId, Operand, Width};
 
-use super::waiting::{MERGE_WORK, Waiting};
+use super::waiting::Waiting;
 use super::{Engine, Result, Visit, failure};
 use crate::domain::{Scalar, View};
 use crate::limits::{MAX_PACKET, MAX_ROUNDS, PACKET_ROUNDS};
@@ -15,6 +15,9 @@ use crate::{ErrorCode, Finding};
 
 /// How often a loop's body is visited in search of its invariant.
 const MAX_PASSES: usize = 40;
+
+/// How many states of an earlier round are kept, to notice that unrolling gets nowhere.
+const MAX_REMEMBERED: usize = 8;
 
 /// A loop whose body is being visited from one state of its invariant.
 pub(super) struct Running {
@@ -61,13 +64,7 @@ impl<'a> Engine<'a> {
         let outer = std::mem::replace(&mut self.heaviest, 1);
         // Some paths may have entered in the middle.
         self.blocks(visit, BlockId(head.0 + 1)..blocks.end, Some(id))?;
-        let mut unrolled = 0;
-        while unrolled < self.strategy.unrolled && visit.waiting.first_in(&blocks).is_some() {
-            let states = visit.waiting.take(head);
-            self.round(visit, id, states)?;
-            unrolled += 1;
-        }
-        let entries = visit.waiting.take(head);
+        let (unrolled, entries) = self.unroll(visit, id)?;
         let weight =
             if entries.is_empty() { unrolled.into() } else { self.solve(visit, id, entries)? + 1 };
         let total = weight.saturating_mul(self.heaviest);
@@ -78,6 +75,29 @@ impl<'a> Engine<'a> {
         }
         self.heaviest = outer.max(total);
         Ok(())
+    }
+
+    /// Follows rounds one by one, while the strategy allows and the values still change. Returns
+    /// how many, and the states that are left at the head.
+    fn unroll(&mut self, visit: &mut Visit<'a>, id: LoopId) -> Result<(u64, Vec<State>)> {
+        let head = visit.flow.loops[id].blocks.start;
+        let mut earlier: Vec<State> = Vec::new();
+        let mut rounds = 0;
+        loop {
+            let states = visit.waiting.take(head);
+            let is_old = |state: &State| {
+                let mut alike = earlier.iter().filter(|old| old.is_like(state));
+                alike.any(|old| old.distance(state) == 0 && state.distance(old) == 0)
+            };
+            if rounds == self.strategy.unrolled || states.iter().all(is_old) {
+                return Ok((rounds, states));
+            }
+            if rounds.is_power_of_two() {
+                earlier = states.iter().take(MAX_REMEMBERED).cloned().collect();
+            }
+            self.round(visit, id, states)?;
+            rounds += 1;
+        }
     }
 
     fn round(&mut self, visit: &mut Visit<'a>, id: LoopId, states: Vec<State>) -> Result<()> {
@@ -165,7 +185,7 @@ impl<'a> Engine<'a> {
             invariant.widenings.push(None);
             return Ok(true);
         };
-        self.spend(MERGE_WORK, at)?;
+        self.spend_on_merge(at)?;
         let (old, widening) = (&mut invariant.states[index], &mut invariant.widenings[index]);
         let (joined, varying) = old.join(&state, Merge::Round(widening.as_ref()), &mut self.names);
         widening.get_or_insert_with(|| Widening::new(self.strategy.patient)).varying = varying;

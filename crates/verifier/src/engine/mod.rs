@@ -35,6 +35,8 @@ struct Engine<'a> {
     names: Names,
     facts: Facts,
     budget: u64,
+    /// Whether any states have been merged. Until then, every later strategy does the same work.
+    has_merged: bool,
     /// The loops whose invariant is being sought, outermost first.
     running: Vec<Running>,
     /// The most rounds, nested ones included, of any loop that has ended inside the current one.
@@ -60,6 +62,7 @@ pub(crate) fn run(subject: &Subject, strategy: Strategy) -> Result<Facts> {
         names: Names::default(),
         facts: Facts::new(&subject.code),
         budget: budget(subject),
+        has_merged: false,
         running: Vec::new(),
         heaviest: 1,
     };
@@ -73,7 +76,7 @@ impl<'a> Engine<'a> {
         self.budget = self.budget.checked_sub(work as u64).ok_or_else(|| {
             let message =
                 format!("the analysis used up its budget of {} steps", budget(self.subject));
-            failure(Finding::new(ErrorCode::Limit, at, message), false)
+            failure(Finding::new(ErrorCode::Limit, at, message), !self.has_merged)
         })?;
         Ok(())
     }

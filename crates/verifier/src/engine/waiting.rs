@@ -15,7 +15,7 @@ use crate::{ErrorCode, Finding};
 const MAX_SHAPES: usize = 16;
 
 /// What a merge costs, in instructions.
-pub(super) const MERGE_WORK: usize = 4;
+const MERGE_WORK: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Waiting(BTreeMap<BlockId, Vec<State>>);
@@ -35,6 +35,11 @@ impl Waiting {
 }
 
 impl Engine<'_> {
+    pub(super) fn spend_on_merge(&mut self, at: InsnId) -> Result<()> {
+        self.has_merged = true;
+        self.spend(MERGE_WORK, at)
+    }
+
     /// Adds a state to those at one instruction.
     pub(super) fn gather(
         &mut self,
@@ -44,7 +49,7 @@ impl Engine<'_> {
     ) -> Result<()> {
         match self.partner(states, &state, self.strategy.width, at)? {
             Some(index) => {
-                self.spend(MERGE_WORK, at)?;
+                self.spend_on_merge(at)?;
                 states[index] = states[index].join(&state, Merge::Paths, &mut self.names).0;
             }
             None => states.push(state),
