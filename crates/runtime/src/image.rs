@@ -90,7 +90,8 @@ impl Image {
     /// # Safety
     ///
     /// The code came from the verifying compiler, for the object and the layouts that `machine`
-    /// was made from, and for a CPU whose features this host has.
+    /// was made from, and for a CPU whose features this host has. No [`Map`] of the machine is
+    /// swapped for another while the image is in use.
     pub unsafe fn load(native: &Native, machine: &Machine) -> Result<Self, Error> {
         Self::link(native, machine, PROT_READ)
     }

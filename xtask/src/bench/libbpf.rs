@@ -16,7 +16,7 @@ type Handle = *mut c_void;
 /// Calls a function of libbpf, given its arguments with their C types.
 macro_rules! call {
     ($library:expr, $name:ident($($arg:expr => $ty:ty),*) -> $result:ty) => {
-        $library.get::<unsafe extern "C" fn($($ty),*) -> $result>(stringify!($name).as_bytes())?($($arg),*)
+        $library.get::<unsafe extern "C" fn($($ty),*) -> $result>(stringify!($name))?($($arg),*)
     };
 }
 

@@ -126,7 +126,7 @@ impl Subject {
             let model = Effect::of(&mut machine, result.context("the interpreter")?);
             for engine in self.engines() {
                 let differs =
-                    || format!("in {repeat} runs, {} differs from the interpreter", engine.name());
+                    || format!("{} differs from the interpreter at repeat {repeat}", engine.name());
                 self.run(engine, repeat)?.0.expect(&model).with_context(differs)?;
             }
             models.push(model);

@@ -78,7 +78,8 @@ helpers! {
             _ if flags & !EVENT_FLAGS != 0 => Err(Errno::EINVAL),
             _ if captured > machine.packet().len() as u64 => Err(Errno::EFAULT),
             // SAFETY: the helpers' contract, and the check of `captured` above.
-            0 | CURRENT_CPU => unsafe { send(machine, map, parts) }.then_some(()).ok_or(Errno::ENOSPC),
+            0 | CURRENT_CPU if unsafe { send(machine, map, parts) } => Ok(()),
+            0 | CURRENT_CPU => Err(Errno::ENOSPC),
             _ if index >= map_of(machine, map).def().max_entries => Err(Errno::E2BIG),
             _ => Err(Errno::ENOENT),
         })

@@ -40,21 +40,22 @@ helpers! {
     }
 
     fn load_bytes(machine, _context, offset, buffer, len) {
-        let span = machine.packet.span(offset as u32, len as u32);
+        let (span, len) = (machine.packet.span(offset as u32, len as u32), len as u32 as usize);
         // SAFETY: the helpers' contract, and the check that `span` made.
-        status(span.map(|span| unsafe { ptr::copy(span, buffer as *mut u8, len as u32 as usize) }))
+        status(span.map(|span| unsafe { ptr::copy(span, buffer as *mut u8, len) }))
     }
 
     fn store_bytes(machine, _context, offset, buffer, len) {
-        let span = machine.packet.span(offset as u32, len as u32);
+        let (span, len) = (machine.packet.span(offset as u32, len as u32), len as u32 as usize);
         // SAFETY: the helpers' contract, and the check that `span` made.
-        status(span.map(|span| unsafe { ptr::copy(buffer as *const u8, span, len as u32 as usize) }))
+        status(span.map(|span| unsafe { ptr::copy(buffer as *const u8, span, len) }))
     }
 
     // Linux 6.12 gives the 32-bit ones' complement sum. Later kernels fold it to 16 bits.
     fn csum_diff(_, from, from_size, to, to_size, seed) {
         let (from_size, to_size) = (from_size as u32, to_size as u32);
-        if (from_size | to_size) & 3 != 0 || from_size.saturating_add(to_size) > MAX_CHECKSUM_BYTES {
+        let total = from_size.saturating_add(to_size);
+        if (from_size | to_size) & 3 != 0 || total > MAX_CHECKSUM_BYTES {
             return status(Err(Errno::EINVAL));
         }
         // SAFETY: the helpers' contract.
@@ -73,8 +74,8 @@ helpers! {
         }
         // SAFETY: the helpers' contract.
         let given = unsafe { (word as *mut i32).replace(LOOPBACK_MTU) };
-        let header = MIN_PACKET as i32;
-        let len = if given == 0 { machine.packet().len() as i32 } else { given.wrapping_add(header) };
+        let (header, own) = (MIN_PACKET as i32, machine.packet().len() as i32);
+        let len = if given == 0 { own } else { given.wrapping_add(header) };
         u64::from(len.wrapping_add(growth as i32) > LOOPBACK_MTU + header)
     }
 

@@ -41,13 +41,10 @@ pub fn read_packet(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open(path)?.take(MAX_PACKET as u64 + 1).read_to_end(&mut bytes)?;
     // The version or the byte-order mark tells a capture from an address that starts like one.
-    let is_capture = match (Capture::of(&bytes), bytes.get(4..12)) {
-        (Some(Capture::Pcap), Some([2, 0, 4, 0, ..] | [0, 2, 0, 4, ..])) => true,
-        (
-            Some(Capture::PcapNg),
-            Some([.., 0x4d, 0x3c, 0x2b, 0x1a] | [.., 0x1a, 0x2b, 0x3c, 0x4d]),
-        ) => true,
-        _ => false,
+    let is_capture = match Capture::of(&bytes) {
+        Some(Capture::Pcap) => matches!(bytes.get(4..8), Some([2, 0, 4, 0] | [0, 2, 0, 4])),
+        Some(Capture::PcapNg) => matches!(bytes.get(8..12), Some(b"M<+\x1a" | b"\x1a+<M")),
+        None => false,
     };
     ensure!(!is_capture, "this is a capture, not one packet; give it to `--pcap`");
     check_packet(&bytes)?;
