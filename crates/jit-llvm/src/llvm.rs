@@ -18,9 +18,6 @@ type Message = *mut c_char;
 /// The oldest first, so that installing another LLVM does not change the output.
 const VERSIONS: [u32; 4] = [19, 20, 21, 22];
 
-/// LLVM's global options. The first stands for the program's name.
-const OPTIONS: &[&CStr] = &[c"kopsc"];
-
 macro_rules! api {
     ($($name:ident($($arg:ty),*) $(-> $ret:ty)?;)*) => {
         #[allow(non_snake_case)]
@@ -47,7 +44,6 @@ api! {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
-    LLVMParseCommandLineOptions(c_int, *const Text, Text);
     LLVMGetHostCPUName() -> Message;
     LLVMDisposeMessage(Message);
     LLVMContextCreate() -> Ref;
@@ -82,14 +78,12 @@ fn load() -> Result<Api, String> {
         .map(|version| [format!("libLLVM.so.{version}.1"), format!("libLLVM-{version}.so")]);
     let api = files.as_flattened().iter().find_map(|file| Api::open(file).ok());
     let api = api.ok_or_else(|| format!("tried {} and later", files[0].join(", ")))?;
-    let options: Vec<Text> = OPTIONS.iter().map(|option| option.as_ptr()).collect();
-    // SAFETY: this runs once, before any other call, and the options are static C strings.
+    // SAFETY: this runs once, before any other call.
     unsafe {
         (api.LLVMInitializeX86TargetInfo)();
         (api.LLVMInitializeX86Target)();
         (api.LLVMInitializeX86TargetMC)();
         (api.LLVMInitializeX86AsmPrinter)();
-        (api.LLVMParseCommandLineOptions)(options.len() as c_int, options.as_ptr(), c"".as_ptr());
     }
     Ok(api)
 }

@@ -3,12 +3,14 @@
 
 mod call;
 mod frame;
+mod wide;
 
 use kopsc_isa::Size;
 use kopsc_platform::{ContextField, Layouts, MissingField};
 
 pub use call::HelperCall;
 pub use frame::Frame;
+pub use wide::{Assembled, Slice, WideLoads};
 
 /// The most stack that the emitted frames of any chain of calls may take, return addresses
 /// included. A kernel stack has 16 KiB for everyone.

@@ -87,11 +87,16 @@ impl Function<'_> {
                 (to.size(), def!(self.out, "sext {} {value} to {}", int(from), int(to.size())))
             }
             UnaryOp::Swap(size) => {
-                let (ty, value) = (int(size), self.read(operand, size));
-                self.uses.declarations.insert(format!("declare {ty} @llvm.bswap.{ty}({ty})"));
-                (size, def!(self.out, "call {ty} @llvm.bswap.{ty}({ty} {value})"))
+                let value = self.read(operand, size);
+                (size, self.swap(size, value))
             }
         };
         self.write(dst, size, value);
+    }
+
+    pub fn swap(&mut self, size: Size, value: Val) -> Val {
+        let ty = int(size);
+        self.uses.declarations.insert(format!("declare {ty} @llvm.bswap.{ty}({ty})"));
+        def!(self.out, "call {ty} @llvm.bswap.{ty}({ty} {value})")
     }
 }

@@ -13,7 +13,7 @@ use super::regs::Kind;
 const PER_CPU: &str = "addrspace(256)";
 
 fn argument_kind(arg: Arg) -> Kind {
-    Kind::of(!matches!(arg, Arg::Number | Arg::Optional | Arg::Size(_) | Arg::RecordSize))
+    Kind::of(!matches!(arg, Arg::Number | Arg::Size(_) | Arg::RecordSize))
 }
 
 impl Function<'_> {

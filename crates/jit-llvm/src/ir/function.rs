@@ -1,9 +1,11 @@
 //! One function: its signature, frame and control flow.
 
+use std::collections::HashMap;
+
 use kopsc_isa::{
     Block, Cond, FRAME_SIZE, FuncId, IdVec, Insn, InsnId, Operand, Reg, Size, Wide, Width,
 };
-use kopsc_lower::Frame;
+use kopsc_lower::{Frame, WideLoads};
 use kopsc_platform::MissingField;
 use kopsc_verifier::{InsnFacts, Verified};
 
@@ -19,6 +21,9 @@ pub(super) struct Function<'a> {
     pub settings: Settings<'a>,
     pub uses: &'a mut Uses,
     pub frame: Frame,
+    pub wide: WideLoads,
+    /// The value of each wide load so far, by the narrow load whose place it took.
+    pub fetched: HashMap<InsnId, Val>,
     pub out: Builder,
     pub regs: Regs,
 }
@@ -60,6 +65,8 @@ impl<'a> Function<'a> {
             settings,
             uses,
             frame,
+            wide: WideLoads::new(program, id),
+            fetched: HashMap::new(),
             out: Builder::default(),
             regs: Regs::default(),
         }
@@ -173,6 +180,10 @@ impl<'a> Function<'a> {
 
     fn instruction(&mut self, at: InsnId) -> Result<(), MissingField> {
         match self.program.code()[at] {
+            Insn::Alu { dst, .. } if self.wide.results.contains_key(&at) => self.assembled(at, dst),
+            Insn::Load { dst, address, .. } if self.wide.loads.contains_key(&at) => {
+                self.part_of_wide_load(at, dst, address);
+            }
             Insn::Alu { op, width, dst, src } => self.alu(at, op, width, dst, src),
             Insn::Unary { op, dst, src } => self.unary(op, dst, src),
             Insn::Set { dst, value: Wide::Const(value) } => {

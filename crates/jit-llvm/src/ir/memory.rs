@@ -30,7 +30,7 @@ pub(super) fn metadata() -> String {
 /// Where an instruction's memory is. `None` is any memory at all.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
-    address: Val,
+    pub address: Val,
     memory: Option<Memory>,
 }
 

@@ -9,6 +9,7 @@ mod calls;
 mod function;
 mod memory;
 mod regs;
+mod wide;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
