@@ -188,9 +188,9 @@ fn a_helper_that_the_runtime_lacks_is_named() {
 }
 
 #[test]
-fn traces_stay_text() {
+fn traces_read_the_stack_and_stay_text() {
     let folder = Folder::new(
-        r#"char s[] = "a\033[2J"; SEC("xdp") int f(void *c) { bpf_printk("%s %s%d", s, 8L, -1); return 2; }"#,
+        r#"SEC("xdp") int f(void *c) { char s[] = "a\033[2J"; bpf_printk("%s %s%d", s, 8L, -1); return 2; }"#,
     );
     for level in ["-O0", "-O2"] {
         assert_eq!(

@@ -32,7 +32,8 @@ impl Access {
 pub enum Arg {
     /// Any value. The helper never uses it as an address without checking it.
     Number,
-    /// A [`Number`](Self::Number) that the program may leave unset.
+    /// An argument of a format, which the program may leave unset. The format may have the helper
+    /// read memory at it, which the helper does safely.
     Optional,
     /// The program's context.
     Context,

@@ -41,8 +41,19 @@ pub struct Verified<'a> {
 
 /// Proves a program of an object safe, or says what stands in the way.
 pub fn verify<'a>(object: &'a Object, program: &'a Program) -> Result<Verified<'a>, Finding> {
+    verify_within(object, program, limits::BASE_BUDGET)
+}
+
+/// As [`verify`], with another [base budget](limits::BASE_BUDGET). A smaller one can only turn an
+/// acceptance into a refusal, and reaches that sooner.
+pub fn verify_within<'a>(
+    object: &'a Object,
+    program: &'a Program,
+    base_budget: u64,
+) -> Result<Verified<'a>, Finding> {
     let subject = Subject::new(object, program)?;
-    let facts = strategy::prove(&subject)?;
+    let budget = base_budget.saturating_add(limits::BUDGET_PER_INSN * program.slots.len() as u64);
+    let facts = strategy::prove(&subject, budget)?;
     Ok(Verified { subject, facts })
 }
 

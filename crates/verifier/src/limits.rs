@@ -1,6 +1,6 @@
 //! The verifier's limits, and what it takes for granted about the kernel's memory.
 
-/// A loop that may go round more often than this, counting the loops inside it, is not proven to end.
+/// A program whose loops may together go round more often than this is not proven to end.
 pub const MAX_ROUNDS: i128 = 1 << 30;
 
 /// The rounds that a loop over the packet counts as, when nested loops are multiplied.
@@ -14,6 +14,10 @@ pub const BUDGET_PER_INSN: u64 = 16;
 
 /// The most states that may wait at one instruction.
 pub const MAX_STATES: usize = 4096;
+
+/// The most blocks of one function at which states may wait, times the weight of a state. A unit is
+/// about 4 KiB.
+pub const MAX_WAITING: usize = 1 << 17;
 
 /// No packet's linear part is longer. It is one allocation, and those end at 4 MiB.
 pub(crate) const MAX_PACKET: i128 = 1 << 28;

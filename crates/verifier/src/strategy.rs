@@ -31,13 +31,17 @@ pub(crate) const LADDER: [Strategy; 5] = [
 ];
 
 /// Reports the finding of the most precise strategy that had the budget to reach one.
-pub(crate) fn prove(subject: &Subject) -> Result<Facts, Finding> {
+pub(crate) fn prove(subject: &Subject, mut budget: u64) -> Result<Facts, Finding> {
     let mut best: Option<Finding> = None;
     for strategy in LADDER {
-        let Failure { finding, is_final } = match engine::run(subject, strategy) {
+        let Failure { finding, is_final } = match engine::run(subject, strategy, budget) {
             Ok(facts) => return Ok(facts),
             Err(failure) => *failure,
         };
+        // After one strategy has run out, a more precise one succeeds only by cutting paths short.
+        if finding.code == ErrorCode::Limit {
+            budget /= 8;
+        }
         if finding.code != ErrorCode::Limit || best.is_none() {
             best = Some(finding);
         }

@@ -61,19 +61,23 @@ impl<'a> Engine<'a> {
     pub(super) fn run_loop(&mut self, visit: &mut Visit<'a>, id: LoopId) -> Result<()> {
         let blocks = visit.flow.loops[id].blocks.clone();
         let (head, at) = (blocks.start, visit.flow.blocks[blocks.start].first);
-        let outer = std::mem::replace(&mut self.heaviest, 1);
-        // Some paths may have entered in the middle.
-        self.blocks(visit, BlockId(head.0 + 1)..blocks.end, Some(id))?;
+        let outer = (self.nested, std::mem::replace(&mut self.heaviest, 1));
+        // Paths that enter in the middle make a round that no counter sees.
+        let uncounted = visit.waiting.first_in(&(BlockId(head.0 + 1)..blocks.end)).is_some();
+        if uncounted {
+            self.round(visit, id, Vec::new())?;
+        }
         let (unrolled, entries) = self.unroll(visit, id)?;
-        let weight =
+        let counted =
             if entries.is_empty() { unrolled.into() } else { self.solve(visit, id, entries)? + 1 };
-        let total = weight.saturating_mul(self.heaviest);
-        if total > MAX_ROUNDS + 1 {
-            let message = format!("with the loops inside it, this loop may go round {total} times");
+        let total = outer.0 + (counted + i128::from(uncounted)) * self.heaviest;
+        if total > MAX_ROUNDS {
+            let message =
+                format!("with the loops inside and before it, this loop may take {total} rounds");
             let finding = Finding::new(ErrorCode::Unbounded, at, message);
             return Err(failure(finding.help(format!("the limit is {MAX_ROUNDS}")), false));
         }
-        self.heaviest = outer.max(total);
+        (self.nested, self.heaviest) = (total, outer.1);
         Ok(())
     }
 
@@ -102,10 +106,13 @@ impl<'a> Engine<'a> {
 
     fn round(&mut self, visit: &mut Visit<'a>, id: LoopId, states: Vec<State>) -> Result<()> {
         let blocks = visit.flow.loops[id].blocks.clone();
+        self.nested = 0;
         for state in states {
             self.block(visit, blocks.start, state)?;
         }
-        self.blocks(visit, BlockId(blocks.start.0 + 1)..blocks.end, Some(id))
+        self.blocks(visit, BlockId(blocks.start.0 + 1)..blocks.end, Some(id))?;
+        self.heaviest = self.heaviest.max(self.nested);
+        Ok(())
     }
 
     /// Grows the states at the head until a pass over the body adds nothing to them. That pass
@@ -185,7 +192,7 @@ impl<'a> Engine<'a> {
             invariant.widenings.push(None);
             return Ok(true);
         };
-        self.spend_on_merge(at)?;
+        self.spend_on_merge(&state, at)?;
         let (old, widening) = (&mut invariant.states[index], &mut invariant.widenings[index]);
         let (joined, varying) = old.join(&state, Merge::Round(widening.as_ref()), &mut self.names);
         widening.get_or_insert_with(|| Widening::new(self.strategy.patient)).varying = varying;

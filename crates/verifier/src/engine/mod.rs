@@ -9,7 +9,7 @@ use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId, MAX_FRAMES, Reg};
 
 use self::loops::Running;
 use self::waiting::Waiting;
-use crate::limits::{BASE_BUDGET, BUDGET_PER_INSN};
+use crate::limits::MAX_WAITING;
 use crate::state::{Frame, Names, Number, Region, State, Value, Voided};
 use crate::strategy::Strategy;
 use crate::subject::Subject;
@@ -35,11 +35,15 @@ struct Engine<'a> {
     names: Names,
     facts: Facts,
     budget: u64,
+    spent: u64,
     /// Whether any states have been merged. Until then, every later strategy does the same work.
     has_merged: bool,
     /// The loops whose invariant is being sought, outermost first.
     running: Vec<Running>,
-    /// The most rounds, nested ones included, of any loop that has ended inside the current one.
+    /// The rounds, nested ones included, of the loops that have ended in the current round of the
+    /// current loop, or else in the whole program.
+    nested: i128,
+    /// The most that `nested` has reached in any round of the current loop.
     heaviest: i128,
 }
 
@@ -51,20 +55,18 @@ struct Visit<'a> {
     returned: Vec<State>,
 }
 
-fn budget(subject: &Subject) -> u64 {
-    BASE_BUDGET + BUDGET_PER_INSN * subject.code.insns().len() as u64
-}
-
-pub(crate) fn run(subject: &Subject, strategy: Strategy) -> Result<Facts> {
+pub(crate) fn run(subject: &Subject, strategy: Strategy, budget: u64) -> Result<Facts> {
     let mut engine = Engine {
         subject,
         strategy,
         names: Names::default(),
         facts: Facts::new(&subject.code),
-        budget: budget(subject),
+        budget,
+        spent: 0,
         has_merged: false,
         running: Vec::new(),
-        heaviest: 1,
+        nested: 0,
+        heaviest: 0,
     };
     let entry = State::entry(&mut engine.names);
     engine.function(FuncId::ENTRY, entry)?;
@@ -73,12 +75,12 @@ pub(crate) fn run(subject: &Subject, strategy: Strategy) -> Result<Facts> {
 
 impl<'a> Engine<'a> {
     fn spend(&mut self, work: usize, at: InsnId) -> Result<()> {
-        self.budget = self.budget.checked_sub(work as u64).ok_or_else(|| {
-            let message =
-                format!("the analysis used up its budget of {} steps", budget(self.subject));
-            failure(Finding::new(ErrorCode::Limit, at, message), !self.has_merged)
-        })?;
-        Ok(())
+        self.spent += work as u64;
+        if self.spent <= self.budget {
+            return Ok(());
+        }
+        let message = format!("the analysis used up its budget of {} steps", self.budget);
+        Err(failure(Finding::new(ErrorCode::Limit, at, message), !self.has_merged))
     }
 
     fn step<'s>(&'s mut self, state: &'s mut State, at: InsnId) -> Step<'s> {
@@ -122,7 +124,7 @@ impl<'a> Engine<'a> {
         // A call can return in several states, each of which goes on from the next instruction.
         let mut paths = vec![(block.first, state)];
         while let Some((start, mut state)) = paths.pop() {
-            self.spend((block.last.next().0 - start.0) as usize, start)?;
+            self.spend((block.last.next().0 - start.0) as usize + state.weight() - 1, start)?;
             let mut at = start;
             while at <= block.last && !ends_run(&self.subject.code[at]) {
                 self.step(&mut state, at)
@@ -198,7 +200,13 @@ impl<'a> Engine<'a> {
         }
         let live = self.subject.functions[visit.function].liveness.at(to);
         state.drop_dead(live, !self.strategy.is_exhaustive());
-        self.gather(visit.waiting.at(to), state, flow.blocks[to].first)
+        let at = flow.blocks[to].first;
+        if visit.waiting.block_count() * state.weight() > MAX_WAITING {
+            let message =
+                "the analysis would pass its limit on memory: too many branches are open at once";
+            return Err(failure(Finding::new(ErrorCode::Limit, at, message), true));
+        }
+        self.gather(visit.waiting.at(to), state, at)
     }
 
     fn call(&mut self, callee: FuncId, mut state: State, at: InsnId) -> Result<Vec<State>> {

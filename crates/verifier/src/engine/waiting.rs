@@ -14,7 +14,7 @@ use crate::{ErrorCode, Finding};
 /// width. Past that they are merged, and the pointers that differ are lost.
 const MAX_SHAPES: usize = 16;
 
-/// What a merge costs, in instructions.
+/// What a merge costs, in instructions, for each unit of weight.
 const MERGE_WORK: usize = 8;
 
 #[derive(Default)]
@@ -23,6 +23,10 @@ pub(super) struct Waiting(BTreeMap<BlockId, Vec<State>>);
 impl Waiting {
     pub fn at(&mut self, block: BlockId) -> &mut Vec<State> {
         self.0.entry(block).or_default()
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.0.len()
     }
 
     pub fn first_in(&self, blocks: &Range<BlockId>) -> Option<BlockId> {
@@ -35,9 +39,9 @@ impl Waiting {
 }
 
 impl Engine<'_> {
-    pub(super) fn spend_on_merge(&mut self, at: InsnId) -> Result<()> {
+    pub(super) fn spend_on_merge(&mut self, state: &State, at: InsnId) -> Result<()> {
         self.has_merged = true;
-        self.spend(MERGE_WORK, at)
+        self.spend(MERGE_WORK * state.weight(), at)
     }
 
     /// Adds a state to those at one instruction.
@@ -49,7 +53,7 @@ impl Engine<'_> {
     ) -> Result<()> {
         match self.partner(states, &state, self.strategy.width, at)? {
             Some(index) => {
-                self.spend_on_merge(at)?;
+                self.spend_on_merge(&state, at)?;
                 states[index] = states[index].join(&state, Merge::Paths, &mut self.names).0;
             }
             None => states.push(state),
@@ -65,7 +69,7 @@ impl Engine<'_> {
         width: usize,
         at: InsnId,
     ) -> Result<Option<usize>> {
-        self.spend(states.len(), at)?;
+        self.spend(states.len() * state.weight(), at)?;
         let mut alike = (0..states.len()).filter(|&index| states[index].is_like(state));
         let partner = if width == 1 {
             alike.next()

@@ -114,6 +114,13 @@ impl State {
         self.frames.len() - 1
     }
 
+    /// Roughly what it costs to copy, merge or reason about the state, where the smallest costs 1.
+    pub fn weight(&self) -> usize {
+        let values: usize =
+            self.frames.iter().map(|frame| Reg::COUNT + frame.stack.cells().len()).sum();
+        (values + self.relations.bounds().len().pow(2)).div_ceil(24)
+    }
+
     /// The running function's frame.
     pub fn frame(&mut self) -> &mut Frame {
         self.frames.last_mut().expect("the entry frame is never popped")

@@ -1,6 +1,6 @@
 //! Calls to helpers. All that differs between helpers is in their rows of the platform's table.
 
-use kopsc_isa::{HelperId, MapId, Reg, Size};
+use kopsc_isa::{FRAME_SIZE, HelperId, MapId, Reg, Size};
 use kopsc_platform::{
     Access, Arg, Helper, MapDef, MapOp, MapType, Ret, Special, helpers, is_gpl_compatible,
 };
@@ -108,6 +108,7 @@ impl Step<'_> {
     fn argument(&mut self, helper: &Helper, index: usize, call: &mut Call) -> Result<()> {
         let arg = helper.args[index];
         if arg == Arg::Optional {
+            self.expose(self.state[Reg::ARGS[index]]);
             return Ok(());
         }
         let value = self.read(Reg::ARGS[index])?;
@@ -153,6 +154,24 @@ impl Step<'_> {
                 if is_held { Ok(()) } else { Err(self.wrong("cannot tell which record this is")) }
             }
             Arg::Lock | Arg::Unlock => self.lock(&value, arg == Arg::Lock),
+        }
+    }
+
+    /// The helper may read from this address on, so any stack bytes there must really be in memory.
+    fn expose(&mut self, value: Value) {
+        let bottom = -(FRAME_SIZE as i128);
+        let (depths, from) = match value {
+            Value::Pointer(Pointer { region: Region::Stack(depth), offset, .. }) => {
+                (depth..=depth, offset.scalar.signed().lo.clamp(bottom, 0))
+            }
+            Value::Void(Voided::Mixed | Voided::Mangled(_)) => {
+                (0..=self.state.depth() as u8, bottom)
+            }
+            Value::Pointer(_) | Value::Number(_) | Value::Void(_) | Value::Unset => return,
+        };
+        for depth in depths {
+            let span = Span { region: Region::Stack(depth), start: Range::point(from), end: 0 };
+            self.see_stack(&span, Access::Read, true);
         }
     }
 

@@ -10,7 +10,7 @@ use crate::state::{Number, Pointer, Region, Stack, Value};
 use crate::{ErrorCode, Memory};
 
 /// A load whose address varies reads every place that it could, if there are at most this many.
-const MOST_PLACES: usize = 256;
+const MOST_PLACES: i128 = 256;
 
 impl Step<'_> {
     fn address(&self, address: Address) -> Result<Pointer> {
@@ -68,12 +68,12 @@ impl Step<'_> {
     pub(super) fn contents(&mut self, pointer: &Pointer, span: &Span, size: Size) -> Value {
         let (bytes, any) = (size.bytes() as usize, Scalar::of_bytes(size.bytes()));
         let last = span.end - bytes as i128;
-        let step = 1 << pointer.offset.scalar.bits().unknown.trailing_zeros().min(16);
-        let is_possible =
-            |&at: &i128| pointer.offset.scalar.bits().includes(Bits::constant(at as u64));
-        let first = (span.start.lo..=last).take(step).find(is_possible).unwrap_or(span.start.lo);
-        let places = (first..=last).step_by(step).map(|at| at as i64);
-        let is_few = (last - first) / step as i128 <= MOST_PLACES as i128;
+        let known = pointer.offset.scalar.bits();
+        let step: i128 = 1 << known.unknown.trailing_zeros().min(16);
+        let first = span.start.lo + (i128::from(known.ones) - span.start.lo).rem_euclid(step);
+        let places = (first..=last).step_by(step as usize).map(|at| at as i64);
+        let places = places.filter(|&at| known.includes(Bits::constant(at as u64)));
+        let is_few = (last - first) / step <= MOST_PLACES;
         let scalar = match span.region {
             Region::Stack(depth) if span.start.lo == last => return self.reload(depth, span, size),
             Region::Stack(depth) if is_few => {
@@ -212,7 +212,7 @@ impl Step<'_> {
         size: Size,
         code: ErrorCode,
     ) -> Result<()> {
-        if pointer.offset.scalar.bits().possible() % u64::from(size.bytes()) == 0 {
+        if pointer.offset.scalar.bits().possible().is_multiple_of(size.bytes().into()) {
             return Ok(());
         }
         Err(self.error(code, format!("this address may not be a multiple of {}", size.bytes())))
