@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use goblin::elf::header::{self, EM_BPF, ET_REL};
 use goblin::elf::section_header::{SHF_EXECINSTR, SHT_NOBITS, SHT_RELA};
-use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, STT_OBJECT};
+use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, STT_NOTYPE, STT_OBJECT};
 use goblin::elf::{Elf, SectionHeader};
 
 use super::{MAX_FILE_BYTES, ReadError, Result};
@@ -56,7 +56,9 @@ impl<'a> File<'a> {
             section: symbol.st_shndx,
             offset: symbol.st_value,
             size: symbol.st_size,
-            is_function: symbol.st_type() == STT_FUNC,
+            // Old compilers and assemblers give their symbols no type.
+            is_function: symbol.st_type() == STT_FUNC
+                || symbol.st_type() == STT_NOTYPE && symbol.st_bind() != STB_LOCAL,
             is_variable: symbol.st_type() == STT_OBJECT,
             is_local: symbol.st_bind() == STB_LOCAL,
             is_weak: symbol.st_bind() == STB_WEAK,

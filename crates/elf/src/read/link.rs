@@ -196,9 +196,6 @@ impl<'a> Linker<'a> {
                 return Ok(Ok(()));
             }
             None if section.is_code => "the address of a callback".into(),
-            None if section.name == "maps" || section.name.starts_with("maps/") => {
-                "a map in the legacy `maps` section; declare it in `.maps`".into()
-            }
             None => format!("data in section `{}`", section.name),
         };
         Ok(Err(Unlinked::Unsupported(unsupported)))

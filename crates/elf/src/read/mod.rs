@@ -2,6 +2,7 @@
 
 mod file;
 mod globals;
+mod legacy;
 mod link;
 mod maps;
 mod special;
@@ -64,6 +65,7 @@ impl Object {
             _ => Ext::default(),
         };
         let mut maps = maps::Maps::declared(&file, btf.as_ref())?;
+        legacy::add_maps(&mut maps, &file)?;
         globals::add_sections(&mut maps, &file, btf.as_ref())?;
         let programs = Linker::new(&file, &maps, btf.as_ref(), &ext)?.programs()?;
         let license = file.section_named("license").map_or(&[][..], |section| section.bytes);
