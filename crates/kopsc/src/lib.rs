@@ -25,6 +25,6 @@ mod verify;
 pub use compile::{CompileError, Compiled, Emit, Options, codegen, compile};
 pub use input::{InputError, Selection, read_file, read_object};
 pub use kopsc_elf::Object;
-pub use report::{Diagnostic, Location, Note, ProgramReport, Severity, Verdict};
+pub use report::{Diagnostic, Location, Note, ProgramReport, Severity, Verdict, Witness};
 pub use text::printable;
 pub use verify::{Refusal, Verified, check, verify};

@@ -89,9 +89,14 @@ pub struct Diagnostic {
     pub notes: Vec<Note>,
     /// How to mend it.
     pub help: Option<String>,
-    /// The JSON has a place for an input that triggers the fault. None is searched for.
-    witness: (),
+    /// An input that triggers the fault. kopsc does not search for one, so there never is one.
+    pub witness: Option<Witness>,
 }
+
+/// An input that triggers a fault.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub enum Witness {}
 
 impl Location {
     fn new(program: &Program, at: InsnId) -> Self {
@@ -129,7 +134,7 @@ impl ProgramReport {
             location: Location::new(program, finding.at),
             notes: finding.notes.into_iter().map(note).collect(),
             help: finding.help,
-            witness: (),
+            witness: None,
         });
         Self {
             name: program.name.clone(),

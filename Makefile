@@ -1,0 +1,26 @@
+# Each target installs the Debian packages that it lacks, and says so first.
+
+BUILD_PACKAGES = gcc libc6-dev linux-libc-dev clang-19 libllvm19 libbpf-dev
+TEST_PACKAGES = $(BUILD_PACKAGES) libxdp1 qemu-system-x86 busybox-static bpftool iproute2 gcc-12 dwarves
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+KOPSC = $(TARGET)/release/kopsc
+
+.PHONY: demo test lint
+
+demo:
+	@scripts/need $(BUILD_PACKAGES)
+	cargo build --release --locked --package kopsc
+	@printf '\n== Compile a firewall to a kernel module\n'
+	$(KOPSC) examples/firewall.c -o $(TARGET)/firewall.ko
+	@printf '\n== Run the same machine code on a capture\n'
+	$(KOPSC) run examples/firewall.c --pcap examples/traffic.pcap --repeat 100000
+	@printf '\n== See why an unsafe program is rejected\n'
+	$(KOPSC) check examples/short_check.c; test $$? = 1
+
+test:
+	@scripts/need $(TEST_PACKAGES) --known linux-image-6.12-cloud-amd64
+	cargo test --workspace --locked
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings

@@ -1,0 +1,71 @@
+//! Each rule of the audit, on code that is written out byte by byte.
+
+use kopsc_audit::{Report, Violation, audit};
+use kopsc_elf::{Native, NativeFunction, Reloc, RelocKind, Target};
+use kopsc_platform::{Export, Import};
+
+/// Each function is hexadecimal, where `return` stands for the jump to the kernel's thunk.
+fn check(functions: &[&str]) -> Result<Report, Violation> {
+    let mut native = Native::default();
+    for (index, words) in functions.iter().enumerate() {
+        let offset = native.text.len() as u32;
+        for word in words.split_whitespace() {
+            if word == "return" {
+                let target = Target::Import(Import::Export(Export::ReturnThunk));
+                let offset = native.text.len() as u32 + 1;
+                native.relocs.push(Reloc {
+                    offset,
+                    kind: RelocKind::Relative32,
+                    target,
+                    addend: -4,
+                });
+            }
+            let digits = if word == "return" { "e900000000" } else { word };
+            let bytes =
+                (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16));
+            native.text.extend(bytes.map(Result::unwrap));
+        }
+        let (name, size) = (format!("f{index}"), native.text.len() as u32 - offset);
+        native.functions.push(NativeFunction {
+            name,
+            offset,
+            size,
+            entry_of: (index == 0).then(|| "prog".into()),
+        });
+    }
+    audit(&native)
+}
+
+#[test]
+fn the_stack_of_a_chain_of_calls_and_the_features_are_measured() {
+    // endbr64; push rbx; call f1; pop rbx.  Then: sub rsp, 32; popcnt eax, eax; add rsp, 32.
+    let report =
+        check(&["f30f1efa 53 e806000000 5b return", "4883ec20 f30fb8c0 4883c420 return"]).unwrap();
+    assert_eq!(report.stack["prog"], 8 + 8 + 8 + 32);
+    assert_eq!(Vec::from_iter(report.cpu_features), ["popcnt"]);
+}
+
+#[test]
+fn code_that_a_kernel_cannot_run_is_refused() {
+    let cases = [
+        ("0f57c0 return", "is not a general-purpose instruction"),
+        ("d9e8 return", "is not a general-purpose instruction"),
+        ("fa return", "is invalid or privileged"),
+        ("c3", "transfers control in a way that kernel code may not"),
+        ("ffe0", "transfers control in a way that kernel code may not"),
+        ("ffd0 return", "transfers control in a way that kernel code may not"),
+        ("0f0b", "transfers control in a way that kernel code may not"),
+        ("90", "is outside the function, yet can be reached"),
+        ("53 return", "returns with its stack unbalanced"),
+        ("5b return", "pops more than was pushed"),
+        ("53 ebfd", "is reached with two depths of stack"),
+        ("4883e4f0 return", "moves the stack pointer by an unknown amount"),
+        ("48894424f8 return", "uses the red zone"),
+        ("e800000000 return", "calls into the middle of a function"),
+        ("e8f7ffffff return", "reaches a recursive call"),
+    ];
+    for (body, problem) in cases {
+        assert_eq!(check(&[&format!("f30f1efa {body}")]).unwrap_err().problem, problem, "{body}");
+    }
+    assert_eq!(check(&["return"]).unwrap_err().problem, "is an entry without a landing pad");
+}

@@ -1,0 +1,134 @@
+//! `-O2` against the interpreter, where LLVM's own rules differ from eBPF's. Operands come from the
+//! packet, so that nothing is folded.
+
+#![cfg(target_arch = "x86_64")]
+
+use kopsc::{CompileError, Object, Options};
+use kopsc_isa::AluOp;
+use kopsc_runtime::{Image, Interpreter, Machine};
+
+const EDGES: [u64; 12] = [
+    0,
+    1,
+    7,
+    31,
+    32,
+    64,
+    1 << 31,
+    u32::MAX as u64,
+    1 << 32,
+    1 << 63,
+    u64::MAX,
+    0x8877_6655_4433_2211,
+];
+
+/// A program whose `body` has the packet's 64 checked bytes at `r6`, and its first words in `r0`
+/// and `r7`.
+fn program(body: &str) -> Object {
+    let text = format!(
+        "ldxw %r6, [%r1+0]\n ldxw %r2, [%r1+4]\n sub %r2, %r6\n mov %r0, 0\n jlt %r2, 64, exit\n\
+         ldxdw %r0, [%r6+0]\n ldxdw %r7, [%r6+8]\n{}\n exit",
+        body.replace(';', "\n")
+    );
+    Object::from_text("test", &text).unwrap()
+}
+
+/// Compares both engines on all pairs of edge values, and returns the size of the machine code.
+#[allow(unsafe_code)]
+fn agree(body: &str) -> usize {
+    let object = program(body);
+    let compiled = kopsc::codegen(&kopsc::verify(&object).unwrap(), &Options::default()).unwrap();
+    let mut machine = Machine::new(&object).unwrap();
+    // SAFETY: the compiler has just made this code for this object, and for any x86-64 CPU.
+    let image = unsafe { Image::load(&compiled.native, &machine) }.unwrap();
+    let interpreter = Interpreter::new(&object.programs[0]).unwrap();
+    for (a, b) in EDGES.iter().flat_map(|a| EDGES.map(|b| (a, b))) {
+        let packet: Vec<u8> =
+            a.to_le_bytes().into_iter().chain(b.to_le_bytes()).chain(16..64).collect();
+        machine.set_packet(&packet).unwrap();
+        let expected = (interpreter.run(&mut machine).unwrap(), machine.packet().to_vec());
+        machine.set_packet(&packet).unwrap();
+        let result = (image.run("prog", &mut machine).unwrap(), machine.packet().to_vec());
+        assert_eq!(result, expected, "{body} on {a:#x} and {b:#x}");
+    }
+    compiled.native.text.len()
+}
+
+#[test]
+fn every_operation_is_total() {
+    for width in ["", "32"] {
+        for op in AluOp::all() {
+            agree(&format!("{}{width} %r0, %r7", op.mnemonic()));
+        }
+        for cond in "jeq jne jgt jge jlt jle jsgt jsge jslt jsle jset".split(' ') {
+            agree(&format!("{cond}{width} %r0, %r7, exit; mov %r0, 99"));
+        }
+        for op in "add,fetch add,fetch and,fetch or,fetch xor,xchg,cmpxchg".split(',') {
+            agree(&format!(
+                "stxdw [%r10-8], %r7; mov %r1, -3; lock {op}{width} [%r10-8], %r1; \
+                 ldxdw %r2, [%r10-8]; stxdw [%r6+0], %r1; stxdw [%r6+8], %r2"
+            ));
+        }
+    }
+}
+
+#[test]
+fn stack_that_was_never_written_is_zero_and_cannot_void_a_check() {
+    agree("ldxdw %r0, [%r10-8]; jgt %r0, 63, exit; add %r6, %r0; ldxb %r0, [%r6+0]");
+    agree(
+        "and %r0, 15; add %r0, %r10; stb [%r10-9], 5; ldxb %r0, [%r0-16]; jgt %r0, 63, exit; add %r6, %r0; ldxb %r0, [%r6+0]",
+    );
+}
+
+#[test]
+fn fixed_and_varying_accesses_to_the_stack_see_each_other() {
+    agree("stxdw [%r10-20], %r7; and %r0, 3; add %r0, %r10; stb [%r0-14], 9; ldxdw %r0, [%r10-20]");
+    agree(
+        "stxdw [%r10-8], %r7; mov %r1, %r10; call local bump; ldxdw %r0, [%r10-8]; exit; bump:; stb [%r1-7], 1",
+    );
+}
+
+/// Assembles `r0` from single bytes at these offsets, lowest first, with `between` after each load.
+fn from_bytes(offsets: &[u32], between: &str) -> String {
+    let byte = |(place, offset)| {
+        format!("ldxb %r2, [%r6+{offset}]; {between}; lsh %r2, {}; or %r0, %r2;", place * 8)
+    };
+    let rest: String = (1..).zip(&offsets[1..]).map(byte).collect();
+    format!("ldxb %r0, [%r6+{}]; {rest}", offsets[0])
+}
+
+#[test]
+fn only_consecutive_unchanged_bytes_become_one_load() {
+    let whole = agree("ldxdw %r0, [%r6+3]");
+    assert_eq!(
+        agree(&from_bytes(&[3, 4, 5, 6, 7, 8, 9, 10], "stxdw [%r10-8], %r2; ldxdw %r2, [%r10-8]")),
+        whole
+    );
+    for offsets in
+        [&[7, 6, 5, 4][..], &[0, 1, 2], &[0, 1, 3, 4], &[1, 0, 3, 2], &[0, 1, 0, 1], &[62, 63]]
+    {
+        agree(&from_bytes(offsets, ""));
+        agree(&from_bytes(offsets, "stxb [%r6+2], %r7; add %r7, %r2"));
+    }
+    agree(&from_bytes(&[0, 1, 2, 3], "mov %r3, %r6; add %r6, 1"));
+    agree("ldxh %r0, [%r6+0]; ldxh %r2, [%r6+2]; lsh %r0, 16; add %r0, %r2");
+    agree("ldxw %r0, [%r6+0]; and %r0, 255; ldxb %r2, [%r6+1]; lsh32 %r2, 40; xor %r0, %r2");
+}
+
+#[test]
+fn the_stack_limit_is_on_the_frames_that_are_emitted() {
+    let chain = |frames: usize| {
+        let frame = |index| {
+            format!(
+                "mov %r1, %r0; call local f{index}; \
+                 and %r0, 511; add %r0, %r10; ldxb %r0, [%r0-512]; exit; \
+                 f{index}:; and %r1, 511; mov %r0, %r1; add %r1, %r10; stb [%r1-512], 7;"
+            )
+        };
+        (0..frames).map(frame).collect::<String>()
+    };
+    agree(&chain(3));
+    let object = program(&chain(7));
+    let error = kopsc::codegen(&kopsc::verify(&object).unwrap(), &Options::default()).unwrap_err();
+    assert!(matches!(error, CompileError::Stack { bytes: 2049.., .. }), "{error}");
+}
