@@ -1,0 +1,164 @@
+//! Runs a program, and compares what it does with what the verifier and the compiler say.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{Receiver, channel};
+
+use fastrand::Rng;
+use kopsc::{Object, Options};
+use kopsc_isa::{Insn, InsnId, Operand, eval};
+use kopsc_runtime::{Image, Interpreter, MIN_PACKET, Machine, Record, Registers};
+use kopsc_verifier::Verified;
+
+use crate::program::PROBE;
+use crate::writer::{AREA, edgy};
+
+const RUNS: u64 = 24;
+/// Enough for programs this small. An endless loop would use up any budget.
+const BUDGET: u64 = 30_000;
+/// Far more than the generator's loops take when they end.
+const STEP_LIMIT: u64 = 1 << 26;
+
+/// All that a run leaves behind.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    result: u64,
+    packet: Vec<u8>,
+    metadata: Vec<u8>,
+    maps: Vec<Vec<(Vec<u8>, Vec<u8>)>>,
+    records: Vec<Record>,
+    messages: Vec<String>,
+}
+
+impl Outcome {
+    fn of(result: u64, object: &Object, machine: &mut Machine, trace: &Receiver<String>) -> Self {
+        assert_eq!(machine.leaked(), 0, "a record or a lock is still held");
+        let maps = object.maps.values().iter();
+        Self {
+            result,
+            maps: maps.map(|map| machine.map(&map.name).unwrap().entries()).collect(),
+            packet: machine.packet().to_vec(),
+            metadata: machine.metadata().to_vec(),
+            records: machine.drain_records(),
+            messages: trace.try_iter().collect(),
+        }
+    }
+}
+
+/// A machine, and the messages that its programs print.
+fn machine(object: &Object) -> (Machine, Receiver<String>) {
+    let (mut machine, (sender, trace)) = (Machine::new(object).unwrap(), channel());
+    machine.on_trace(move |message| sender.send(message.into()).unwrap());
+    (machine, trace)
+}
+
+fn parse(text: &str) -> Object {
+    Object::from_text("generated.s", text).expect("the generator writes valid text")
+}
+
+/// Sets the packet and the inputs of one of a seed's runs. Every other run has small inputs,
+/// which pass more checks.
+fn prepare(machine: &mut Machine, seed: u64, run: u64) {
+    let mut rng = Rng::with_seed(seed.wrapping_mul(RUNS).wrapping_add(run));
+    let longest = [20, 40, 90][rng.usize(..3)];
+    let packet: Vec<u8> =
+        (0..rng.usize(MIN_PACKET..longest)).map(|_| edgy(&mut rng) as u8).collect();
+    machine.set_packet(&packet).unwrap();
+    let most = [4, 16, AREA + 2][rng.usize(..3)];
+    let input = |_| if run.is_multiple_of(2) { edgy(&mut rng) } else { rng.i64(0..most) };
+    let inputs: Vec<u8> = (0..AREA / 8).map(input).flat_map(i64::to_le_bytes).collect();
+    machine.map("inputs").unwrap().update(&[0; 4], &inputs, 0).unwrap();
+}
+
+/// Sets each probe's constant to the least or the greatest value that its register really takes.
+/// A verifier that rules that value out then calls a branch dead that is not.
+pub fn aim_probes(text: &str, seed: u64) -> String {
+    let object = parse(text);
+    let (program, (mut machine, _trace)) = (&object.programs[0], machine(&object));
+    let code = program.code().unwrap();
+    let interpreter = Interpreter::new(program).unwrap().with_step_limit(5000);
+    let probed = |at: InsnId| match code[at] {
+        Insn::Branch { lhs, rhs: Operand::Reg(rhs), target, .. } => {
+            (target == at.next() && rhs.index() == 2).then_some(lhs)
+        }
+        _ => None,
+    };
+    let mut seen: BTreeMap<InsnId, Vec<u64>> =
+        code.insns().ids().filter(|&at| probed(at).is_some()).map(|at| (at, Vec::new())).collect();
+    for run in 0..RUNS {
+        prepare(&mut machine, seed, run);
+        // The program is not verified yet, so it may well fault.
+        let _ = interpreter.observe(&mut machine, |at, regs| {
+            if let Some(reg) = probed(at) {
+                seen.entry(at).or_default().push(regs[reg]);
+            }
+        });
+    }
+    let mut rng = Rng::with_seed(seed);
+    seen.values().fold(text.into(), |text, values| {
+        let order = [0, u64::MAX, 1 << 63, u64::MAX >> 1][rng.usize(..4)];
+        let extreme = values.iter().max_by_key(|&value| value ^ order).unwrap_or(&0);
+        text.replacen(PROBE, &format!("lddw %r2, {extreme:#x}"), 1)
+    })
+}
+
+fn check_facts(verified: &Verified, at: InsnId, regs: &Registers) {
+    let facts = &verified.facts().insns[at];
+    assert!(facts.reached, "instruction {at} is called dead, but runs");
+    if let Insn::Branch { cond, width, lhs, rhs, .. } = verified.code()[at] {
+        let rhs = match rhs {
+            Operand::Reg(reg) => regs[reg],
+            Operand::Imm(imm) => i64::from(imm) as u64,
+        };
+        let jumps = eval::compare(cond, width, regs[lhs], rhs);
+        let is_allowed = if jumps { facts.jumps } else { facts.falls };
+        assert!(
+            is_allowed,
+            "`{}` at {at} goes a way that is called dead: {regs:x?}",
+            verified.code()[at]
+        );
+    }
+}
+
+fn interpret(verified: &Verified, seed: u64) -> Vec<Outcome> {
+    let (mut machine, trace) = machine(verified.object());
+    let interpreter = Interpreter::new(verified.program()).unwrap().with_step_limit(STEP_LIMIT);
+    let outcomes = (0..RUNS).map(|run| {
+        prepare(&mut machine, seed, run);
+        let result = interpreter.observe(&mut machine, |at, regs| check_facts(verified, at, regs));
+        let result = result.unwrap_or_else(|fault| panic!("accepted, but {fault}"));
+        Outcome::of(result, verified.object(), &mut machine, &trace)
+    });
+    outcomes.collect()
+}
+
+fn compare_native(object: &Object, seed: u64, expected: &[Outcome]) {
+    // A crash of native code ends the process, and then only this line names the seed.
+    eprintln!("seed {seed} runs natively");
+    let compiled = kopsc::codegen(&kopsc::verify(object).unwrap(), &Options::default()).unwrap();
+    let (mut machine, trace) = machine(object);
+    // SAFETY: the code is that of a verified object, compiled for the default layouts.
+    #[allow(unsafe_code)]
+    let image = unsafe { Image::load(&compiled.native, &machine) }.unwrap();
+    for (run, expected) in (0..).zip(expected) {
+        prepare(&mut machine, seed, run);
+        let result = image.run(&object.programs[0].name, &mut machine).unwrap();
+        assert_eq!(
+            Outcome::of(result, object, &mut machine, &trace),
+            *expected,
+            "native run {run}"
+        );
+    }
+}
+
+/// Says whether the program is accepted. Panics if it is, and does what it must not.
+pub fn check(text: &str, seed: u64, also_native: bool) -> bool {
+    let object = parse(text);
+    let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
+        return false;
+    };
+    let expected = interpret(&verified, seed);
+    if also_native {
+        compare_native(&object, seed, &expected);
+    }
+    true
+}
