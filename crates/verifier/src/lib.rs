@@ -23,7 +23,7 @@ mod subject;
 mod transfer;
 
 use kopsc_elf::{Object, Program};
-use kopsc_isa::{Code, Flow, FuncId};
+use kopsc_isa::{BlockId, Code, Flow, FuncId, RegSet};
 use kopsc_platform::Hook;
 
 pub use facts::{Agreed, Facts, FrameFacts, InsnFacts, Memory};
@@ -86,6 +86,11 @@ impl<'a> Verified<'a> {
     /// How many of `r1` to `r5` a function may read.
     pub fn argument_count(&self, function: FuncId) -> usize {
         self.subject.functions[function].argument_count
+    }
+
+    /// The registers that may be read from the start of a block on, before they are written.
+    pub fn live_registers(&self, function: FuncId, block: BlockId) -> RegSet {
+        self.subject.functions[function].liveness.at(block).regs
     }
 
     /// What holds on every path.

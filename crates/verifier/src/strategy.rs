@@ -1,5 +1,9 @@
 //! The order in which proofs are tried: the cheap fixpoint first, the walk of every path last.
 
+use std::collections::HashSet;
+
+use kopsc_isa::InsnId;
+
 use crate::engine::{self, Failure};
 use crate::subject::Subject;
 use crate::{ErrorCode, Facts, Finding};
@@ -22,19 +26,27 @@ impl Strategy {
     }
 }
 
-pub(crate) const LADDER: [Strategy; 5] = [
+const LADDER: [Strategy; 5] = [
     Strategy { width: 1, unrolled: 0, patient: false },
-    Strategy { width: 3, unrolled: 2, patient: true },
+    Strategy { width: 1, unrolled: 2, patient: true },
     Strategy { width: 1, unrolled: u64::MAX, patient: true },
     Strategy { width: 24, unrolled: u64::MAX, patient: true },
     Strategy { width: usize::MAX, unrolled: u64::MAX, patient: true },
 ];
 
-/// Reports the finding of the most precise strategy that had the budget to reach one.
+/// The width at the merges that a fault has cast doubt on.
+pub(crate) const REFINED_WIDTH: usize = 16;
+
+/// How often one fault may be met again, with more kept apart, before the strategy gives up.
+const MAX_RETRIES: u32 = 4;
+
+/// Reports the finding of the most precise strategy that had the means to reach one.
 pub(crate) fn prove(subject: &Subject, mut budget: u64) -> Result<Facts, Finding> {
     let mut best: Option<Finding> = None;
+    let mut apart = HashSet::new();
     for strategy in LADDER {
-        let Failure { finding, is_final } = match engine::run(subject, strategy, budget) {
+        let Failure { finding, is_final, .. } = match refine(subject, strategy, &mut apart, budget)
+        {
             Ok(facts) => return Ok(facts),
             Err(failure) => *failure,
         };
@@ -42,7 +54,9 @@ pub(crate) fn prove(subject: &Subject, mut budget: u64) -> Result<Facts, Finding
         if finding.code == ErrorCode::Limit {
             budget /= 8;
         }
-        if finding.code != ErrorCode::Limit || best.is_none() {
+        if best.as_ref().is_none_or(|best| {
+            is_final && finding.code != ErrorCode::Limit || weight(&finding) >= weight(best)
+        }) {
             best = Some(finding);
         }
         if is_final {
@@ -50,4 +64,42 @@ pub(crate) fn prove(subject: &Subject, mut budget: u64) -> Result<Facts, Finding
         }
     }
     Err(best.expect("the ladder is not empty"))
+}
+
+/// A fault tells the user more than a loop without a proof, and that more than a spent budget.
+fn weight(finding: &Finding) -> u8 {
+    match finding.code {
+        ErrorCode::Limit => 0,
+        ErrorCode::Unbounded => 1,
+        _ => 2,
+    }
+}
+
+/// Runs one strategy, and again with the last merges before each fault kept apart. A fault that
+/// comes of merging, such as of a check from the flag that reports it, mostly has its cause there.
+fn refine(
+    subject: &Subject,
+    strategy: Strategy,
+    apart: &mut HashSet<InsnId>,
+    budget: u64,
+) -> Result<Facts, Box<Failure>> {
+    let (mut spent, mut retries, mut last) = (0, 0, None);
+    loop {
+        let failure = match engine::run(subject, strategy, apart, budget, &mut spent) {
+            Ok(facts) => return Ok(facts),
+            Err(failure) => failure,
+        };
+        retries = if last.replace(failure.finding.at) == Some(failure.finding.at) {
+            retries + 1
+        } else {
+            0
+        };
+        let known = apart.len();
+        if !failure.is_final && retries < MAX_RETRIES && strategy.width < REFINED_WIDTH {
+            apart.extend(failure.merges.into_iter().flatten());
+        }
+        if apart.len() == known {
+            return Err(failure);
+        }
+    }
 }

@@ -6,7 +6,7 @@
 use kopsc_isa::{AluOp, BlockId, Insn, InsnId, LoopId, Operand, Width};
 
 use super::waiting::Waiting;
-use super::{Engine, Result, Visit, failure};
+use super::{Engine, Failure, Result, Visit, failure};
 use crate::domain::{Scalar, View};
 use crate::limits::{MAX_PACKET, MAX_ROUNDS, PACKET_ROUNDS};
 use crate::state::{Merge, Number, State, Widening};
@@ -15,6 +15,9 @@ use crate::{ErrorCode, Finding};
 
 /// How often a loop's body is visited in search of its invariant.
 const MAX_PASSES: usize = 40;
+
+/// After this many, the search stops making guesses that could go on for ever.
+const PASSES_BEFORE_SETTLING: usize = 12;
 
 /// How many states of an earlier round are kept, to notice that unrolling gets nowhere.
 const MAX_REMEMBERED: usize = 8;
@@ -126,9 +129,13 @@ impl<'a> Engine<'a> {
             invariant.states.push(state);
             invariant.widenings.push(None);
         }
-        for _ in 0..MAX_PASSES {
+        for passes in 0..MAX_PASSES {
+            if passes >= PASSES_BEFORE_SETTLING {
+                invariant.widenings.iter_mut().flatten().for_each(Widening::settle);
+            }
             let mut pass = Visit { waiting: Waiting::default(), returned: Vec::new(), ..*visit };
             let arrivals = self.pass(&mut pass, id, &mut invariant)?;
+            let merges = arrivals.first().map(|arrival| arrival.1.merges).unwrap_or_default();
             let mut has_grown = false;
             for (source, state) in arrivals {
                 has_grown |= self.absorb(&mut invariant, source, state, at)?;
@@ -137,7 +144,8 @@ impl<'a> Engine<'a> {
             let (most, weight) =
                 bounds.fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
             if most > MAX_ROUNDS {
-                return Err(failure(unbounded(at, "cannot prove that this loop ends"), false));
+                let finding = unbounded(at, "cannot prove that this loop ends");
+                return Err(Box::new(Failure { finding, is_final: false, merges }));
             }
             if !has_grown {
                 self.hand_over(&mut pass, visit)?;

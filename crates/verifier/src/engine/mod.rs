@@ -3,6 +3,7 @@
 mod loops;
 mod waiting;
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId, MAX_FRAMES, Reg};
@@ -10,7 +11,7 @@ use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId, MAX_FRAMES, Reg};
 use self::loops::Running;
 use self::waiting::Waiting;
 use crate::limits::MAX_WAITING;
-use crate::state::{Frame, Names, Number, Region, State, Value, Voided};
+use crate::state::{Frame, Merges, Names, Number, Region, State, Value, Voided};
 use crate::strategy::Strategy;
 use crate::subject::Subject;
 use crate::transfer::Step;
@@ -21,17 +22,26 @@ pub(crate) struct Failure {
     pub finding: Finding,
     /// Whether no other strategy would fare better.
     pub is_final: bool,
+    /// The merges that led to the fault.
+    pub merges: Merges,
 }
 
 type Result<T> = std::result::Result<T, Box<Failure>>;
 
 fn failure(finding: Finding, is_final: bool) -> Box<Failure> {
-    Box::new(Failure { finding, is_final })
+    Box::new(Failure { finding, is_final, merges: Merges::default() })
+}
+
+/// A fault of an instruction in a state.
+fn fault(finding: Finding, state: &State) -> Box<Failure> {
+    Box::new(Failure { finding, is_final: !state.merged, merges: state.merges })
 }
 
 struct Engine<'a> {
     subject: &'a Subject<'a>,
     strategy: Strategy,
+    /// The instructions at which more states are kept apart than the strategy says.
+    apart: &'a HashSet<InsnId>,
     names: Names,
     facts: Facts,
     budget: u64,
@@ -55,22 +65,31 @@ struct Visit<'a> {
     returned: Vec<State>,
 }
 
-pub(crate) fn run(subject: &Subject, strategy: Strategy, budget: u64) -> Result<Facts> {
+/// Goes through a program once, and adds the work to `spent`.
+pub(crate) fn run(
+    subject: &Subject,
+    strategy: Strategy,
+    apart: &HashSet<InsnId>,
+    budget: u64,
+    spent: &mut u64,
+) -> Result<Facts> {
     let mut engine = Engine {
         subject,
         strategy,
+        apart,
         names: Names::default(),
         facts: Facts::new(&subject.code),
         budget,
-        spent: 0,
+        spent: *spent,
         has_merged: false,
         running: Vec::new(),
         nested: 0,
         heaviest: 0,
     };
     let entry = State::entry(&mut engine.names);
-    engine.function(FuncId::ENTRY, entry)?;
-    Ok(engine.facts)
+    let outcome = engine.function(FuncId::ENTRY, entry);
+    *spent = engine.spent;
+    outcome.map(|_| engine.facts)
 }
 
 impl<'a> Engine<'a> {
@@ -80,7 +99,10 @@ impl<'a> Engine<'a> {
             return Ok(());
         }
         let message = format!("the analysis used up its budget of {} steps", self.budget);
-        Err(failure(Finding::new(ErrorCode::Limit, at, message), !self.has_merged))
+        Err(failure(
+            Finding::new(ErrorCode::Limit, at, message),
+            !self.has_merged && self.apart.is_empty(),
+        ))
     }
 
     fn step<'s>(&'s mut self, state: &'s mut State, at: InsnId) -> Step<'s> {
@@ -127,9 +149,7 @@ impl<'a> Engine<'a> {
             self.spend((block.last.next().0 - start.0) as usize + state.weight() - 1, start)?;
             let mut at = start;
             while at <= block.last && !ends_run(&self.subject.code[at]) {
-                self.step(&mut state, at)
-                    .execute()
-                    .map_err(|finding| failure(finding, !state.merged))?;
+                self.step(&mut state, at).execute().map_err(|finding| fault(finding, &state))?;
                 if self.strategy.patient {
                     self.observe_mask(&state, at.next());
                 }
@@ -151,16 +171,16 @@ impl<'a> Engine<'a> {
     /// Runs the jump, branch or return at the end of a block.
     fn leave_block(&mut self, visit: &mut Visit<'a>, id: BlockId, mut state: State) -> Result<()> {
         let block = &visit.flow.blocks[id];
-        let (at, is_final) = (block.last, !state.merged);
+        let at = block.last;
         let outcomes = match self.subject.code[at] {
             Insn::Branch { cond, width, lhs, rhs, .. } => {
                 let comparison = self.step(&mut state, at).comparison(cond, width, lhs, rhs);
-                let comparison = comparison.map_err(|finding| failure(finding, is_final))?;
+                let comparison = comparison.map_err(|finding| fault(finding, &state))?;
                 self.observe_branch(visit, id, &comparison, &state);
                 comparison.outcomes(state)
             }
             Insn::Exit => {
-                self.step(&mut state, at).exit().map_err(|finding| failure(finding, is_final))?;
+                self.step(&mut state, at).exit().map_err(|finding| fault(finding, &state))?;
                 return self.return_from(visit, state, at);
             }
             _ => {
@@ -217,7 +237,7 @@ impl<'a> Engine<'a> {
                 true => "this call is recursive".into(),
                 false => format!("calls nest more than {MAX_FRAMES} frames deep"),
             };
-            return Err(failure(Finding::new(ErrorCode::CallDepth, at, message), !state.merged));
+            return Err(fault(Finding::new(ErrorCode::CallDepth, at, message), &state));
         }
         let mut frame =
             Frame::new(callee, state.frames.len(), self.subject.code.functions()[callee].start);
@@ -230,7 +250,10 @@ impl<'a> Engine<'a> {
         state[Reg::R0] = Value::Unset;
         state.frames.push(frame);
         self.function(callee, state).map_err(|failed| {
-            failure(failed.finding.note(at, "in the function called here"), failed.is_final)
+            Box::new(Failure {
+                finding: failed.finding.note(at, "in the function called here"),
+                ..*failed
+            })
         })
     }
 

@@ -8,6 +8,7 @@ use kopsc_isa::{BlockId, InsnId};
 use super::{Engine, Result, failure};
 use crate::limits::MAX_STATES;
 use crate::state::{Merge, State};
+use crate::strategy::REFINED_WIDTH;
 use crate::{ErrorCode, Finding};
 
 /// How many states that differ in their kinds of pointers are kept apart, beyond a strategy's
@@ -51,10 +52,16 @@ impl Engine<'_> {
         state: State,
         at: InsnId,
     ) -> Result<()> {
-        match self.partner(states, &state, self.strategy.width, at)? {
+        let refined = if self.apart.contains(&at) { REFINED_WIDTH } else { 1 };
+        match self.partner(states, &state, self.strategy.width.max(refined), at)? {
             Some(index) => {
                 self.spend_on_merge(&state, at)?;
                 states[index] = states[index].join(&state, Merge::Paths, &mut self.names).0;
+                let merges = &mut states[index].merges;
+                if !merges.contains(&Some(at)) && !self.apart.contains(&at) {
+                    merges.rotate_right(1);
+                    merges[0] = Some(at);
+                }
             }
             None => states.push(state),
         }

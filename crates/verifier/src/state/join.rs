@@ -81,6 +81,7 @@ impl State {
                 .collect(),
             relations: Relations::default(),
             merged: true,
+            merges: self.merges,
         };
         joiner.relate(&joined);
         let narrowed = joiner.narrow();
@@ -169,7 +170,10 @@ impl Joiner<'_> {
     fn form(&mut self, a: &Linear, b: &Linear) -> Option<Linear> {
         let varies = |symbol| self.widening().is_some_and(|widening| widening.varies(symbol));
         let mut shared = a.select(|symbol, factor| b.factor(symbol) == factor && !varies(symbol));
-        if shared.len() == Number::MAX_TERMS && a != b {
+        // What differs takes a term of its own, and the next sum needs one more.
+        if shared.len() + 1 >= Number::MAX_TERMS && !a.same_terms(b)
+            || shared.len() == Number::MAX_TERMS && a != b
+        {
             shared = Linear::default();
         }
         let rest =

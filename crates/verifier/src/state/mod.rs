@@ -84,7 +84,11 @@ pub(crate) struct State {
     pub held: Vec<Held>,
     /// Whether it stands for more than one path, so that a fault may be the merge's doing.
     pub merged: bool,
+    pub merges: Merges,
 }
+
+/// The last few instructions at which a state's paths were merged, newest first.
+pub(crate) type Merges = [Option<InsnId>; 3];
 
 impl State {
     /// The state on entry to a program.
@@ -97,6 +101,7 @@ impl State {
             rounds: Vec::new(),
             held: Vec::new(),
             merged: false,
+            merges: Merges::default(),
         };
         state.forget_packet(names);
         state[Reg::ARGS[0]] =

@@ -19,11 +19,18 @@ pub(crate) struct Widening {
     thresholds: Vec<(Sym, i128)>,
     /// Whether to try many small steps instead of a few large ones.
     patient: bool,
+    /// Whether ranges now go straight to their limits, and inequalities only ever go.
+    settling: bool,
 }
 
 impl Widening {
     pub fn new(patient: bool) -> Self {
         Self { patient, ..Self::default() }
+    }
+
+    pub fn settle(&mut self) {
+        (self.settling, self.patient) = (true, false);
+        self.thresholds.clear();
     }
 
     pub fn varies(&self, symbol: Sym) -> bool {
@@ -44,7 +51,7 @@ impl Widening {
     pub fn observe(&mut self, expr: &Linear, state: &State) {
         const MOST: usize = 256;
         for (symbol, factor) in expr.terms() {
-            if !self.varies(symbol) || self.thresholds.len() >= MOST {
+            if self.settling || !self.varies(symbol) || self.thresholds.len() >= MOST {
                 continue;
             }
             let rest = expr.select(|other, _| other != symbol).with_constant(expr.constant);
@@ -76,7 +83,7 @@ impl Joiner<'_> {
     /// Finds the inequalities of the result.
     pub(super) fn relate(&mut self, joined: &State) {
         let mut candidates = self.carried(0);
-        if self.widening().is_none() || self.is_reshaped {
+        if self.widening().is_none_or(|widening| self.is_reshaped && !widening.settling) {
             candidates.extend(self.carried(1));
             candidates.extend(Self::packet_gaps(joined));
             let slopes = self.slopes(joined, &candidates);
@@ -98,6 +105,8 @@ impl Joiner<'_> {
         let left = stated.unwrap_or_else(|| self.inputs[0].max(&sides[0]));
         let max = if sides[1].plus(-left).is_some_and(|excess| self.inputs[1].proves(&excess)) {
             left
+        } else if self.widening().is_some_and(|widening| widening.settling) {
+            return None;
         } else if self.widening().is_some() && !self.is_reshaped {
             // A bound that slips may go on slipping, unless a check in the loop holds it.
             self.inputs[1].stated_max(&sides[1])?.max(left)
@@ -147,6 +156,8 @@ impl Joiner<'_> {
             let symbols = self.definitions.iter().map(|known| Linear::symbol(known.symbol));
             bases.extend(symbols.flat_map(|symbol| [Some(symbol), symbol.scale(-1)]).flatten());
             bases.extend(candidates);
+        } else if let Some((end, _)) = joined.packet_end.form.and_then(|end| end.terms().next()) {
+            bases.extend(candidates.iter().filter(|candidate| candidate.factor(end) < 0));
         }
         let line = |base: &Linear| {
             let [left, right] =

@@ -31,8 +31,9 @@ impl Step<'_> {
             (AluOp::Add | AluOp::Sub, Width::W64, Value::Pointer(pointer), Value::Number(by))
             | (AluOp::Add, Width::W64, Value::Number(by), Value::Pointer(pointer)) => {
                 let mut offset = self.arithmetic(op, width, &pointer.offset, by);
-                if pointer.region == Region::Packet {
+                if pointer.region == Region::Packet && offset.linear().is_none() {
                     offset = self.state.named(offset, self.names);
+                    self.note_progress(op, &pointer.offset, by, &offset);
                 }
                 Value::Pointer(Pointer { offset, ..*pointer })
             }
@@ -44,6 +45,16 @@ impl Step<'_> {
             _ => Value::Number(self.arithmetic(op, width, a.bits(), b.bits())),
         };
         Ok(())
+    }
+
+    /// A sum of too many terms gets a symbol of its own, which still has a least distance from
+    /// where it started. Modest numbers do not wrap.
+    fn note_progress(&mut self, op: AluOp, from: &Number, by: &Number, sum: &Number) -> Option<()> {
+        let (start, step) = (from.scalar.signed(), by.scalar.signed());
+        (op == AluOp::Add && MODEST.includes(start.join(step))).then_some(())?;
+        let least = self.state.exact(from, View::S64)?.plus(step.lo)?;
+        self.state.relations.state(&least.sub(&self.state.exact(sum, View::S64)?)?);
+        Some(())
     }
 
     pub(super) fn unary(&mut self, op: UnaryOp, dst: Reg, src: Reg) -> Result<()> {
