@@ -78,7 +78,8 @@ impl Walk<'_> {
         if is_entry && insn.code() != Code::Endbr64 {
             return Err("is an entry without a landing pad");
         }
-        for &feature in insn.cpuid_features() {
+        // This fence came with SSE2, but touches no vector register.
+        for &feature in insn.cpuid_features().iter().filter(|_| insn.code() != Code::Mfence) {
             self.summary.cpu_features.extend(features::flag(feature)?);
         }
         let depth = self.depth_after(&insn, depth)?;
@@ -87,9 +88,9 @@ impl Walk<'_> {
     }
 
     fn depth_after(&mut self, insn: &Instruction, depth: u32) -> Result<u32, Problem> {
-        let is_below = insn.memory_base() == Register::RSP
-            && insn.memory_index() == Register::None
-            && (insn.memory_displacement64() as i64) < 0;
+        let is_on_stack =
+            insn.memory_base() == Register::RSP && insn.memory_index() == Register::None;
+        let is_below = is_on_stack && (insn.memory_displacement64() as i64) < 0;
         if is_below && insn.mnemonic() != Mnemonic::Lea {
             return Err("uses the red zone");
         }
@@ -105,6 +106,9 @@ impl Walk<'_> {
             (Mnemonic::Call | Mnemonic::Ret, _) => 0,
             (Mnemonic::Push | Mnemonic::Pop, _) if !is_operand => {
                 -i64::from(insn.stack_pointer_increment())
+            }
+            (Mnemonic::Lea, _) if is_operand && is_on_stack => {
+                -(insn.memory_displacement64() as i64)
             }
             (Mnemonic::Sub, Some(Ok(bytes))) => bytes as i64,
             (Mnemonic::Add, Some(Ok(bytes))) => -(bytes as i64),

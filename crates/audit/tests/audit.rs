@@ -46,6 +46,13 @@ fn the_stack_of_a_chain_of_calls_and_the_features_are_measured() {
 }
 
 #[test]
+fn a_fence_and_an_epilogue_that_keeps_the_flags_are_allowed() {
+    // endbr64; sub rsp, 96; mfence; lea rsp, [rsp+96].
+    let report = check(&["f30f1efa 4883ec60 0faef0 488d642460 return"]).unwrap();
+    assert_eq!((report.stack["prog"], report.cpu_features.len()), (8 + 96, 0));
+}
+
+#[test]
 fn code_that_a_kernel_cannot_run_is_refused() {
     let cases = [
         ("0f57c0 return", "is not a general-purpose instruction"),
