@@ -115,6 +115,31 @@ fn only_consecutive_unchanged_bytes_become_one_load() {
     agree("ldxw %r0, [%r6+0]; and %r0, 255; ldxb %r2, [%r6+1]; lsh32 %r2, 40; xor %r0, %r2");
 }
 
+/// A binary search on `r0` among `keys`, whose leaf for each runs `leaf` and goes to `done`.
+fn search(keys: std::ops::Range<u64>, leaf: &dyn Fn(u64) -> String) -> String {
+    let (first, middle) = (keys.start, keys.start.midpoint(keys.end));
+    if first == middle {
+        return format!("jne32 %r0, {first}, done; {}; ja done;", leaf(first));
+    }
+    let (below, above) = (search(first..middle, leaf), search(middle..keys.end, leaf));
+    format!("jge %r0, {middle}, from{middle}; {below} from{middle}:; {above}")
+}
+
+#[test]
+fn only_a_search_that_picks_constants_becomes_a_table() {
+    let finish = "done:; stxdw [%r6+0], %r3; stxdw [%r6+8], %r7";
+    let with = |leaf: &dyn Fn(u64) -> String| {
+        agree(&format!("mov %r3, -5; {} {finish}", search(0..40, leaf)))
+    };
+    let table = with(&|key| format!("mov %r3, {}", key * key % 251));
+    let tree = with(&|key| format!("add %r7, {}", key * key % 251));
+    assert!(table * 3 < tree, "{table} and {tree} bytes");
+    with(&|key| if key == 7 { "mov %r7, 1".into() } else { format!("mov %r3, -{key}") });
+    with(&|key| {
+        if key == 31 { "stb [%r6+20], 1".into() } else { format!("mov %r3, %r0; lsh %r3, {key}") }
+    });
+}
+
 #[test]
 fn the_stack_limit_is_on_the_frames_that_are_emitted() {
     let chain = |frames: usize| {

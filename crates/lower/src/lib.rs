@@ -1,8 +1,9 @@
 //! The decisions that every back end makes alike: where stack bytes live, how a context field is
-//! reached, and what a helper call becomes.
+//! reached, what a helper call becomes, and which loads and branches can be joined.
 
 mod call;
 mod frame;
+mod table;
 mod wide;
 
 use kopsc_isa::Size;
@@ -10,6 +11,7 @@ use kopsc_platform::{ContextField, Layouts, MissingField};
 
 pub use call::HelperCall;
 pub use frame::Frame;
+pub use table::{Table, tables};
 pub use wide::{Assembled, Slice, WideLoads};
 
 /// The most stack that the emitted frames of any chain of calls may take, return addresses

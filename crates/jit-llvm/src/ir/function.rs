@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use kopsc_isa::{
     Block, Cond, FRAME_SIZE, FuncId, IdVec, Insn, InsnId, Operand, Reg, Size, Wide, Width,
 };
-use kopsc_lower::{Frame, WideLoads};
+use kopsc_lower::{Frame, Table, WideLoads};
 use kopsc_platform::MissingField;
 use kopsc_verifier::{InsnFacts, Verified};
 
@@ -81,9 +81,10 @@ impl<'a> Function<'a> {
             self.regs.set(reg, kind, value);
         }
         self.prologue();
+        let tables = kopsc_lower::tables(self.program, self.id);
         for (id, block) in self.program.flow(self.id).blocks.iter() {
             put!(self.out, "b{id}:");
-            self.block(block, signature.result)?;
+            self.block(block, tables.get(&id), signature.result)?;
         }
         let linkage = if self.id == FuncId::ENTRY { "hidden" } else { "internal" };
         let (result, symbol, parameters) =
@@ -145,10 +146,18 @@ impl<'a> Function<'a> {
         self.regs.set(reg, Kind::Int, value);
     }
 
-    fn block(&mut self, block: &Block, result: Kind) -> Result<(), MissingField> {
+    fn block(
+        &mut self,
+        block: &Block,
+        table: Option<&Table>,
+        result: Kind,
+    ) -> Result<(), MissingField> {
         let program = self.program;
         for at in block.insns().take_while(|&at| program.facts().insns[at].reached) {
             self.instruction(at)?;
+        }
+        if let Some(table) = table {
+            self.look_up(table);
         }
         let facts = self.facts(block.last);
         let (taken, next) = match self.program.code()[block.last] {

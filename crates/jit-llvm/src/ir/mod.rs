@@ -9,6 +9,7 @@ mod calls;
 mod function;
 mod memory;
 mod regs;
+mod table;
 mod wide;
 
 use std::collections::{BTreeSet, HashMap};
