@@ -9,10 +9,12 @@
 //! If the test dies of a signal, run it with `--nocapture` to see the seed.
 
 mod access;
+mod assembly;
 mod check;
 mod helpers;
 mod loops;
 mod program;
+mod switch;
 mod writer;
 
 use std::panic::catch_unwind;

@@ -86,7 +86,7 @@ impl Writer {
             return self.simple();
         }
         self.fuel -= 1;
-        match self.rng.u8(..19) {
+        match self.rng.u8(..24) {
             0..4 if self.loop_depth < 2 => self.any_loop(),
             4..7 => self.indexed_access(),
             7..9 => self.packet_access(),
@@ -94,6 +94,8 @@ impl Writer {
             12..14 if self.may_call() && !self.callees.is_empty() => self.local_call(),
             14 => self.fixed_access(),
             15 | 16 => self.sparse_access(),
+            17..20 => self.assembly(),
+            20 | 21 => self.switch(),
             _ => self.choice(),
         }
     }
