@@ -115,6 +115,30 @@ fn only_consecutive_unchanged_bytes_become_one_load() {
     agree("ldxw %r0, [%r6+0]; and %r0, 255; ldxb %r2, [%r6+1]; lsh32 %r2, 40; xor %r0, %r2");
 }
 
+#[test]
+fn only_operations_whose_upper_half_is_unread_become_narrow() {
+    let rotate =
+        "add %r0, %r7; lddw %r2, 0xfe000000; and %r2, %r0; rsh %r2, 25; lsh %r0, 7; or %r0, %r2;";
+    let spill = "stxdw [%r10-8], %r0; mov %r0, 0; jeq %r7, 5, +0; ldxdw %r0, [%r10-8];";
+    let narrow = "add32 %r0, %r7; mov32 %r2, %r0; rsh32 %r2, 25; lsh32 %r0, 7; or32 %r0, %r2;";
+    assert_eq!(
+        agree(&format!("{rotate} {spill} {rotate} lsh %r0, 32; rsh %r0, 32")),
+        agree(&narrow.repeat(2))
+    );
+    let readers = [
+        "",
+        "rsh %r0, 8; mov32 %r0, %r0",
+        "stxdw [%r10-8], %r0; ldxw %r0, [%r10-6]",
+        "stxdw [%r10-8], %r0; and %r7, 7; add %r7, %r10; ldxb %r0, [%r7-8]",
+        "mov %r1, %r0; call local upper; exit; upper:; mov %r0, %r1; be64 %r0; mov32 %r0, %r0",
+        "mov %r2, %r0; mov %r0, 0; jgt %r2, %r7, exit; mov %r0, 1",
+        "mov %r3, 0; again:; mov %r2, %r7; rsh %r2, 40; mov %r7, %r0; mul %r0, 3; add %r3, 1; jlt %r3, 3, again; mov %r0, %r2",
+    ];
+    for reader in readers {
+        agree(&format!("{rotate} {spill} {reader}"));
+    }
+}
+
 /// A binary search on `r0` among `keys`, whose leaf for each runs `leaf` and goes to `done`.
 fn search(keys: std::ops::Range<u64>, leaf: &dyn Fn(u64) -> String) -> String {
     let (first, middle) = (keys.start, keys.start.midpoint(keys.end));

@@ -1,8 +1,9 @@
 //! The decisions that every back end makes alike: where stack bytes live, how a context field is
-//! reached, what a helper call becomes, and which loads and branches can be joined.
+//! reached, what a helper call becomes, and which instructions have cheaper forms.
 
 mod call;
 mod frame;
+mod narrow;
 mod table;
 mod wide;
 
@@ -11,6 +12,7 @@ use kopsc_platform::{ContextField, Layouts, MissingField};
 
 pub use call::HelperCall;
 pub use frame::Frame;
+pub use narrow::narrow_operations;
 pub use table::{Table, tables};
 pub use wide::{Assembled, Slice, WideLoads};
 

@@ -71,6 +71,8 @@ pub struct InsnFacts {
     /// Which operands are pointers: the two of an operation or a branch, or else, first, the
     /// value that is loaded, stored or returned. This is a hint: no result may depend on it.
     pub pointers: Agreed<[bool; 2]>,
+    /// Whether each operand of an operation may have a bit set in its upper half.
+    pub may_be_wide: [bool; 2],
     /// The memory of a load, a store or an atomic operation, or of the key of an array lookup.
     pub memory: Agreed<Memory>,
     /// The map that a helper is given.

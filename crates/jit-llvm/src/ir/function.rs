@@ -1,6 +1,6 @@
 //! One function: its signature, frame and control flow.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kopsc_isa::{
     Block, Cond, FRAME_SIZE, FuncId, IdVec, Insn, InsnId, Operand, Reg, Size, Wide, Width,
@@ -21,6 +21,8 @@ pub(super) struct Function<'a> {
     pub settings: Settings<'a>,
     pub uses: &'a mut Uses,
     pub frame: Frame,
+    /// The 64-bit operations whose upper half nothing reads.
+    narrow: HashSet<InsnId>,
     pub wide: WideLoads,
     /// The value of each wide load so far, by the narrow load whose place it took.
     pub fetched: HashMap<InsnId, Val>,
@@ -64,6 +66,7 @@ impl<'a> Function<'a> {
             symbols,
             settings,
             uses,
+            narrow: kopsc_lower::narrow_operations(program, id, &frame),
             frame,
             wide: WideLoads::new(program, id),
             fetched: HashMap::new(),
@@ -192,6 +195,9 @@ impl<'a> Function<'a> {
             Insn::Alu { dst, .. } if self.wide.results.contains_key(&at) => self.assembled(at, dst),
             Insn::Load { dst, address, .. } if self.wide.loads.contains_key(&at) => {
                 self.part_of_wide_load(at, dst, address);
+            }
+            Insn::Alu { op, dst, src, .. } if self.narrow.contains(&at) => {
+                self.alu(at, op, Width::W32, dst, src)
             }
             Insn::Alu { op, width, dst, src } => self.alu(at, op, width, dst, src),
             Insn::Unary { op, dst, src } => self.unary(op, dst, src),

@@ -17,6 +17,9 @@ impl Step<'_> {
     pub(super) fn alu(&mut self, op: AluOp, width: Width, dst: Reg, src: Operand) -> Result<()> {
         let (mut a, mut b) = (self.read(dst)?, self.operand(src)?);
         self.see_pointers([&a, &b]);
+        for (is_wide, value) in self.facts.insns[self.at].may_be_wide.iter_mut().zip([&a, &b]) {
+            *is_wide |= value.bits().scalar.bits().possible() >> 32 != 0;
+        }
         let is_tracked = |value: &Value| value.pointer().is_some() || value.bits().form.is_some();
         let is_sum = matches!(op, AluOp::Add | AluOp::Sub);
         if is_sum && (is_tracked(&a) || is_tracked(&b)) && is_modest(&a) && is_modest(&b) {
