@@ -116,6 +116,37 @@ fn only_consecutive_unchanged_bytes_become_one_load() {
 }
 
 #[test]
+fn only_a_copy_that_nothing_observes_halfway_becomes_one_store() {
+    let copy = |base: &str, pairs: &[(u32, u32)], between: &str| {
+        let byte = |(from, to): &(u32, u32)| {
+            format!("ldxb %r2, [%r6+{from}]; stxb [{base}+{to}], %r2; {between};")
+        };
+        let bytes: String = pairs.iter().map(byte).collect();
+        let finish = "ldxdw %r2, [%r8+0]; stxdw [%r6+48], %r2; stdw [%r8+0], 0";
+        agree(&format!(".data out 0000000000000000; lddw %r8, value out; {bytes} {finish}"))
+    };
+    let forwards: Vec<_> = (0..8).rev().map(|byte| (byte + 3, byte)).collect();
+    assert!(copy("%r8", &forwards, "") < copy("%r8", &[(0, 0), (2, 1), (4, 2)], ""));
+    let others = [
+        &[(0, 3), (1, 2), (2, 1), (3, 0)][..],
+        &[(0, 0), (1, 1), (2, 1), (3, 2)],
+        &[(0, 1), (1, 2), (2, 3), (3, 4)],
+    ];
+    for pairs in others.into_iter().chain([&forwards[..]]) {
+        for between in ["", "ldxw %r3, [%r8+0]; add %r0, %r3", "stb [%r8+1], 9", "stb [%r6+2], 9"] {
+            copy("%r8", pairs, between);
+            copy("%r6", pairs, between);
+        }
+    }
+    agree(
+        "ldxb %r2, [%r6+0]; ldxb %r3, [%r6+1]; stxb [%r6+1], %r2; stxb [%r6+0], %r3; ldxb %r0, [%r6+1]",
+    );
+    agree(
+        "ldxb %r2, [%r6+0]; ldxb %r3, [%r6+1]; stxb [%r6+8], %r2; ldxh %r0, [%r6+8]; stxb [%r6+9], %r3",
+    );
+}
+
+#[test]
 fn only_operations_whose_upper_half_is_unread_become_narrow() {
     let rotate =
         "add %r0, %r7; lddw %r2, 0xfe000000; and %r2, %r0; rsh %r2, 25; lsh %r0, 7; or %r0, %r2;";

@@ -193,6 +193,9 @@ impl<'a> Function<'a> {
     fn instruction(&mut self, at: InsnId) -> Result<(), MissingField> {
         match self.program.code()[at] {
             Insn::Alu { dst, .. } if self.wide.results.contains_key(&at) => self.assembled(at, dst),
+            Insn::Store { address, .. } if self.wide.stores.contains_key(&at) => {
+                self.part_of_wide_store(at, address)
+            }
             Insn::Load { dst, address, .. } if self.wide.loads.contains_key(&at) => {
                 self.part_of_wide_load(at, dst, address);
             }

@@ -130,6 +130,10 @@ impl Function<'_> {
             (Operand::Reg(reg), Size::B8, Kind::Ptr) => ("ptr", self.get(reg, Kind::Ptr)),
             _ => (int(size), self.read(src, size)),
         };
+        self.store_to(place, ty, value);
+    }
+
+    pub fn store_to(&mut self, place: Place, ty: &str, value: Val) {
         put!(self.out, "store {}{ty} {value}, {place}", place.volatile());
     }
 

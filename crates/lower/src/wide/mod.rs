@@ -1,10 +1,12 @@
-//! Finds numbers that a block assembles from narrow loads, so that one load can fetch them.
+//! Finds numbers that a block assembles from narrow loads, and copies that it makes byte by
+//! byte, so that one load and one store can do each.
 //!
 //! eBPF compilers split every load that may be misaligned, and then share and reorder the pieces
 //! until no optimiser recognises them. So this follows where each byte comes from, not opcodes.
 //!
 //! The wide load takes the place of the first narrow one, and the others take their bytes from it.
-//! No byte is then read twice, and none that the verifier has not checked.
+//! No byte is then read twice, and none that the verifier has not checked. A wide store takes the
+//! place of the last narrow one.
 
 mod trace;
 
@@ -46,6 +48,9 @@ pub struct WideLoads {
     pub loads: HashMap<InsnId, Slice>,
     /// The operations whose result needs no assembling.
     pub results: HashMap<InsnId, Assembled>,
+    /// The narrow stores that a wide one covers. The last of each group has the value, and how many
+    /// of its bytes lie before that store's own address.
+    pub stores: HashMap<InsnId, Option<(Assembled, u32)>>,
 }
 
 impl WideLoads {
@@ -62,6 +67,9 @@ impl WideLoads {
 
     /// An assembly gets a load of its own, unless a larger one has taken some of its parts.
     fn add(&mut self, trace: &Trace, assembly: &Assembly) {
+        if assembly.stores.iter().any(|store| self.stores.contains_key(&store.at)) {
+            return;
+        }
         let parts = assembly.parts.iter().map(|&index| &trace.loads[index]);
         if parts.clone().all(|part| !self.loads.contains_key(&part.at)) {
             let first = parts.clone().map(|part| part.at).min().unwrap_or(assembly.at);
@@ -79,10 +87,21 @@ impl WideLoads {
             slices.and_then(|slices| slices.into_iter().min_by_key(|slice| slice.start))
         {
             let slice = Slice { size: assembly.size, ..lowest };
-            self.results.insert(
-                assembly.at,
+            self.replace(
+                assembly,
                 Assembled { slice, swapped: assembly.swapped, shift: assembly.shift },
             );
+        }
+    }
+
+    fn replace(&mut self, assembly: &Assembly, value: Assembled) {
+        let Some(lowest) = assembly.stores.iter().map(|store| store.offset).min() else {
+            self.results.insert(assembly.at, value);
+            return;
+        };
+        for store in &assembly.stores {
+            let wide = (store.at == assembly.at).then_some((value, (store.offset - lowest) as u32));
+            self.stores.insert(store.at, wide);
         }
     }
 }

@@ -14,9 +14,21 @@ pub(super) struct Load {
     view: (u32, Memory, u32),
 }
 
-/// An operation whose result is consecutive bytes of memory, and zeros.
-pub(super) struct Assembly {
+/// A narrow store of loaded bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Store {
     pub at: InsnId,
+    pub offset: i64,
+    size: Size,
+    bytes: Bytes,
+}
+
+/// Consecutive bytes of memory, which an operation puts together or some stores put side by side.
+pub(super) struct Assembly {
+    /// The operation, or the last of the stores.
+    pub at: InsnId,
+    /// The stores, if any. Nothing else touches their kind of memory between them.
+    pub stores: Vec<Store>,
     /// The loads that gave the bytes, all of which lie wholly inside.
     pub parts: Vec<usize>,
     pub offset: i64,
@@ -45,8 +57,10 @@ pub(super) struct Trace {
     spills: Vec<(i32, Value)>,
     sums: HashMap<(u32, u32), u32>,
     bases: u32,
-    /// How many instructions so far may have written the packet or a record, and the stack.
-    stores: [u32; 2],
+    /// How many instructions so far may have written the packet, a record, and the stack.
+    writes: [u32; 3],
+    /// The latest stores, while they have one base address and one kind of memory.
+    run: Option<(u32, Memory, Vec<Store>)>,
 }
 
 impl Trace {
@@ -69,6 +83,13 @@ impl Trace {
     }
 
     fn step(&mut self, at: InsnId, insn: &Insn, memory: Option<Memory>) {
+        let touches_run = match *insn {
+            Insn::Load { .. } => {
+                memory.is_none() || self.run.as_ref().is_some_and(|run| Some(run.1) == memory)
+            }
+            _ => matches!(insn, Insn::Atomic { .. } | Insn::CallHelper(_) | Insn::CallLocal(_)),
+        };
+        self.run.take_if(|_| touches_run);
         let result = match *insn {
             Insn::Unary { op: UnaryOp::ZeroExtend(Size::B8), src, .. } => Some(self.get(src)),
             Insn::Unary { op: UnaryOp::ZeroExtend(size), src, .. } => {
@@ -77,9 +98,10 @@ impl Trace {
             }
             Insn::Alu { op, width, dst, src } => Some(self.alu(at, op, width, dst, src)),
             Insn::Load { size, signed: false, address, .. } => self.load(at, size, address, memory),
-            Insn::Store { size, src, .. } => {
-                let whole = src.reg().filter(|_| size == Size::B8).map(|reg| self.get(reg));
-                return self.store(memory, whole);
+            Insn::Store { size, src, address } => {
+                let value = src.reg().map(|reg| self.get(reg));
+                self.extend_run(at, size, address, memory, value.and_then(|value| value.bytes));
+                return self.store(memory, value.filter(|_| size == Size::B8));
             }
             Insn::Atomic { .. } | Insn::CallHelper(_) | Insn::CallLocal(_) => {
                 self.store(None, None);
@@ -93,10 +115,58 @@ impl Trace {
             .for_each(|reg| self.regs[reg.index()] = result);
     }
 
+    fn address(&mut self, address: Address) -> Option<(u32, i64)> {
+        let pointer = self.get(address.base);
+        let offset = pointer.offset.checked_add(address.offset.into())?;
+        (offset.unsigned_abs() < 1 << 40).then_some((pointer.base, offset))
+    }
+
+    /// Notes a store, and the copies that it completes. The stack has no runs, and ends none.
+    fn extend_run(
+        &mut self,
+        at: InsnId,
+        size: Size,
+        address: Address,
+        memory: Option<Memory>,
+        bytes: Option<Bytes>,
+    ) {
+        if matches!(memory, Some(Memory::Frame { .. } | Memory::Stack)) {
+            return;
+        }
+        let run = self.run.take();
+        let (Some(memory), Some(bytes), Some((base, offset))) =
+            (memory, bytes, self.address(address))
+        else {
+            return;
+        };
+        let mut stores =
+            run.filter(|run| (run.0, run.1) == (base, memory)).map_or(Vec::new(), |run| run.2);
+        stores.push(Store { at, offset, size, bytes });
+        for count in 2..=stores.len().min(8) {
+            let copy = self.copy(&stores[stores.len() - count..]);
+            self.assemblies.extend(copy);
+        }
+        self.run = Some((base, memory, stores));
+    }
+
+    /// The stores as one, if they fill 2, 4 or 8 bytes exactly once each.
+    fn copy(&self, stores: &[Store]) -> Option<Assembly> {
+        let lowest = stores.iter().map(|store| store.offset).min()?;
+        let mut bytes: Bytes = [None; 8];
+        for store in stores {
+            for byte in 0..store.size.bytes() as usize {
+                let place = bytes.get_mut((store.offset - lowest) as usize + byte)?;
+                place.replace(store.bytes[byte]?).is_none().then_some(())?;
+            }
+        }
+        Some(Assembly { stores: stores.to_vec(), ..self.assembly(stores.last()?.at, &bytes)? })
+    }
+
     fn store(&mut self, memory: Option<Memory>, whole: Option<Value>) {
         let is_stack = memory.map(|memory| matches!(memory, Memory::Frame { .. } | Memory::Stack));
-        self.stores[0] += u32::from(is_stack != Some(true));
-        self.stores[1] += u32::from(is_stack != Some(false));
+        self.writes[0] += u32::from(matches!(memory, None | Some(Memory::Packet)));
+        self.writes[1] += u32::from(matches!(memory, None | Some(Memory::Record)));
+        self.writes[2] += u32::from(is_stack != Some(false));
         if let Some(Memory::Frame { offset, size }) = memory {
             self.spills.retain(|spill| spill.0 + 8 <= offset || offset + size <= spill.0);
             self.spills.extend(whole.map(|value| (offset, value)));
@@ -112,7 +182,7 @@ impl Trace {
         address: Address,
         memory: Option<Memory>,
     ) -> Option<Value> {
-        let (memory, stores) = match memory? {
+        let (memory, writes) = match memory? {
             Memory::Frame { offset, size: 8 } => {
                 if !self.spills.iter().any(|spill| spill.0 == offset) {
                     let value = self.fresh(None);
@@ -120,18 +190,15 @@ impl Trace {
                 }
                 return self.spills.iter().find(|spill| spill.0 == offset).map(|spill| spill.1);
             }
-            memory @ (Memory::Packet | Memory::Record) => (memory, self.stores[0]),
-            memory @ Memory::Stack => (memory, self.stores[1]),
+            memory @ Memory::Packet => (memory, self.writes[0]),
+            memory @ Memory::Record => (memory, self.writes[1]),
+            memory @ Memory::Stack => (memory, self.writes[2]),
             memory @ Memory::Constants => (memory, 0),
             Memory::Frame { .. } | Memory::Context(_) | Memory::Value => return None,
         };
-        let pointer = self.get(address.base);
-        let offset = pointer
-            .offset
-            .checked_add(address.offset.into())
-            .filter(|offset| offset.unsigned_abs() < 1 << 40)?;
+        let (base, offset) = self.address(address)?;
         let bytes = std::array::from_fn(|byte| Some((self.loads.len(), byte as u8)));
-        self.loads.push(Load { at, size, offset, view: (pointer.base, memory, stores) });
+        self.loads.push(Load { at, size, offset, view: (base, memory, writes) });
         Some(self.fresh(Some(truncate(bytes, size))))
     }
 
@@ -185,6 +252,7 @@ impl Trace {
         let is_whole = parts.len() > 1 && parts.iter().all(|&load| is_inside(&self.loads[load]));
         is_whole.then_some(Assembly {
             at,
+            stores: Vec::new(),
             parts,
             offset,
             size,

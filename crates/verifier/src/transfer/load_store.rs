@@ -205,7 +205,8 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Frames, values and records all start at multiples of 8.
+    /// Frames, records and values start at multiples of 8. The values of an LPM trie may not, which
+    /// Linux ignores too: on x86-64 the operation is still atomic.
     pub(super) fn check_aligned(
         &self,
         pointer: &Pointer,
