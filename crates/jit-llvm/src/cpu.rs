@@ -6,8 +6,9 @@ use crate::{Error, llvm};
 pub const BASELINE_CPU: &str = "x86-64";
 
 /// Kernel code has no vector or floating-point registers. Asking for retpolines keeps LLVM from
-/// making jump tables, and so from making any indirect branch at all.
-pub(crate) const KERNEL_FEATURES: &str = "-mmx,-sse,-x87,+soft-float,\
+/// making jump tables, and so from making any indirect branch at all. Bytecode often leaves a rotate
+/// as a shift of two registers, for which `shld` takes longer than the plain shifts.
+pub(crate) const KERNEL_FEATURES: &str = "-mmx,-sse,-x87,+soft-float,+slow-shld,\
     +retpoline-external-thunk,+retpoline-indirect-branches,+retpoline-indirect-calls";
 
 /// The 64-bit CPUs of LLVM 19. LLVM ends the process on a name that it does not know.
