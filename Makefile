@@ -17,8 +17,9 @@ demo:
 	@printf '\n== See why an unsafe program is rejected\n'
 	$(KOPSC) check examples/short_check.c; test $$? = 1
 
+# Debian withdraws old kernels, so downloading the test kernel needs fresh lists.
 test:
-	@scripts/need $(TEST_PACKAGES) --known linux-image-6.12-cloud-amd64
+	@scripts/need $(if $(wildcard $(TARGET)/kernel/*),,--update) $(TEST_PACKAGES)
 	cargo test --workspace --locked
 
 lint:

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 
 /// Reads pairs of digits. White space separates words, and `#` starts a comment.
 pub fn decode(text: &str) -> Result<Vec<u8>> {
-    let lines = text.lines().flat_map(|line| line.split('#').take(1));
+    let lines =
+        text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('#').take(1));
     let mut bytes = Vec::new();
     for word in lines.flat_map(str::split_whitespace) {
         let digits = word.chars().map(|c| c.to_digit(16)).collect::<Option<Vec<_>>>();
@@ -21,7 +22,7 @@ mod tests {
 
     #[test]
     fn words_and_comments() {
-        assert_eq!(decode("00ff 1A # 22\n\n3b").unwrap(), [0, 0xff, 0x1a, 0x3b]);
+        assert_eq!(decode("\u{feff}00ff 1A # 22\r\n\n3b").unwrap(), [0, 0xff, 0x1a, 0x3b]);
         assert!(decode("0 0").is_err() && decode("+1").is_err() && decode("é0").is_err());
     }
 }

@@ -5,7 +5,7 @@ use kopsc_lower::HelperCall;
 use kopsc_platform::{Arg, Export, Helper, Import, Ret, Storage};
 
 use super::builder::{Val, def, put};
-use super::function::{Function, Signature};
+use super::function::Function;
 use super::memory::INVARIANT;
 use super::regs::Kind;
 
@@ -53,10 +53,10 @@ impl Function<'_> {
     }
 
     pub fn call_local(&mut self, callee: FuncId) {
-        let signature = Signature::of(self.program, callee);
+        let signature = &self.signatures[callee];
         let arguments = self.arguments(&signature.arguments);
         let result =
-            def!(self.out, "call {} @{}({arguments})", signature.result.ty(), self.symbols[callee]);
+            def!(self.out, "call {} @{}({arguments})", signature.result.ty(), signature.symbol);
         self.regs.set(Reg::R0, signature.result, result);
     }
 

@@ -17,7 +17,7 @@ use crate::Settings;
 pub(super) struct Function<'a> {
     pub program: &'a Verified<'a>,
     pub id: FuncId,
-    pub symbols: &'a IdVec<FuncId, String>,
+    pub signatures: &'a IdVec<FuncId, Signature>,
     pub settings: Settings<'a>,
     pub uses: &'a mut Uses,
     pub frame: Frame,
@@ -30,16 +30,17 @@ pub(super) struct Function<'a> {
     pub regs: Regs,
 }
 
-/// The kinds of a function's arguments and result.
+/// A function's symbol, and the kinds of its arguments and result.
 pub(super) struct Signature {
+    pub symbol: String,
     pub arguments: Vec<Kind>,
     pub result: Kind,
 }
 
 impl Signature {
-    pub fn of(program: &Verified, id: FuncId) -> Self {
+    pub fn of(program: &Verified, id: FuncId, symbol: String) -> Self {
         if id == FuncId::ENTRY {
-            return Self { arguments: vec![Kind::Ptr], result: Kind::Int };
+            return Self { symbol, arguments: vec![Kind::Ptr], result: Kind::Int };
         }
         let facts = program.facts();
         let arguments =
@@ -47,7 +48,7 @@ impl Signature {
         let mut exits =
             program.code().functions()[id].insns().filter(|&at| program.code()[at] == Insn::Exit);
         let result = exits.any(|at| facts.insns[at].pointers.one() == Some([true, false]));
-        Self { arguments: arguments.map(Kind::of).collect(), result: Kind::of(result) }
+        Self { symbol, arguments: arguments.map(Kind::of).collect(), result: Kind::of(result) }
     }
 }
 
@@ -55,7 +56,7 @@ impl<'a> Function<'a> {
     pub fn new(
         program: &'a Verified<'a>,
         id: FuncId,
-        symbols: &'a IdVec<FuncId, String>,
+        signatures: &'a IdVec<FuncId, Signature>,
         settings: Settings<'a>,
         uses: &'a mut Uses,
     ) -> Self {
@@ -63,7 +64,7 @@ impl<'a> Function<'a> {
         Self {
             program,
             id,
-            symbols,
+            signatures,
             settings,
             uses,
             narrow: kopsc_lower::narrow_operations(program, id, &frame),
@@ -76,7 +77,7 @@ impl<'a> Function<'a> {
     }
 
     pub fn translate(mut self) -> Result<String, MissingField> {
-        let signature = Signature::of(self.program, self.id);
+        let signature = &self.signatures[self.id];
         let mut parameters = Vec::new();
         for (reg, &kind) in Reg::ARGS.into_iter().zip(&signature.arguments) {
             let value = Val::Temp(self.out.fresh());
@@ -91,7 +92,7 @@ impl<'a> Function<'a> {
         }
         let linkage = if self.id == FuncId::ENTRY { "hidden" } else { "internal" };
         let (result, symbol, parameters) =
-            (signature.result.ty(), &self.symbols[self.id], parameters.join(", "));
+            (signature.result.ty(), &signature.symbol, parameters.join(", "));
         Ok(format!(
             "define {linkage} {result} @{symbol}({parameters}) #0 {{\n{}}}\n\n",
             self.out.text

@@ -15,11 +15,11 @@ mod wide;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
-use kopsc_isa::{FuncId, MapId};
+use kopsc_isa::{FuncId, IdVec, MapId};
 use kopsc_platform::{Export, Import, MissingField};
 use kopsc_verifier::Verified;
 
-use self::function::Function;
+use self::function::{Function, Signature};
 use crate::Settings;
 
 pub(crate) const TRIPLE: &str = "x86_64-unknown-linux-gnu";
@@ -48,14 +48,19 @@ pub(crate) fn translate(programs: &[Verified], settings: Settings) -> Result<Mod
         format!("target datalayout = \"{DATA_LAYOUT}\"\ntarget triple = \"{TRIPLE}\"\n\n");
     let (mut uses, mut entries) = (Uses::default(), HashMap::new());
     for (index, program) in programs.iter().enumerate() {
-        let symbols =
-            program.code().functions().ids().map(|id| symbol(program, index, id)).collect();
+        let signatures: IdVec<_, _> = program
+            .code()
+            .functions()
+            .ids()
+            .map(|id| Signature::of(program, id, symbol(program, index, id)))
+            .collect();
         for (id, function) in program.code().functions().iter() {
             if program.facts().insns[function.start].reached {
-                text += &Function::new(program, id, &symbols, settings, &mut uses).translate()?;
+                text +=
+                    &Function::new(program, id, &signatures, settings, &mut uses).translate()?;
             }
         }
-        entries.insert(symbols[FuncId::ENTRY].clone(), program.program().name.clone());
+        entries.insert(signatures[FuncId::ENTRY].symbol.clone(), program.program().name.clone());
     }
     for (program, &map) in
         programs.first().into_iter().flat_map(|p| uses.constants.iter().map(move |map| (p, map)))
