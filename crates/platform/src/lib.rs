@@ -8,9 +8,11 @@ mod helper;
 pub mod helpers;
 mod import;
 mod layout;
+pub mod managed;
 mod map;
 mod profile;
 mod program;
+pub mod typed;
 
 pub use context::{ContextField, FieldValue, KernelField};
 pub use helper::{Access, Arg, Helper, Ret};
