@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kopsc_btf::TypeId;
-use kopsc_isa::{Code, IdVec, InsnId, Malformed, MapId, Slot};
+use kopsc_isa::{Code, IdVec, InsnId, Linking, Malformed, MapId, Slot};
 use kopsc_platform::{Hook, MapDef};
 
 use crate::SourceMap;
@@ -97,7 +97,8 @@ pub enum Unlinked {
 impl Program {
     /// Decodes the instructions.
     pub fn code(&self) -> Result<Code, Malformed> {
-        Code::decode_linked(&self.slots, |at| self.unlinked.contains_key(&at))
+        let unlinked = &|at| self.unlinked.contains_key(&at);
+        Code::decode_linked(&self.slots, &Linking { unlinked, ..Linking::default() })
     }
 }
 

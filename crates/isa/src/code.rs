@@ -71,32 +71,47 @@ pub enum MalformedKind {
     RunsOffEnd,
 }
 
+/// What the linker knows of a program beyond its slots.
+#[derive(Clone, Copy)]
+pub struct Linking<'a> {
+    /// Where the instruction is [`Unmodelled::Unlinked`].
+    pub unlinked: &'a dyn Fn(InsnId) -> bool,
+    /// The start of a function that no instruction names: the exception callback.
+    pub extra_start: Option<InsnId>,
+    /// Whether the program is for a big-endian machine.
+    pub big_endian: bool,
+}
+
+impl Default for Linking<'_> {
+    fn default() -> Self {
+        Self { unlinked: &|_| false, extra_start: None, big_endian: false }
+    }
+}
+
 impl Code {
-    /// Decodes a program whose entry is its first slot. A function starts wherever a call lands.
+    /// Decodes a little-endian program whose entry is its first slot. A function starts wherever a
+    /// call or a callback's address leads.
     pub fn decode(slots: &[Slot]) -> Result<Self, Malformed> {
-        Self::decode_linked(slots, |_| false)
+        Self::decode_linked(slots, &Linking::default())
     }
 
-    /// As [`decode`](Self::decode), with [`Unmodelled::Unlinked`] wherever `unlinked` says so.
-    pub fn decode_linked(
-        slots: &[Slot],
-        unlinked: impl Fn(InsnId) -> bool,
-    ) -> Result<Self, Malformed> {
+    /// As [`decode`](Self::decode), with what the linker knows.
+    pub fn decode_linked(slots: &[Slot], linking: &Linking) -> Result<Self, Malformed> {
         if slots.is_empty() || slots.len() > MAX_INSNS {
             let kind = if slots.is_empty() { MalformedKind::Empty } else { MalformedKind::TooLong };
             return Err(Malformed { at: InsnId(0), kind });
         }
-        let layout = Layout::new(slots, &unlinked);
-        let mut insns = IdVec::default();
+        let layout = Layout::new(slots, linking);
+        let mut insns = IdVec::from(Vec::with_capacity(slots.len()));
         for &function in layout.functions.values() {
             let body = &slots[..function.end.index()];
             for at in function.insns() {
                 let insn = if layout.is_filler[at.index()] {
                     Ok(Insn::Filler)
-                } else if unlinked(at) {
+                } else if (linking.unlinked)(at) {
                     Ok(Insn::Unmodelled(Unmodelled::Unlinked))
                 } else {
-                    let site = Site { layout: &layout, function, at };
+                    let site = Site { layout: &layout, function, at, linking };
                     decode(body[at.index()], body.get(at.next().index()).copied(), &site)
                 };
                 insns.push(insn.map_err(|kind| Malformed { at, kind })?);
@@ -118,6 +133,11 @@ impl Code {
     pub fn functions(&self) -> &IdVec<FuncId, Function> {
         &self.functions
     }
+
+    /// The function that starts at an instruction, if one does.
+    pub fn function_at(&self, start: InsnId) -> Option<FuncId> {
+        self.functions.values().binary_search_by_key(&start, |f| f.start).ok().map(FuncId::new)
+    }
 }
 
 impl Index<InsnId> for Code {
@@ -135,7 +155,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(slots: &[Slot], unlinked: impl Fn(InsnId) -> bool) -> Self {
+    fn new(slots: &[Slot], linking: &Linking) -> Self {
         let mut is_filler = vec![false; slots.len()];
         for at in 1..slots.len() {
             is_filler[at] = slots[at - 1].opcode == Slot::LOAD_WIDE && !is_filler[at - 1];
@@ -143,8 +163,11 @@ impl Layout {
         let mut layout = Self { is_filler, functions: IdVec::default() };
         let calls = slots.iter().enumerate().map(|(at, slot)| (InsnId::new(at), slot));
         let starts: BTreeSet<InsnId> = calls
-            .filter(|&(at, slot)| slot.is_local_call() && !unlinked(at))
+            .filter(|&(at, slot)| {
+                (slot.is_local_call() || slot.is_function_address()) && !(linking.unlinked)(at)
+            })
             .filter_map(|(at, slot)| layout.landing(at, slot.imm))
+            .chain(linking.extra_start.and_then(|start| layout.landing(start, -1)))
             .chain([InsnId(0), InsnId::new(slots.len())])
             .collect();
         let bounds = starts.iter().zip(starts.iter().skip(1));
@@ -162,9 +185,14 @@ struct Site<'a> {
     layout: &'a Layout,
     function: Function,
     at: InsnId,
+    linking: &'a Linking<'a>,
 }
 
 impl Targets for Site<'_> {
+    fn is_big_endian(&self) -> bool {
+        self.linking.big_endian
+    }
+
     fn jump(&self, distance: i32) -> Result<InsnId, MalformedKind> {
         let own = self.function.start..self.function.end;
         let target = self.layout.landing(self.at, distance);

@@ -4,25 +4,26 @@ use crate::MalformedKind::{self, BadRegister, IncompleteWideLoad, ReservedField,
 use crate::slot::{ALU_OPS, ATOMIC_OPS, CONDS, FROM_REG, SIZE_MASK, SIZES};
 use crate::slot::{atomic, class, code, mode};
 use crate::{
-    Address, AtomicOp, FuncId, HelperId, Insn, InsnId, MapId, Operand, Reg, Size, Slot, UnaryOp,
-    Unmodelled, Wide, Width,
+    Address, AtomicOp, ExternId, FuncId, HelperId, Insn, InsnId, MapId, Operand, Reg, Size, Slot,
+    UnaryOp, Unmodelled, Wide, Width,
 };
 
 type Result<T> = std::result::Result<T, MalformedKind>;
 
-/// Resolves distances, counted from the next slot.
+/// Where a slot lies. Distances count from the next one.
 pub(crate) trait Targets {
+    fn is_big_endian(&self) -> bool;
     fn jump(&self, distance: i32) -> Result<InsnId>;
     fn call(&self, distance: i32) -> Result<FuncId>;
 }
 
 pub(crate) fn decode(slot: Slot, next: Option<Slot>, targets: &impl Targets) -> Result<Insn> {
     let insn = match slot.opcode & class::MASK {
-        class::ALU32 => arithmetic(slot, Width::W32),
-        class::ALU64 => arithmetic(slot, Width::W64),
+        class::ALU32 => arithmetic(slot, Width::W32, targets.is_big_endian()),
+        class::ALU64 => arithmetic(slot, Width::W64, targets.is_big_endian()),
         class::JMP32 => control(slot, Width::W32, targets),
         class::JMP64 => control(slot, Width::W64, targets),
-        class::LD if slot.opcode == Slot::LOAD_WIDE => wide_load(slot, next),
+        class::LD if slot.opcode == Slot::LOAD_WIDE => wide_load(slot, next, targets),
         _ => memory(slot),
     }?;
     if insn.writes().contains(Reg::FP) {
@@ -53,7 +54,7 @@ fn size_of_bits(bits: i32) -> Result<Size> {
     Size::ALL.into_iter().find(|size| size.bits() as i32 == bits).ok_or(ReservedField)
 }
 
-fn arithmetic(slot: Slot, width: Width) -> Result<Insn> {
+fn arithmetic(slot: Slot, width: Width, is_big_endian: bool) -> Result<Insn> {
     let dst = reg(slot.dst)?;
     let from_reg = slot.opcode & FROM_REG != 0;
     match slot.opcode & code::MASK {
@@ -66,7 +67,9 @@ fn arithmetic(slot: Slot, width: Width) -> Result<Insn> {
             unused([slot.src.into(), slot.offset.into()])?;
             let op = match size_of_bits(slot.imm)? {
                 Size::B1 => return Err(ReservedField),
-                size if width == Width::W32 && !from_reg => UnaryOp::ZeroExtend(size),
+                size if width == Width::W32 && from_reg == is_big_endian => {
+                    UnaryOp::ZeroExtend(size)
+                }
                 size => UnaryOp::Swap(size),
             };
             Ok(Insn::Unary { op, dst, src: dst })
@@ -110,7 +113,7 @@ fn control(slot: Slot, width: Width, targets: &impl Targets) -> Result<Insn> {
         }
         (code::CALL, Width::W64, true) => Ok(Insn::Unmodelled(Unmodelled::IndirectCall)),
         (code::CALL, Width::W64, false) if slot.src == Slot::SRC_KERNEL_CALL => {
-            Ok(Insn::Unmodelled(Unmodelled::KernelFunction))
+            unused([dst, offset]).map(|()| Insn::CallKernel(ExternId(slot.imm as u32)))
         }
         (code::CALL, Width::W64, false) => {
             unused([dst, offset])?;
@@ -123,7 +126,10 @@ fn control(slot: Slot, width: Width, targets: &impl Targets) -> Result<Insn> {
         (code::EXIT, Width::W64, false) => {
             unused([dst, src, offset, slot.imm]).map(|()| Insn::Exit)
         }
-        (code::MAY_GOTO, Width::W64, false) => Ok(Insn::Unmodelled(Unmodelled::MayGoto)),
+        (code::MAY_GOTO, Width::W64, false) => {
+            unused([dst, src, slot.imm])?;
+            Ok(Insn::MayGoto { target: targets.jump(offset)? })
+        }
         _ => {
             let row = CONDS.iter().find(|row| row.1 == bits).ok_or(UnknownOpcode(slot.opcode))?;
             let (lhs, rhs) = (reg(slot.dst)?, operand(slot)?);
@@ -132,7 +138,7 @@ fn control(slot: Slot, width: Width, targets: &impl Targets) -> Result<Insn> {
     }
 }
 
-fn wide_load(slot: Slot, next: Option<Slot>) -> Result<Insn> {
+fn wide_load(slot: Slot, next: Option<Slot>, targets: &impl Targets) -> Result<Insn> {
     let high = next
         .filter(|next| *next == Slot { imm: next.imm, ..Slot::default() })
         .ok_or(IncompleteWideLoad)?
@@ -142,8 +148,8 @@ fn wide_load(slot: Slot, next: Option<Slot>) -> Result<Insn> {
     let value = match slot.src {
         0 => Wide::Const(u64::from(high as u32) << 32 | u64::from(slot.imm as u32)),
         1 | 2 => return Ok(Insn::Unmodelled(Unmodelled::MapByDescriptor)),
-        3 => return Ok(Insn::Unmodelled(Unmodelled::KernelVariable)),
-        4 => return Ok(Insn::Unmodelled(Unmodelled::Callback)),
+        Slot::SRC_EXTERN => unused([high]).map(|()| Wide::Extern(ExternId(slot.imm as u32)))?,
+        Slot::SRC_FUNCTION => Wide::Function(targets.call(slot.imm)?),
         Slot::SRC_MAP => unused([high]).map(|()| Wide::Map(map))?,
         Slot::SRC_MAP_VALUE => Wide::MapValue(map, high as u32),
         _ => return Err(ReservedField),
@@ -155,8 +161,11 @@ fn memory(slot: Slot) -> Result<Insn> {
     let size = SIZES[usize::from(slot.opcode & SIZE_MASK) >> 3].0;
     let at = |base| reg(base).map(|base| Address { base, offset: slot.offset });
     match (slot.opcode & class::MASK, slot.opcode & mode::MASK, size) {
-        (class::LD, mode::ABS | mode::IND, Size::B1 | Size::B2 | Size::B4) => {
-            Ok(Insn::Unmodelled(Unmodelled::LegacyPacketLoad))
+        (class::LD, mode @ (mode::ABS | mode::IND), Size::B1 | Size::B2 | Size::B4) => {
+            let index = (mode == mode::IND).then(|| reg(slot.src)).transpose()?;
+            let spare = if index.is_some() { 0 } else { slot.src.into() };
+            unused([slot.dst.into(), spare, slot.offset.into()])?;
+            Ok(Insn::LoadPacket { size, index, offset: slot.imm })
         }
         (class::LDX, mode @ mode::MEM, _)
         | (class::LDX, mode @ mode::MEMSX, Size::B1 | Size::B2 | Size::B4) => {

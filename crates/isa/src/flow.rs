@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::{BlockId, Code, FuncId, Id, IdVec, InsnId, LoopId};
+use crate::{BlockId, Code, FuncId, Id, IdVec, Insn, InsnId, LoopId};
 
 /// How deeply loops may nest in one function.
 pub const MAX_LOOP_DEPTH: usize = 32;
@@ -69,7 +69,17 @@ impl Flow {
 
     /// Finds the blocks and loops of a function.
     pub fn new(code: &Code, function: FuncId) -> Result<Self, NestedTooDeep> {
-        let blocks = split(code, function);
+        Self::with_repeats(code, function, |_| false)
+    }
+
+    /// As [`new`](Self::new), where each instruction that `repeats` is a loop of its own: a block
+    /// whose `taken` is itself. That is the shape of a call that runs a callback many times.
+    pub fn with_repeats(
+        code: &Code,
+        function: FuncId,
+        repeats: impl Fn(&Insn) -> bool,
+    ) -> Result<Self, NestedTooDeep> {
+        let blocks = split(code, function, repeats);
         let mut orderer = Orderer {
             marks: blocks.values().iter().map(|_| Mark::default()).collect(),
             blocks,
@@ -92,12 +102,14 @@ impl Flow {
 }
 
 /// The blocks of a function in the order of their slots.
-fn split(code: &Code, function: FuncId) -> IdVec<BlockId, Block> {
+fn split(code: &Code, function: FuncId, repeats: impl Fn(&Insn) -> bool) -> IdVec<BlockId, Block> {
+    let target = |at: InsnId| code[at].target().or_else(|| repeats(&code[at]).then_some(at));
     let function = code.functions()[function];
     let mut starts = vec![function.start, function.end];
     for at in function.insns() {
-        starts.extend(code[at].target());
-        if code[at].target().is_some() || !code[at].falls_through() {
+        let target = target(at);
+        starts.extend(target);
+        if target.is_some() || !code[at].falls_through() {
             starts.push(at.next());
         }
     }
@@ -109,7 +121,7 @@ fn split(code: &Code, function: FuncId) -> IdVec<BlockId, Block> {
         Block {
             first: bounds[0],
             last,
-            taken: code[last].target().map(block_at),
+            taken: target(last).map(block_at),
             next: code[last].falls_through().then(|| block_at(bounds[1])),
             inside: None,
         }

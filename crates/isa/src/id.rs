@@ -50,6 +50,8 @@ ids! {
     MapId,
     /// A helper, by the number that Linux gives it.
     HelperId,
+    /// A function or variable of the kernel that an object names.
+    ExternId,
 }
 
 impl InsnId {

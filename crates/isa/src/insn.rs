@@ -1,6 +1,6 @@
 //! Decoded instructions.
 
-use crate::{FuncId, HelperId, InsnId, MapId};
+use crate::{ExternId, FuncId, HelperId, InsnId, MapId};
 
 /// One of the eleven registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,6 +11,8 @@ impl Reg {
     pub const COUNT: usize = 11;
     /// `r0`, which holds results.
     pub const R0: Self = Self(0);
+    /// `r6`, in which a legacy packet load expects the context.
+    pub const R6: Self = Self(6);
     /// `r10`, the read-only frame pointer.
     pub const FP: Self = Self(10);
     /// `r1` to `r5`, which hold arguments and do not survive a call.
@@ -236,6 +238,10 @@ pub enum Wide {
     Map(MapId),
     /// The address this many bytes into the only value of an array map: a global variable.
     MapValue(MapId, u32),
+    /// The address of a function or variable of the kernel.
+    Extern(ExternId),
+    /// The address of a function of the program: a callback.
+    Function(FuncId),
 }
 
 /// A well-formed instruction that no stage can check or run. It is an error only where it is reached.
@@ -243,27 +249,18 @@ pub enum Wide {
 pub enum Unmodelled {
     /// The linker could not give it a meaning, and knows why.
     Unlinked,
-    /// A deprecated absolute or indirect packet load.
-    LegacyPacketLoad,
     /// A load of a map by file descriptor.
     MapByDescriptor,
-    /// A load of a kernel variable's address.
-    KernelVariable,
-    /// A load of a function's address.
-    Callback,
-    /// A call by BTF id.
-    KernelFunction,
     /// A call through a register, which neither RFC 9669 nor Linux has.
     IndirectCall,
-    /// Linux's `may_goto`.
-    MayGoto,
     /// Linux's cast between arena and kernel addresses.
     AddressSpaceCast,
     /// Linux's load-acquire or store-release.
     OrderedAccess,
 }
 
-/// One instruction, with its targets resolved. Byte order is that of a little-endian host.
+/// One instruction, with its targets resolved. A conversion of byte order is a swap or
+/// a zero extension, as the program's own order makes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Insn {
@@ -277,6 +274,9 @@ pub enum Insn {
     Filler,
     /// `dst = *address`.
     Load { size: Size, signed: bool, dst: Reg, address: Address },
+    /// `r0` = the big-endian number at `index + offset` in the packet whose context is in `r6`. If
+    /// there is none, the function returns 0. Like a call, it spoils `r1` to `r5`.
+    LoadPacket { size: Size, index: Option<Reg>, offset: i32 },
     /// `*address = src`.
     Store { size: Size, address: Address, src: Operand },
     /// An atomic change of `*address`.
@@ -285,8 +285,12 @@ pub enum Insn {
     Jump { target: InsnId },
     /// `if lhs cond rhs goto target`.
     Branch { cond: Cond, width: Width, lhs: Reg, rhs: Operand, target: InsnId },
+    /// Falls through a limited number of times in one call of its function, and then jumps.
+    MayGoto { target: InsnId },
     /// A call to a helper of the kernel.
     CallHelper(HelperId),
+    /// A call to a kfunc.
+    CallKernel(ExternId),
     /// A call to a function of the program.
     CallLocal(FuncId),
     /// Returns `r0`.
@@ -299,7 +303,9 @@ impl Insn {
     /// Where it may jump to.
     pub fn target(&self) -> Option<InsnId> {
         match *self {
-            Self::Jump { target } | Self::Branch { target, .. } => Some(target),
+            Self::Jump { target } | Self::Branch { target, .. } | Self::MayGoto { target } => {
+                Some(target)
+            }
             _ => None,
         }
     }
@@ -316,6 +322,7 @@ impl Insn {
             | Self::Branch { lhs: first, rhs: second, .. } => [Some(first), second.reg(), None],
             Self::Unary { src, .. } => [Some(src), None, None],
             Self::Load { address, .. } => [Some(address.base), None, None],
+            Self::LoadPacket { index, .. } => [Some(Reg::R6), index, None],
             Self::Store { address, src, .. } => [Some(address.base), src.reg(), None],
             Self::Atomic { op, address, src, .. } => [
                 Some(address.base),
@@ -326,7 +333,9 @@ impl Insn {
             Self::Set { .. }
             | Self::Filler
             | Self::Jump { .. }
+            | Self::MayGoto { .. }
             | Self::CallHelper(_)
+            | Self::CallKernel(_)
             | Self::CallLocal(_)
             | Self::Unmodelled(_) => [None; 3],
         };
@@ -341,13 +350,15 @@ impl Insn {
             | Self::Set { dst, .. }
             | Self::Load { dst, .. } => RegSet::from_iter([dst]),
             Self::Atomic { op, src, .. } => RegSet::from_iter(op.result(src)),
-            Self::CallHelper(_) | Self::CallLocal(_) => {
-                Reg::ARGS.into_iter().chain([Reg::R0]).collect()
-            }
+            Self::CallHelper(_)
+            | Self::CallKernel(_)
+            | Self::CallLocal(_)
+            | Self::LoadPacket { .. } => Reg::ARGS.into_iter().chain([Reg::R0]).collect(),
             Self::Filler
             | Self::Store { .. }
             | Self::Jump { .. }
             | Self::Branch { .. }
+            | Self::MayGoto { .. }
             | Self::Exit
             | Self::Unmodelled(_) => RegSet::default(),
         }

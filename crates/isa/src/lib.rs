@@ -11,9 +11,9 @@ mod liveness;
 mod slot;
 pub mod text;
 
-pub use code::{Code, Function, MAX_INSNS, Malformed, MalformedKind};
+pub use code::{Code, Function, Linking, MAX_INSNS, Malformed, MalformedKind};
 pub use flow::{Block, Flow, Loop, MAX_LOOP_DEPTH, NestedTooDeep};
-pub use id::{BlockId, FuncId, HelperId, Id, IdVec, InsnId, LoopId, MapId};
+pub use id::{BlockId, ExternId, FuncId, HelperId, Id, IdVec, InsnId, LoopId, MapId};
 pub use insn::{
     Address, AluOp, AtomicOp, Cond, Insn, Operand, Reg, RegSet, Size, UnaryOp, Unmodelled, Wide,
     Width,

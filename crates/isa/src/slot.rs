@@ -24,8 +24,12 @@ impl Slot {
     pub const EXIT: u8 = 0x95;
     /// The `src` of a call to a function of the program.
     pub const SRC_LOCAL_CALL: u8 = 1;
-    /// The `src` of a call to a kernel function by BTF id.
+    /// The `src` of a call to a kernel function, by its [`ExternId`](crate::ExternId).
     pub const SRC_KERNEL_CALL: u8 = 2;
+    /// The `src` of a wide load of a kernel symbol's address, by its [`ExternId`](crate::ExternId).
+    pub const SRC_EXTERN: u8 = 3;
+    /// The `src` of a wide load of a function's address, by its distance as in a call.
+    pub const SRC_FUNCTION: u8 = 4;
     /// The `src` of a wide load of a map by index.
     pub const SRC_MAP: u8 = 5;
     /// The `src` of a wide load of an address in a map's value, by the map's index.
@@ -53,6 +57,11 @@ impl Slot {
     /// Whether this calls a function of the program.
     pub fn is_local_call(self) -> bool {
         self.opcode == Self::CALL && self.src == Self::SRC_LOCAL_CALL
+    }
+
+    /// Whether this loads the address of a function of the program.
+    pub fn is_function_address(self) -> bool {
+        self.opcode == Self::LOAD_WIDE && self.src == Self::SRC_FUNCTION
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use kopsc_isa::{HelperId, InsnId, MAX_FRAMES, Malformed, MapId, Unmodelled};
+use kopsc_isa::{HelperId, Insn, InsnId, MAX_FRAMES, Malformed, MapId};
 use kopsc_platform::{MissingField, helpers};
 
 use crate::MAX_MAP_BYTES;
@@ -36,8 +36,8 @@ pub enum Lacking {
     Map { name: String, feature: String },
     #[error("the user-space runtime has no context for the section `{0}`")]
     Section(String),
-    #[error("the user-space runtime cannot run this instruction ({0:?})")]
-    Insn(Unmodelled),
+    #[error("the user-space runtime cannot run `{0}`")]
+    Insn(Insn),
     #[error("the user-space runtime runs native code only on x86-64")]
     Host,
 }

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! # Comments start with '#'.
-//!     lddw %r1, map counters          # or: value globals+8
-//!     call map_lookup_elem            # or a number, or: call local LABEL
+//!     lddw %r1, map counters          # or: value globals+8, function LABEL, extern NAME
+//!     call map_lookup_elem            # or a number, or: call local LABEL, call kfunc NAME
 //!     jeq %r0, 0, miss                # or +2, or `exit` for the first return
 //!     lock fetch add32 [%r0+4], %r6
 //! miss:

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::slot::{ALU_OPS, ATOMIC_OPS, CONDS, FROM_REG, SIZES, atomic, class, code, mode};
-use crate::{HelperId, MapId, Slot};
+use crate::{ExternId, HelperId, MapId, Slot};
 
 /// Gives numbers to the names that a program uses. A number needs no name.
 pub trait Names {
@@ -11,6 +11,10 @@ pub trait Names {
     fn helper(&self, name: &str) -> Option<HelperId>;
     /// The map with this name.
     fn map(&self, name: &str) -> Option<MapId>;
+    /// The kernel's function or variable with this name.
+    fn external(&self, _name: &str) -> Option<ExternId> {
+        None
+    }
 }
 
 /// Knows no names.
@@ -100,12 +104,16 @@ impl<N: Names> Statement<'_, N> {
             ["lock", "fetch", name, to, src] => locked(name, true, to, src)?,
             ["lock", name, to, src] => locked(name, false, to, src)?,
             [name, ref operands @ ..]
-                if name.starts_with('j') || matches!(name, "call" | "exit") =>
+                if name.starts_with('j') || matches!(name, "call" | "exit" | "may_goto") =>
             {
                 self.control(name, operands)?
             }
             [name, first, second] if name.starts_with("ldx") || name.starts_with("st") => {
                 memory(name, first, second)?
+            }
+            [name, offset] if name.starts_with("ldabs") => packet_load(name, None, offset)?,
+            [name, index, offset] if name.starts_with("ldind") => {
+                packet_load(name, Some(index), offset)?
             }
             [name, dst] => unary(name, reg(dst)?),
             [name, dst, src] => binary(name, reg(dst)?, src)?,
@@ -128,8 +136,16 @@ impl<N: Names> Statement<'_, N> {
                 let (name, offset) = place.split_once('+').unwrap_or((place, "0"));
                 Ok((Slot::SRC_MAP_VALUE, (number(offset, 32)? as u64) << 32 | map(name)?))
             }
-            _ => Err("`lddw` takes a number, `map NAME` or `value NAME+OFFSET`".into()),
+            ["extern", name] => Ok((Slot::SRC_EXTERN, self.external(name)?.0.into())),
+            ["function", to] => Ok((Slot::SRC_FUNCTION, (self.distance::<i32>(to)? as u32).into())),
+            _ => Err("`lddw` takes a number, or `map`, `value`, `extern` or `function` and a name"
+                .into()),
         }
+    }
+
+    fn external(&self, name: &str) -> Result<ExternId> {
+        let id = self.names.external(name).or_else(|| name.parse().ok().map(ExternId));
+        id.ok_or_else(|| format!("there is no extern `{name}`"))
     }
 
     fn control(&self, name: &str, operands: &[&str]) -> Result<Option<Slot>> {
@@ -138,6 +154,12 @@ impl<N: Names> Statement<'_, N> {
             ("exit", []) => opcode(Slot::EXIT),
             ("call", ["local", to]) => {
                 Slot { src: Slot::SRC_LOCAL_CALL, imm: self.distance(to)?, ..call }
+            }
+            ("call", ["kfunc", name]) => {
+                Slot { src: Slot::SRC_KERNEL_CALL, imm: self.external(name)?.0 as i32, ..call }
+            }
+            ("may_goto", [to]) => {
+                Slot { offset: self.distance(to)?, ..opcode(class::JMP64 | code::MAY_GOTO) }
             }
             ("call", [to]) if to.starts_with('%') => {
                 Slot { dst: reg(to)?, ..opcode(Slot::CALL | FROM_REG) }
@@ -256,6 +278,16 @@ fn memory(name: &str, first: &str, second: &str) -> Result<Option<Slot>> {
     } else {
         Slot { dst, offset, imm: number(second, 32)? as i32, ..opcode(bits) }
     }))
+}
+
+fn packet_load(name: &str, index: Option<&str>, offset: &str) -> Result<Option<Slot>> {
+    let size = SIZES.iter().find(|row| row.2 == &name["ldabs".len()..]);
+    let (mode, src) = match index {
+        Some(index) => (mode::IND, reg(index)?),
+        None => (mode::ABS, 0),
+    };
+    let imm = number(offset, 32)? as i32;
+    Ok(size.map(|size| Slot { src, imm, ..opcode(class::LD | mode | size.1) }))
 }
 
 fn locked(name: &str, fetch: bool, to: &str, src: &str) -> Result<Option<Slot>> {

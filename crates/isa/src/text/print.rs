@@ -52,13 +52,8 @@ impl Display for Unmodelled {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         f.write_str(match self {
             Self::Unlinked => "an unresolved reference",
-            Self::LegacyPacketLoad => "a legacy packet load (LD_ABS or LD_IND)",
             Self::MapByDescriptor => "a map given by file descriptor",
-            Self::KernelVariable => "the address of a kernel variable",
-            Self::Callback => "the address of a callback",
-            Self::KernelFunction => "a call to a kernel function",
             Self::IndirectCall => "a call through a register",
-            Self::MayGoto => "`may_goto`",
             Self::AddressSpaceCast => "an arena address cast",
             Self::OrderedAccess => "a load-acquire or store-release",
         })
@@ -94,7 +89,17 @@ impl Display for Insn {
             Self::Set { dst, value: Wide::MapValue(map, offset) } => {
                 write!(f, "lddw %{dst}, value {map}+{offset}")
             }
+            Self::Set { dst, value: Wide::Extern(id) } => write!(f, "lddw %{dst}, extern {id}"),
+            Self::Set { dst, value: Wide::Function(id) } => {
+                write!(f, "lddw %{dst}, function F{id}")
+            }
             Self::Filler => Ok(()),
+            Self::LoadPacket { size, index: None, offset } => {
+                write!(f, "ldabs{} {offset}", size_suffix(size))
+            }
+            Self::LoadPacket { size, index: Some(index), offset } => {
+                write!(f, "ldind{} %{index}, {offset}", size_suffix(size))
+            }
             Self::Load { size, signed, dst, address } => {
                 let sign = if signed { "s" } else { "" };
                 write!(f, "ldx{sign}{} %{dst}, {address}", size_suffix(size))
@@ -117,7 +122,9 @@ impl Display for Insn {
             Self::Branch { cond, width, lhs, rhs, target } => {
                 write!(f, "{}{} %{lhs}, {rhs}, L{target}", cond_name(cond), width_suffix(width))
             }
+            Self::MayGoto { target } => write!(f, "may_goto L{target}"),
             Self::CallHelper(helper) => write!(f, "call {helper}"),
+            Self::CallKernel(id) => write!(f, "call kfunc {id}"),
             Self::CallLocal(function) => write!(f, "call local F{function}"),
             Self::Exit => f.write_str("exit"),
             Self::Unmodelled(what) => write!(f, "<{what}>"),

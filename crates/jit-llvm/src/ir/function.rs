@@ -220,7 +220,11 @@ impl<'a> Function<'a> {
             Insn::CallHelper(id) => self.call_helper(at, id),
             Insn::CallLocal(callee) => self.call_local(callee),
             Insn::Filler | Insn::Jump { .. } | Insn::Branch { .. } | Insn::Exit => {}
-            Insn::Unmodelled(what) => unreachable!("the verifier let {what} through"),
+            insn @ (Insn::Set { value: Wide::Extern(_) | Wide::Function(_), .. }
+            | Insn::LoadPacket { .. }
+            | Insn::MayGoto { .. }
+            | Insn::CallKernel(_)
+            | Insn::Unmodelled(_)) => unreachable!("`{insn}` is refused before it gets here"),
         }
         Ok(())
     }

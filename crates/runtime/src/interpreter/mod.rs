@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
             }
             Insn::Unary { op, dst, src } => self.regs[dst] = eval::unary(op, self.regs[src]),
             Insn::Set { dst, value } => {
-                self.regs[dst] = self.wide(value)?;
+                self.regs[dst] = self.wide(dst, value)?;
                 if self.code[next] == Insn::Filler {
                     next = next.next();
                 }
@@ -144,7 +144,10 @@ impl<'a> Run<'a> {
                 next = self.code.functions()[function].start;
             }
             Insn::Exit => return Ok(self.exit()),
-            Insn::Unmodelled(what) => return Err(Lacking::Insn(what).into()),
+            insn @ (Insn::LoadPacket { .. }
+            | Insn::MayGoto { .. }
+            | Insn::CallKernel(_)
+            | Insn::Unmodelled(_)) => return Err(Lacking::Insn(insn).into()),
         }
         Ok(ControlFlow::Continue(next))
     }
@@ -176,12 +179,15 @@ impl<'a> Run<'a> {
         self.regs[address.base].wrapping_add_signed(address.offset.into())
     }
 
-    fn wide(&mut self, value: Wide) -> Result<u64, FaultKind> {
+    fn wide(&mut self, dst: Reg, value: Wide) -> Result<u64, FaultKind> {
         match value {
             Wide::Const(number) => Ok(number),
             Wide::Map(id) if self.machine.maps.get(id).is_none() => Err(FaultKind::BadMap(id)),
             Wide::Map(id) => Ok(address(Region::Map, id.0, 0)),
             Wide::MapValue(id, offset) => Ok(self.only_value(id)? + u64::from(offset)),
+            Wide::Extern(_) | Wide::Function(_) => {
+                Err(Lacking::Insn(Insn::Set { dst, value }).into())
+            }
         }
     }
 

@@ -37,6 +37,9 @@ impl Step<'_> {
             Insn::Store { size, address, src } => self.store(size, address, src),
             Insn::Atomic { op, width, address, src } => self.atomic(op, width, address, src),
             Insn::CallHelper(id) => self.call_helper(id),
+            insn @ (Insn::LoadPacket { .. } | Insn::MayGoto { .. } | Insn::CallKernel(_)) => {
+                Err(Finding::unsupported(self.at, insn))
+            }
             Insn::Unmodelled(what) => Err(self.unmodelled(what)),
             Insn::Jump { .. } | Insn::Branch { .. } | Insn::CallLocal(_) | Insn::Exit => {
                 unreachable!("the engine runs control flow")
@@ -116,6 +119,9 @@ impl Step<'_> {
             Wide::Const(value) => return Ok(Value::constant(value)),
             Wide::Map(id) => (id, None),
             Wide::MapValue(id, offset) => (id, Some(offset)),
+            Wide::Extern(_) | Wide::Function(_) => {
+                return Err(Finding::unsupported(self.at, self.subject.code[self.at]));
+            }
         };
         // Only global data has a value at a fixed address, and native code has no map for it.
         let map =
