@@ -5,25 +5,18 @@ use crate::{Btf, Error, Kind, Type, TypeId};
 /// How long a chain of typedefs, qualifiers, arrays and nested structs may be. Linux allows 32.
 pub const MAX_TYPE_DEPTH: usize = 64;
 
-impl<'a> Btf<'a> {
-    /// The first type with this name whose kind is `wanted`.
-    pub fn find(&self, name: &str, wanted: impl Fn(Kind) -> bool) -> Option<(TypeId, Type<'a>)> {
-        let types = self.ids().filter_map(|id| Some((id, self.get(id).ok()?)));
-        types.into_iter().find(|(_, ty)| ty.name == name && wanted(ty.kind))
-    }
-
-    /// The struct with this name.
-    pub fn find_struct(&self, name: &str) -> Option<TypeId> {
-        self.find(name, |kind| matches!(kind, Kind::Struct { .. })).map(|(id, _)| id)
-    }
-
+impl Btf {
     /// The type behind any typedefs, qualifiers and tags.
-    pub fn resolve(&self, mut id: TypeId) -> Result<Type<'a>, Error> {
+    pub fn resolve(&self, id: TypeId) -> Result<Type<'_>, Error> {
+        self.get(self.strip(id)?.0)
+    }
+
+    /// The number and kind of what [`Self::resolve`] gives. This is faster: it reads no name.
+    pub fn strip(&self, mut id: TypeId) -> Result<(TypeId, Kind), Error> {
         for _ in 0..MAX_TYPE_DEPTH {
-            let ty = self.get(id)?;
-            match ty.kind {
+            match self.kind(id)? {
                 Kind::Typedef(next) | Kind::Qualifier(next) | Kind::TypeTag(next) => id = next,
-                _ => return Ok(ty),
+                kind => return Ok((id, kind)),
             }
         }
         Err(Error::TooDeep)
@@ -33,7 +26,7 @@ impl<'a> Btf<'a> {
     pub fn size_of(&self, id: TypeId) -> Result<u32, Error> {
         let (mut inner, mut count) = (id, 1u32);
         for _ in 0..MAX_TYPE_DEPTH {
-            let size = match self.resolve(inner)?.kind {
+            let size = match self.strip(inner)?.1 {
                 Kind::Array { element, len } => {
                     (inner, count) = (element, count.checked_mul(len).ok_or(Error::Unsized(id.0))?);
                     continue;

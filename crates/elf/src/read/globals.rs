@@ -70,7 +70,7 @@ fn globals_by_section(file: &File) -> Result<HashMap<SectionIndex, Vec<Global>>>
 }
 
 /// Offsets come from the symbols, since clang leaves those in BTF to the loader.
-fn special_fields<'a>(btf: &Btf<'a>, section: &Type<'a>, globals: &[Global]) -> Result<Special> {
+fn special_fields<'a>(btf: &Btf, section: &Type<'a>, globals: &[Global]) -> Result<Special> {
     let offsets: HashMap<&str, u32> = globals.iter().map(|g| (g.name.as_str(), g.offset)).collect();
     let variables = btf.variables(section)?;
     let parts = variables.iter().filter_map(|v| Some((*offsets.get(v.name)?, v.ty)));

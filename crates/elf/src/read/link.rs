@@ -36,12 +36,7 @@ struct Call {
 }
 
 impl<'a> Linker<'a> {
-    pub fn new(
-        file: &'a File,
-        maps: &'a Maps,
-        btf: Option<&Btf<'a>>,
-        ext: &'a Ext,
-    ) -> Result<Self> {
+    pub fn new(file: &'a File, maps: &'a Maps, btf: Option<&'a Btf>, ext: &'a Ext) -> Result<Self> {
         let is_code = |index| file.sections.get(index).is_some_and(|s: &Section| s.is_code);
         let functions = file.symbols.iter().filter(|s| s.is_function && is_code(s.section));
         let mut externs = HashMap::new();
@@ -216,8 +211,8 @@ impl<'a> Linker<'a> {
     /// Carries over what `.BTF.ext` says of a function's instructions.
     fn annotate(&mut self, info: &SectionInfo<'a>, span: Span, program: &mut Program) {
         let is_before = |offset: u32| u64::from(offset) < span.offset;
-        let relocated = &info.relocated[info.relocated.partition_point(|&at| is_before(at))..];
-        for at in relocated.iter().map_while(|&offset| span.insn(offset)) {
+        let first = info.relocations.partition_point(|record| is_before(record.offset));
+        for at in info.relocations[first..].iter().map_while(|record| span.insn(record.offset)) {
             program.unlinked.insert(at, Unlinked::Unsupported("a CO-RE relocation".into()));
         }
         let lines = &info.lines[info.lines.partition_point(|line| is_before(line.offset))..];

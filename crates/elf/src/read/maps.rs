@@ -40,7 +40,7 @@ impl Maps {
 }
 
 struct Declaration<'a> {
-    btf: &'a Btf<'a>,
+    btf: &'a Btf,
     name: &'a str,
 }
 

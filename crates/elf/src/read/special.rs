@@ -14,7 +14,7 @@ pub(super) fn find(
 }
 
 struct Search<'a> {
-    btf: &'a Btf<'a>,
+    btf: &'a Btf,
     known: HashMap<TypeId, Special>,
 }
 
