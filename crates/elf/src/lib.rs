@@ -1,19 +1,25 @@
 //! ELF on both sides of the compiler: eBPF objects in, native code and modules out.
 
+mod kernel;
+mod map;
 mod module;
 mod native;
 mod object;
+mod program;
 mod read;
 mod source;
 mod text;
 mod write;
 
+pub use kernel::{Kernel, KernelLink};
+pub use map::{Entry, Global, Map, MapData};
 pub use module::{
     Description, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap, ModuleProgram,
     NotAModule, module_name, write_module,
 };
 pub use native::{Native, NativeError, NativeFunction, Reloc, RelocKind, Section, Target};
-pub use object::{Global, GlobalError, Map, MapData, Object, Program, Unlinked};
+pub use object::{Extern, GlobalError, Object};
+pub use program::{Param, Program, Signature, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, ReadError};
 pub use source::{Source, SourceMap};
 pub use text::TextError;

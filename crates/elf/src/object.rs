@@ -1,104 +1,52 @@
 //! An eBPF object, read and linked.
 
-use std::collections::BTreeMap;
+use kopsc_btf::{Btf, TypeId};
+use kopsc_isa::{ExternId, IdVec, MapId};
 
-use kopsc_btf::TypeId;
-use kopsc_isa::{Code, IdVec, InsnId, Linking, Malformed, MapId, Slot};
-use kopsc_platform::{Hook, MapDef};
-
-use crate::SourceMap;
+use crate::{Kernel, KernelLink, Map, Program};
 
 /// The programs of an object, and the maps that they share.
 #[derive(Clone, Debug, Default)]
 pub struct Object {
     /// The programs, in the order of the file.
     pub programs: Vec<Program>,
-    /// The declared maps, and then one for each section of global data.
+    /// The declared maps, and then those that hold global data.
     pub maps: IdVec<MapId, Map>,
+    /// The kernel's functions and variables that the programs name.
+    pub externs: IdVec<ExternId, Extern>,
     /// The contents of the `license` section.
     pub license: String,
-    /// The `.BTF` section as the compiler wrote it, or nothing.
-    pub btf: Vec<u8>,
+    /// Its own types, from `.BTF`. Without that section there are none.
+    pub types: Btf,
+    /// Whether it is for a big-endian machine. Only the bytes of global data keep that order.
+    pub big_endian: bool,
+    /// The kernel that it was read for.
+    pub kernel: KernelLink,
 }
 
-/// A map, or a section of global data, which the kernel holds as an array of one value.
-#[derive(Clone, Debug)]
-pub struct Map {
-    /// The variable's or the section's name.
-    pub name: String,
-    /// Its shape.
-    pub def: MapDef,
-    /// The type of its keys in [`Object::btf`], if it was declared by type.
-    pub key_type: Option<TypeId>,
-    /// The type of its values there.
-    pub value_type: Option<TypeId>,
-    /// Its contents, if it is a section of global data.
-    pub data: Option<MapData>,
-}
-
-/// A section of global data.
-#[derive(Clone, Debug, Default)]
-pub struct MapData {
-    /// Its first contents, `value_size` bytes.
-    pub bytes: Vec<u8>,
-    /// Whether nothing can ever change it, so that its bytes are constants.
-    pub frozen: bool,
-    /// Its variables.
-    pub globals: Vec<Global>,
-}
-
-/// A variable in a section of global data.
-#[derive(Clone, Debug)]
-#[allow(missing_docs)]
-pub struct Global {
-    pub name: String,
-    pub offset: u32,
-    pub size: u32,
-}
-
-impl Map {
-    /// A map that has no types and no first contents.
-    pub fn new(name: &str, def: MapDef) -> Self {
-        Self { name: name.into(), def, key_type: None, value_type: None, data: None }
-    }
-
-    /// Its bytes, if they are constants. Native code carries its own copy of them.
-    pub fn constants(&self) -> Option<&[u8]> {
-        self.data.as_ref().filter(|data| data.frozen).map(|data| data.bytes.as_slice())
-    }
-}
-
-/// A program, with a copy of every function that it calls.
-#[derive(Clone, Debug)]
-pub struct Program {
-    /// The name of its entry function.
-    pub name: String,
-    /// The name of its section.
-    pub section: String,
-    /// What the section's name selects, if that is modelled.
-    pub hook: Option<Hook>,
-    /// Its instructions, laid out as libbpf would hand them to the kernel. Maps are given by index.
-    pub slots: Vec<Slot>,
-    /// The instructions that could not be linked, and why.
-    pub unlinked: BTreeMap<InsnId, Unlinked>,
-    /// Where each instruction came from.
-    pub sources: SourceMap,
-}
-
-/// Why an instruction could not be linked.
+/// A symbol of the kernel. A weak one that the kernel lacks is not listed: its address is 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unlinked {
-    /// It names something that the object neither defines nor declares to be the kernel's.
-    Undefined(String),
-    /// It is valid, but needs a kind of linking that has no model. The text says which.
-    Unsupported(String),
+pub enum Extern {
+    /// A function, by the kernel's name for it.
+    Function(String),
+    /// A variable that is declared with a type.
+    Variable {
+        /// Its name.
+        name: String,
+        /// Its type in [`Object::kernel_types`], or in [`Object::types`] if those stand in.
+        ty: TypeId,
+        /// Whether each CPU has its own.
+        per_cpu: bool,
+    },
+    /// A symbol that is declared with no type. Its address is some number.
+    Address(String),
 }
 
-impl Program {
-    /// Decodes the instructions.
-    pub fn code(&self) -> Result<Code, Malformed> {
-        let unlinked = &|at| self.unlinked.contains_key(&at);
-        Code::decode_linked(&self.slots, &Linking { unlinked, ..Linking::default() })
+impl Extern {
+    /// The symbol's name.
+    pub fn name(&self) -> &str {
+        let (Self::Function(name) | Self::Variable { name, .. } | Self::Address(name)) = self;
+        name
     }
 }
 
@@ -115,15 +63,23 @@ pub enum GlobalError {
 }
 
 impl Object {
-    /// Changes the first value of a global variable. A negative value is stored in two's complement.
+    /// The types of the kernel that it was read for. If none are at hand, its own stand in.
+    pub fn kernel_types(&self) -> Option<&Btf> {
+        self.kernel.types()
+    }
+
+    /// Changes the first value of a global variable, or gives that of a kernel configuration value.
+    /// A negative value is stored in two's complement.
     pub fn set_global(&mut self, name: &str, value: i128) -> Result<(), GlobalError> {
-        let mut sections = self.maps.values_mut().iter_mut().filter_map(|map| map.data.as_mut());
-        let found = sections.find_map(|data| {
+        let missing = || GlobalError::Missing(name.into());
+        let found = self.maps.values_mut().iter_mut().find_map(|map| {
+            let is_constant = !map.def.is_writable();
+            let data = map.data.as_mut()?;
             let global = data.globals.iter().find(|global| global.name == name)?;
-            data.bytes.get_mut(global.offset as usize..)?.get_mut(..global.size as usize)
+            Some((global.offset as usize, global.size, is_constant, data))
         });
-        let bytes = found.ok_or_else(|| GlobalError::Missing(name.into()))?;
-        let size = bytes.len() as u32;
+        let (offset, size, is_constant, data) = found.ok_or_else(missing)?;
+        let bytes = data.bytes.get_mut(offset..offset + size as usize).ok_or_else(missing)?;
         if ![1, 2, 4, 8].contains(&size) {
             return Err(GlobalError::NotANumber { name: name.into(), size });
         }
@@ -131,6 +87,10 @@ impl Object {
             return Err(GlobalError::OutOfRange { name: name.into(), size, value });
         }
         bytes.copy_from_slice(&value.to_le_bytes()[..size as usize]);
+        if self.big_endian {
+            bytes.reverse();
+        }
+        data.frozen = is_constant;
         Ok(())
     }
 }

@@ -1,21 +1,26 @@
 //! An object of one program, written as text. Tests use it, to need no C compiler.
 //!
 //! Lines that start with a dot declare; the rest is the [text form](kopsc_isa::text) of the program.
+//! `call kfunc NAME` declares a function of the kernel, and `extern NAME` otherwise an untyped symbol.
 //!
 //! ```text
-//! .section xdp/devmap                       # the default is xdp
+//! .section fentry/tcp_connect               # the hook and target; the default is xdp
 //! .license MIT                              # the default is GPL
-//! .map counters hash key=4 value=16 max=64  # also flags=N and lock=OFFSET
+//! .big-endian
+//! .map counters hash key=4 value=16 max=64  # also flags=N, and lock=, timer= or wq=OFFSET
+//! .map outer array_of_maps key=4 value=4 max=2 inner=counters
 //! .data globals 01000000 02000000           # the bytes, in hexadecimal
 //! .rodata table 0a0b0c0d
 //! ```
 
-use kopsc_isa::text::{Names, SyntaxError, assemble};
-use kopsc_isa::{HelperId, Id, InsnId, MapId};
-use kopsc_platform::{Hook, MapDef, MapType, Special, helpers};
+use std::sync::Arc;
 
-use crate::read::data_map;
-use crate::{Map, MapData, Object, Program, Source, SourceMap};
+use kopsc_isa::text::{Names, SyntaxError, assemble};
+use kopsc_isa::{ExternId, HelperId, Id, InsnId, MapId};
+use kopsc_platform::managed::{Field, FieldKind};
+use kopsc_platform::{MapDef, MapType, Special, helpers};
+
+use crate::{Extern, Map, MapData, Object, Program, Source, SourceMap};
 
 /// A line of a text object that cannot be read.
 pub type TextError = SyntaxError;
@@ -28,10 +33,15 @@ impl Names for Object {
     fn map(&self, name: &str) -> Option<MapId> {
         self.maps.iter().find(|(_, map)| map.name == name).map(|(id, _)| id)
     }
+
+    fn external(&self, name: &str) -> Option<ExternId> {
+        self.externs.iter().find(|(_, symbol)| symbol.name() == name).map(|(id, _)| id)
+    }
 }
 
 impl Object {
-    /// Reads a text object. Its program is `prog`, and its source file is `file`.
+    /// Reads a text object. Its program is `prog`, and its source file is `file`. It has no kernel
+    /// until [`kernel`](Self::kernel) is set.
     pub fn from_text(file: &str, text: &str) -> Result<Self, TextError> {
         let mut object = Self { license: "GPL".into(), ..Self::default() };
         let mut section = "xdp";
@@ -43,60 +53,91 @@ impl Object {
             match words[..] {
                 [".section", name] => section = name,
                 [".license", ref name @ ..] => object.license = name.join(" "),
+                [".big-endian"] => object.big_endian = true,
                 [first, ..] if first.starts_with('.') => {
                     let message = format!("`{}` is not a declaration", words.join(" "));
-                    object.maps.push(declared_map(&words).ok_or(SyntaxError { line, message })?);
+                    let map = object.declared_map(&words).ok_or(SyntaxError { line, message })?;
+                    object.maps.push(map);
                 }
-                _ => body += text,
+                _ => {
+                    object.declare_extern(&words);
+                    body += text;
+                }
             }
             body.push('\n');
         }
         let assembled = assemble(&body, &object)?;
-        let file: std::sync::Arc<str> = file.into();
+        let file: Arc<str> = file.into();
         let sources = assembled.lines.iter().enumerate().map(|(at, &line)| {
             let text = lines[line as usize - 1].into();
             (InsnId::new(at), Source { file: file.clone(), line, column: 0, text })
         });
-        object.programs.push(Program {
+        let mut program = Program {
             name: "prog".into(),
             section: section.into(),
-            hook: Hook::of_section(section),
             sources: SourceMap {
                 functions: vec![(InsnId(0), "prog".into())],
                 lines: sources.collect(),
             },
             slots: assembled.slots,
-            unlinked: Default::default(),
-        });
+            big_endian: object.big_endian,
+            ..Program::default()
+        };
+        program.set_type(section);
+        object.programs.push(program);
         Ok(object)
     }
-}
 
-fn declared_map(words: &[&str]) -> Option<Map> {
-    match *words {
-        [".map", name, map_type, ref settings @ ..] => {
-            let mut def = MapDef::new(MapType::from_name(map_type)?, 0, 0, 0);
-            for setting in settings {
-                let (field, value) = setting.split_once('=')?;
-                let value = value.parse().ok()?;
-                match field {
-                    "key" => def.key_size = value,
-                    "value" => def.value_size = value,
-                    "max" => def.max_entries = value,
-                    "flags" => def.flags = value,
-                    "lock" => def.special = Special::Lock(value),
-                    _ => return None,
-                }
+    fn declare_extern(&mut self, words: &[&str]) {
+        let symbol = match *words {
+            [.., "call", "kfunc", name] => Extern::Function(name.into()),
+            [.., "extern", name] if self.external(name).is_none() => Extern::Address(name.into()),
+            _ => return,
+        };
+        match self.external(symbol.name()) {
+            Some(id) => self.externs[id] = symbol,
+            None => _ = self.externs.push(symbol),
+        }
+    }
+
+    fn declared_map(&self, words: &[&str]) -> Option<Map> {
+        match *words {
+            [".map", name, map_type, ref settings @ ..] => {
+                self.with_settings(name, MapType::from_name(map_type)?, settings)
             }
-            Some(Map::new(name, def))
+            [kind @ (".data" | ".rodata"), name, ref digits @ ..] => {
+                let digits = digits.concat();
+                let pairs = (0..digits.len()).step_by(2).map(|at| digits.get(at..at + 2));
+                let bytes =
+                    pairs.map(|pair| u8::from_str_radix(pair?, 16).ok()).collect::<Option<_>>()?;
+                let data = MapData { bytes, frozen: kind == ".rodata", globals: Vec::new() };
+                Some(Map::of_data(name, data))
+            }
+            _ => None,
         }
-        [kind @ (".data" | ".rodata"), name, ref digits @ ..] => {
-            let digits = digits.concat();
-            let pairs = (0..digits.len()).step_by(2).map(|at| digits.get(at..at + 2));
-            let bytes =
-                pairs.map(|pair| u8::from_str_radix(pair?, 16).ok()).collect::<Option<_>>()?;
-            Some(data_map(name, MapData { bytes, frozen: kind == ".rodata", globals: Vec::new() }))
+    }
+
+    fn with_settings(&self, name: &str, map_type: MapType, settings: &[&str]) -> Option<Map> {
+        let mut map = Map::new(name, MapDef::new(map_type, 0, 0, 0));
+        let mut fields = Vec::new();
+        for setting in settings {
+            let (setting, value) = setting.split_once('=')?;
+            let number = value.parse().ok();
+            let field = |size, kind| Some(Field { offset: number?, size, kind });
+            match setting {
+                "key" => map.def.key_size = number?,
+                "value" => map.def.value_size = number?,
+                "max" => map.def.max_entries = number?,
+                "flags" => map.def.flags = number?,
+                "inner" => map.inner = Some(self.map(value)?),
+                "lock" => fields.push(field(Special::LOCK_SIZE, FieldKind::Lock)?),
+                "timer" => fields.push(field(16, FieldKind::Timer)?),
+                "wq" => fields.push(field(16, FieldKind::Workqueue)?),
+                _ => return None,
+            }
         }
-        _ => None,
+        fields.sort_by_key(|field| field.offset);
+        map.set_fields(Ok(fields));
+        Some(map)
     }
 }

@@ -107,8 +107,8 @@ impl MapTypes {
     /// which keeps every id. An object with no usable BTF gives nothing.
     pub fn of(object: &Object) -> Option<Self> {
         const EXTERN: u32 = 2;
-        let btf = Btf::parse(&object.btf).ok()?;
-        let (types, strings) = tables(&object.btf)?;
+        let btf = Some(&object.types).filter(|btf| !btf.is_empty())?;
+        let (types, strings) = tables(btf.bytes())?;
         let data = object.maps.values().iter().filter(|map| map.data.is_some());
         let data: HashMap<&str, &Map> = data.map(|map| (map.name.as_str(), map)).collect();
         let mut out = RawBtf { strings: strings.to_vec(), ..RawBtf::default() };
@@ -118,7 +118,7 @@ impl MapTypes {
             let ty = btf.get(id).ok()?;
             match (ty.kind, data.get(ty.name)) {
                 (Kind::Section { .. }, Some(map)) => {
-                    out.types.extend(section(&btf, record, map)?);
+                    out.types.extend(section(btf, record, map)?);
                     sections.insert(ty.name.into(), id);
                 }
                 (Kind::Variable(_), _) if record[3] != EXTERN => out.types.extend(record),

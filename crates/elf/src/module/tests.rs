@@ -17,9 +17,7 @@ fn example() -> (Object, Native) {
         name: "main".into(),
         section: "xdp".into(),
         hook: Some(Hook::XDP),
-        slots: Vec::new(),
-        unlinked: Default::default(),
-        sources: Default::default(),
+        ..Program::default()
     });
     let load = [0x48, 0x8b, 0x05, 0, 0, 0, 0];
     let text = [&ENDBR64[..], &[CALL, 0, 0, 0, 0], &load, &[JUMP, 0, 0, 0, 0]].concat();

@@ -3,19 +3,12 @@
 use std::collections::HashMap;
 
 use kopsc_btf::{Btf, Kind, Type};
-use kopsc_platform::{MapDef, MapType, Special};
+use kopsc_platform::{MapDef, Special};
 
 use super::file::{File, Section, SectionIndex, damaged};
 use super::maps::Maps;
 use super::{MAX_DATA_BYTES, ReadError, Result, special};
 use crate::{Global, Map, MapData};
-
-/// The map that holds a section.
-pub(crate) fn data_map(name: &str, data: MapData) -> Map {
-    let mut def = MapDef::new(MapType::ARRAY, 4, data.bytes.len() as u32, 1);
-    def.flags = if data.frozen { MapDef::READ_ONLY } else { 0 };
-    Map { data: Some(data), ..Map::new(name, def) }
-}
 
 /// Whether a section is `family` or `family.SOMETHING`.
 fn belongs_to(section: &Section, family: &str) -> bool {
@@ -43,12 +36,13 @@ pub(super) fn add_sections(maps: &mut Maps, file: &File, btf: Option<&Btf>) -> R
             (Some(btf), Some(ty)) => special_fields(btf, ty, &globals)?,
             _ => Special::None,
         };
-        let mut map = data_map(section.name, MapData { bytes, frozen, globals });
+        let mut map = Map::of_data(section.name, MapData { bytes, frozen, globals });
         // User space maps globals into its memory, which the kernel allows only for plain data.
         if special == Special::None {
             map.def.flags |= MapDef::MAPPABLE;
         }
         map.def.special = special;
+        map.fields = Map::new("", map.def.clone()).fields;
         maps.data.insert(section.index, maps.list.push(map));
     }
     Ok(())

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use kopsc_btf::{Btf, Ext, Kind, SectionInfo};
 use kopsc_isa::{Id, InsnId, Slot};
-use kopsc_platform::Hook;
 
 use super::file::{File, Section, SectionIndex, Symbol, damaged};
 use super::maps::Maps;
 use super::{MAX_LINKED_INSNS, ReadError, Result};
-use crate::{Program, Source, SourceMap, Unlinked};
+use crate::{Program, Source, Unlinked};
 
 const SLOT: u64 = Slot::BYTES as u64;
 
@@ -75,11 +74,9 @@ impl<'a> Linker<'a> {
         let mut program = Program {
             name: self.functions[&entry].name.into(),
             section: section.into(),
-            hook: Hook::of_section(section),
-            slots: Vec::new(),
-            unlinked: BTreeMap::new(),
-            sources: SourceMap::default(),
+            ..Program::default()
         };
+        program.set_type(section);
         let mut starts = HashMap::from([(entry, 0)]);
         let mut calls = self.append(entry, &mut program)?;
         while let Some(Call { at, callee }) = calls.pop() {

@@ -80,6 +80,7 @@ impl Declaration<'_> {
         if def.map_type == MapType(0) {
             return Err(self.error("it has no `type`"));
         }
+        map.fields = Map::new("", map.def.clone()).fields;
         Ok(map)
     }
 

@@ -7,12 +7,13 @@ mod link;
 mod maps;
 mod special;
 
+use std::sync::Arc;
+
 use kopsc_btf::{Btf, Ext};
 
 use self::file::File;
-pub(crate) use self::globals::data_map;
 use self::link::Linker;
-use crate::Object;
+use crate::{Kernel, KernelLink, Object};
 
 /// The largest file that is read.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -55,7 +56,12 @@ pub enum ReadError {
 type Result<T> = std::result::Result<T, ReadError>;
 
 impl Object {
-    /// Reads and links an eBPF ELF object.
+    /// Reads and links an eBPF ELF object for a kernel.
+    pub fn read_for(bytes: &[u8], kernel: Arc<dyn Kernel>) -> Result<Self> {
+        Ok(Self { kernel: KernelLink::new(kernel), ..Self::read(bytes)? })
+    }
+
+    /// Reads and links an eBPF ELF object, with no kernel at hand.
     pub fn read(bytes: &[u8]) -> Result<Self> {
         let file = File::parse(bytes)?;
         let raw_btf = file.section_named(".BTF").map(|section| section.bytes);
@@ -74,7 +80,8 @@ impl Object {
             programs,
             maps: maps.list,
             license: String::from_utf8_lossy(license).into_owned(),
-            btf: raw_btf.unwrap_or_default().to_vec(),
+            types: btf.unwrap_or_default(),
+            ..Self::default()
         })
     }
 }

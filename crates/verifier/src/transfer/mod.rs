@@ -143,6 +143,9 @@ impl Step<'_> {
                 .error(ErrorCode::Undefined, format!("`{name}` is not defined"))
                 .help("define it, or link in the object that does with `bpftool gen object`"),
             Some(Unlinked::Unsupported(what)) => Finding::unsupported(self.at, what),
+            Some(Unlinked::Missing { message, help }) => {
+                self.error(ErrorCode::Undefined, message.clone()).help(help.clone())
+            }
             None => Finding::unsupported(self.at, what),
         }
     }

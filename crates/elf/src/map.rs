@@ -1,0 +1,128 @@
+//! The maps of an object.
+
+use kopsc_btf::TypeId;
+use kopsc_isa::MapId;
+use kopsc_platform::managed::{Field, FieldKind, Graph};
+use kopsc_platform::{MapDef, MapType, Special};
+
+/// A map, or a section of global data, which the kernel holds as an array of one value.
+#[derive(Clone, Debug)]
+pub struct Map {
+    /// The variable's or the section's name.
+    pub name: String,
+    /// Its shape.
+    pub def: MapDef,
+    /// The type of its keys in [`Object::types`](crate::Object::types), if it was declared by type.
+    pub key_type: Option<TypeId>,
+    /// The type of its values there.
+    pub value_type: Option<TypeId>,
+    /// Its contents, if it is a section of global data.
+    pub data: Option<MapData>,
+    /// The shape of the maps in it, if it is a map of maps that declares one.
+    pub inner: Option<MapId>,
+    /// Whether it is only such a shape, and is never created.
+    pub is_template: bool,
+    /// The fields of its values that the kernel manages, ascending, or why Linux refuses them.
+    pub fields: Result<Vec<Field>, String>,
+    /// The first entries of a map of maps or of programs, by ascending key.
+    pub entries: Vec<(u32, Entry)>,
+}
+
+/// What a map of maps or of programs holds from the start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// Another map of the object.
+    Map(MapId),
+    /// The program with this name.
+    Program(String),
+}
+
+/// A section of global data.
+#[derive(Clone, Debug, Default)]
+pub struct MapData {
+    /// Its first contents, `value_size` bytes, in the object's byte order.
+    pub bytes: Vec<u8>,
+    /// Whether nothing can ever change it, so that its bytes are constants.
+    pub frozen: bool,
+    /// Its variables.
+    pub globals: Vec<Global>,
+}
+
+/// A variable in a section of global data.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Global {
+    pub name: String,
+    pub offset: u32,
+    pub size: u32,
+}
+
+impl Map {
+    /// A map that has no types and no first contents. Its fields are those of `def.special`.
+    pub fn new(name: &str, def: MapDef) -> Self {
+        let fields = match &def.special {
+            Special::None => Ok(Vec::new()),
+            &Special::Lock(offset) => {
+                Ok(vec![Field { offset, size: Special::LOCK_SIZE, kind: FieldKind::Lock }])
+            }
+            Special::Unmodelled(what) => Err(format!("its values hold {what}")),
+        };
+        Self {
+            name: name.into(),
+            def,
+            key_type: None,
+            value_type: None,
+            data: None,
+            inner: None,
+            is_template: false,
+            fields,
+            entries: Vec::new(),
+        }
+    }
+
+    /// The map that holds a section of global data.
+    pub(crate) fn of_data(name: &str, data: MapData) -> Self {
+        let mut def = MapDef::new(MapType::ARRAY, 4, data.bytes.len() as u32, 1);
+        def.flags = if data.frozen { MapDef::READ_ONLY } else { 0 };
+        Self { data: Some(data), ..Self::new(name, def) }
+    }
+
+    /// Its bytes, if they are constants. Native code carries its own copy of them.
+    pub fn constants(&self) -> Option<&[u8]> {
+        self.data.as_ref().filter(|data| data.frozen).map(|data| data.bytes.as_slice())
+    }
+
+    /// The kernel configuration value that it stands for, if that is not known. Such a map is
+    /// read-only but not frozen, so its bytes may be anything.
+    pub fn unknown_value(&self) -> Option<&Global> {
+        self.data.as_ref().filter(|data| !data.frozen && !self.def.is_writable())?.globals.first()
+    }
+
+    /// Sets its managed fields, and tells the back ends of them in `def.special`.
+    pub(crate) fn set_fields(&mut self, fields: Result<Vec<Field>, String>) {
+        self.def.special = match fields.as_deref() {
+            Ok([]) => Special::None,
+            Ok([Field { offset, kind: FieldKind::Lock, .. }]) => Special::Lock(*offset),
+            Ok(fields) => {
+                let other = fields.iter().find(|field| field.kind != FieldKind::Lock);
+                Special::Unmodelled(other.map_or("several spin locks", |f| describe(f.kind)).into())
+            }
+            Err(_) => Special::Unmodelled("fields that Linux refuses".into()),
+        };
+        self.fields = fields;
+    }
+}
+
+pub(crate) fn describe(kind: FieldKind) -> &'static str {
+    match kind {
+        FieldKind::Lock => "a `struct bpf_spin_lock`",
+        FieldKind::Timer => "a `struct bpf_timer`",
+        FieldKind::Workqueue => "a `struct bpf_wq`",
+        FieldKind::Refcount => "a `struct bpf_refcount`",
+        FieldKind::Node(Graph::List) => "a `struct bpf_list_node`",
+        FieldKind::Node(Graph::Tree) => "a `struct bpf_rb_node`",
+        FieldKind::Root { graph: Graph::List, .. } => "a `struct bpf_list_head`",
+        FieldKind::Root { graph: Graph::Tree, .. } => "a `struct bpf_rb_root`",
+        FieldKind::Kptr { .. } => "a kernel pointer",
+    }
+}

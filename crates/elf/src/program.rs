@@ -1,0 +1,102 @@
+//! The programs of an object.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kopsc_isa::{Code, InsnId, Linking, Malformed, Slot};
+use kopsc_platform::Hook;
+
+use crate::SourceMap;
+
+/// A program, with a copy of every function that it calls.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    /// The name of its entry function.
+    pub name: String,
+    /// The name of its section, without the `?` that turns off automatic loading.
+    pub section: String,
+    /// What the section's name selects, if anything.
+    pub hook: Option<Hook>,
+    /// The function, tracepoint, hook or iterator that it is for; `struct.member` for struct_ops;
+    /// "" if there is none.
+    pub target: String,
+    /// Its instructions, laid out as libbpf would hand them to the kernel. Maps and externs are
+    /// given by index.
+    pub slots: Vec<Slot>,
+    /// Whether it is for a big-endian machine.
+    pub big_endian: bool,
+    /// The instructions that could not be linked, and why.
+    pub unlinked: BTreeMap<InsnId, Unlinked>,
+    /// Its global functions, by their starts. The entry is one only if it replaces a function.
+    pub globals: BTreeMap<InsnId, Signature>,
+    /// The prototype of its entry function.
+    pub signature: Option<Signature>,
+    /// The start of the function that `bpf_throw` ends in.
+    pub exception_callback: Option<InsnId>,
+    /// The instructions that have a CO-RE relocation of a field.
+    pub relocated: BTreeSet<InsnId>,
+    /// Whether its slots rest on the kernel's types, by CO-RE or by a kernel symbol.
+    pub needs_kernel_types: bool,
+    /// Where each instruction came from.
+    pub sources: SourceMap,
+}
+
+/// Why an instruction could not be linked. It is an error only where it can be reached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unlinked {
+    /// It names something that the object neither defines nor declares to be the kernel's.
+    Undefined(String),
+    /// It is valid, but needs a kind of linking that has no model. The text says which.
+    Unsupported(String),
+    /// It needs a function, variable, type or field that the kernel lacks.
+    Missing {
+        /// What is missing.
+        message: String,
+        /// How to do without it.
+        help: String,
+    },
+}
+
+/// The prototype of a global function. One that Linux cannot take has none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signature {
+    /// At most five.
+    pub params: Vec<Param>,
+    /// Whether it returns nothing. Otherwise it returns a number.
+    pub is_void: bool,
+}
+
+/// What a global function may assume of an argument.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Param {
+    /// Any number.
+    Number,
+    /// A pointer to the struct with this name, which is the context of some type of program. The
+    /// name is "" if the parameter is tagged `arg:ctx`, and so is any program's context.
+    Context(String),
+    /// A pointer to this many bytes, which can be read and written.
+    Memory { size: u32, nullable: bool },
+    /// A pointer to an initialised `struct bpf_dynptr`.
+    Dynptr,
+    /// A trusted pointer to the kernel's struct with this name.
+    Kernel { name: String, nullable: bool },
+}
+
+impl Program {
+    /// Decodes the instructions.
+    pub fn code(&self) -> Result<Code, Malformed> {
+        let linking = Linking {
+            unlinked: &|at| self.unlinked.contains_key(&at),
+            extra_start: self.exception_callback,
+            big_endian: self.big_endian,
+        };
+        Code::decode_linked(&self.slots, &linking)
+    }
+
+    /// Gives it the hook and target of a section's name.
+    pub fn set_type(&mut self, section: &str) {
+        self.hook = Hook::of_section(section);
+        let target = section.split_once('/').filter(|_| !section.starts_with("xdp"));
+        self.target = target.map_or("", |parts| parts.1).into();
+    }
+}
