@@ -4,6 +4,7 @@
 //! follows, so that a kernel's 150,000 types cost one pass.
 
 mod bytes;
+pub mod core;
 mod ext;
 mod index;
 mod query;

@@ -1,5 +1,7 @@
 //! One type, and what its record holds.
 
+use std::fmt;
+
 use crate::bytes::{entries, words};
 
 /// A type's number. 0 is `void`.
@@ -110,7 +112,7 @@ impl Info {
     }
 }
 
-/// One record of the type table.
+/// One record of the type table. It prints as C names it.
 #[derive(Clone, Copy, Debug)]
 pub struct Type<'a> {
     /// Its number.
@@ -158,6 +160,11 @@ impl<'a> Type<'a> {
         self.info.code() == code::CONST
     }
 
+    /// Whether it is the qualifier `volatile`.
+    pub fn is_volatile(&self) -> bool {
+        self.info.code() == code::VOLATILE
+    }
+
     /// Whether it declares a union without defining it.
     pub fn is_forward_union(&self) -> bool {
         self.kind == Kind::Forward && self.info.flag()
@@ -197,6 +204,20 @@ impl<'a> Type<'a> {
     /// The tail, if the record has one of these kinds.
     pub(crate) fn tail_if(&self, codes: &[u8]) -> &'a [u8] {
         if codes.contains(&self.info.code()) { self.tail } else { &[] }
+    }
+}
+
+impl fmt::Display for Type<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let keyword = match self.kind {
+            Kind::Void => return f.write_str("void"),
+            Kind::Union { .. } => "union ",
+            Kind::Forward if self.is_forward_union() => "union ",
+            Kind::Struct { .. } | Kind::Forward => "struct ",
+            Kind::Enum { .. } => "enum ",
+            _ => "",
+        };
+        write!(f, "{keyword}{}", if self.name.is_empty() { "(anonymous)" } else { self.name })
     }
 }
 
