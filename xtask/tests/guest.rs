@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use kopsc_elf::{Native, Object};
 use kopsc_isa::Slot;
-use kopsc_platform::{Profile, ProgramType, helpers};
+use kopsc_platform::{Profile, helpers};
 
 /// From Debian's `libxdp1`.
 const FILTERS: &str = "/usr/lib/x86_64-linux-gnu/bpf";
@@ -149,7 +149,7 @@ fn every_helper_and_section_gives_the_results_of_the_kernels_jit() {
     let slots = object.programs.iter().flat_map(|program| &program.slots);
     let calls = slots.filter(|slot| slot.opcode == Slot::CALL && slot.src == 0);
     let called: BTreeSet<u32> = calls.map(|slot| slot.imm as u32).collect();
-    for helper in helpers::all(ProgramType::Xdp) {
+    for helper in helpers::native() {
         assert!(called.contains(&helper.id.0), "helpers.c must call bpf_{}", helper.name());
     }
     // Call-depth tracking changes how the kernel patches calls and returns.

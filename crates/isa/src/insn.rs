@@ -105,7 +105,7 @@ impl Size {
     pub const ALL: [Self; 4] = [Self::B1, Self::B2, Self::B4, Self::B8];
 
     /// The size in bytes.
-    pub fn bytes(self) -> u32 {
+    pub const fn bytes(self) -> u32 {
         self as u32
     }
 

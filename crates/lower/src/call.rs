@@ -27,8 +27,7 @@ impl HelperCall {
     /// Plans a call that the verifier reached. Where the map is always the same, the call goes
     /// straight to the map's own operation, as it does under the kernel's JIT.
     pub fn new(program: &Verified, at: InsnId, id: HelperId) -> Self {
-        let helper =
-            helpers::find(program.hook().program_type, id).expect("the verifier took this call");
+        let helper = helpers::find_native(program.hook(), id).expect("the verifier took this call");
         let Some((map, op)) = program.facts().insns[at].map.one().zip(helper.map_op) else {
             return Self::Call { import: Import::Helper(id), helper };
         };

@@ -1,8 +1,11 @@
-//! The vocabulary in which the helper table describes a call.
+//! The vocabulary in which the tables of helpers and kfuncs describe a call.
 
 use kopsc_isa::HelperId;
 
-use crate::{MapOp, MapType};
+use crate::hook_set::HookSet;
+use crate::managed::Graph;
+use crate::typed::Trust;
+use crate::{MapOp, MapType, Returns, View};
 
 /// What is done to some memory or a map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +32,7 @@ impl Access {
 
 /// What one argument must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
 pub enum Arg {
     /// Any value. The helper never uses it as an address without checking it.
     Number,
@@ -59,43 +63,245 @@ pub enum Arg {
     Lock,
     /// The spin lock that is held, which the helper releases.
     Unlock,
+    /// Never read, so it may be unset.
+    Unused,
+    /// The constant 0.
+    Zero,
+    /// NULL, or that.
+    OrNull(&'static Arg),
+    /// The address of memory of a fixed size.
+    Fixed { size: u32, align: u32, access: Access },
+    /// A NUL-terminated string in frozen data.
+    Text,
+    /// A [`View`] of a socket: [`View::Socket`] alone if `full`.
+    Socket { full: bool },
+    /// A [`View`] of a socket, or a kernel `struct sock_common`.
+    AnySocket,
+    /// A socket whose reference the helper gives back.
+    ReleaseSocket,
+    /// A kernel struct, with at least this trust. [`Trust::Untrusted`] asks for none.
+    Kernel { name: &'static str, needs: Trust },
+    /// A kernel struct whose reference the helper gives back.
+    ReleaseKernel(&'static str),
+    /// A per-CPU variable of the kernel, or a per-CPU allocation.
+    PerCpu,
+    /// A constant: the id of a struct in the kernel's BTF.
+    KernelType,
+    /// A constant: the id of a struct in the object's BTF.
+    OwnType,
+    /// A buffer that outlives the call, and so lies in a map value. A size follows.
+    DynptrSource,
+    /// Room for a dynptr, which the helper makes.
+    NewDynptr(Dynptr),
+    /// Room for a copy of the dynptr in an earlier argument.
+    CloneDynptr,
+    /// A dynptr, and what the helper does to its data.
+    Dynptr(Access),
+    /// A ring-buffer dynptr, which the helper gives back.
+    ReleaseDynptr,
+    /// NULL, or a buffer whose size is the [`RecordSize`](Self::RecordSize) after it.
+    SliceBuffer,
+    /// Room for an iterator, which the helper starts.
+    NewIterator(&'static Iter),
+    /// An iterator, which the helper advances.
+    NextOf(&'static Iter),
+    /// An iterator, which the helper ends.
+    EndIterator(&'static Iter),
+    /// A function of the program.
+    Callback(&'static Callback),
+    /// Any value. The callback gets it.
+    CallbackData,
+    /// The timer in a map value. A map among the arguments must be that value's.
+    Timer,
+    /// The work item in a map value. A map among the arguments must be that value's.
+    Workqueue,
+    /// A kptr in a map value or an allocated object.
+    Kptr,
+    /// NULL, or a reference that moves into the kptr before it.
+    NewKptr,
+    /// The root of a list or tree, whose lock is held.
+    Root(Graph),
+    /// The node of an owned object, which moves into the root before it.
+    InsertNode(Graph),
+    /// A node that may be in the root before it.
+    RemoveNode(Graph),
+    /// An owned allocation, which the helper gives back.
+    DropObject { per_cpu: bool },
+    /// An allocated object with a `struct bpf_refcount`.
+    Refcounted,
+}
+
+/// What a dynptr points into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Dynptr {
+    Local,
+    Ringbuf,
+    Skb,
+    Xdp,
+}
+
+/// A kind of open-coded iterator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Iter {
+    /// The name of its struct.
+    pub name: &'static str,
+    /// That struct's size.
+    pub size: u32,
+    /// Whether it may be used only inside an RCU read section.
+    pub needs_rcu: bool,
+}
+
+/// How a helper calls a function of the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Callback {
+    /// What the function gets, from `r1` on.
+    pub params: &'static [Param],
+    /// What it must return.
+    pub returns: Returns,
+    /// When it is called.
+    pub runs: Runs,
+}
+
+/// When a callback is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Runs {
+    /// Any number of times, before the helper returns.
+    Repeatedly,
+    /// The same, but at most as often as the helper's first argument says.
+    Counted,
+    /// After the program has ended, with no context.
+    Later { sleepable: bool },
+}
+
+/// What a callback gets in one register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Param {
+    /// The number of calls before this one.
+    Index,
+    /// The helper's [`Arg::CallbackData`].
+    Data,
+    /// The map of the helper's arguments.
+    Map,
+    /// A key of that map.
+    Key,
+    /// A value of that map.
+    Value,
+    /// A dynptr that lives for this call.
+    Dynptr,
+    /// A node of the tree in the helper's arguments.
+    Node,
+    /// The helper's argument with this index, from 0.
+    Passed(usize),
+    /// A kernel struct with this name.
+    Kernel(&'static str),
 }
 
 /// What a helper returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
 pub enum Ret {
     /// Nothing: `r0` may not be read.
     Nothing,
     /// Any 64-bit number.
     Number,
-    /// NULL, or the address of a value of the map in its arguments.
+    /// NULL, or a value of the map in its arguments. A lookup gives what [`MapType::lookup`] says.
     ValueOrNull,
     /// NULL, or a ring-buffer record that must be given back.
     RecordOrNull,
+    /// A value of the map in its arguments.
+    Value,
+    /// An error from -4095 up, or at most its first [`Arg::Size`].
+    Length,
+    /// The number of a processor.
+    Cpu,
+    /// NULL, or a socket.
+    View { view: View, link: Link },
+    /// A kernel struct.
+    Kernel { name: &'static str, trust: Trust, nullable: bool, link: Link },
+    /// NULL, or memory of a fixed size.
+    Memory { size: u32, writable: bool },
+    /// NULL, or [`Arg::RecordSize`] bytes of the dynptr. Those of a packet come only if `may_copy`,
+    /// and then they may be the [`Arg::SliceBuffer`].
+    Slice { writable: bool, may_copy: bool },
+    /// One processor's copy of the [`Arg::PerCpu`].
+    PerCpu { nullable: bool },
+    /// NULL, or the reference that the [`Arg::Kptr`] held.
+    OldKptr,
+    /// NULL, or an owned allocation of the [`Arg::OwnType`].
+    NewObject { per_cpu: bool },
+    /// NULL, or a node of the [`Arg::Root`].
+    Node { owned: bool },
+    /// NULL, or another reference to the [`Arg::Refcounted`].
+    SameObject,
+    /// The first argument, as an untrusted pointer to the [`Arg::KernelType`].
+    Cast,
+    /// The struct behind the context: see [`Hook::kernel_context`](crate::Hook::kernel_context).
+    KernelContext,
 }
 
-/// One row of the helper table.
+/// What keeps the object behind a result alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// Nothing that the program holds.
+    None,
+    /// A new reference, which must be given back.
+    Acquires,
+    /// The reference of the first argument, if that has one.
+    SharesFirst,
+}
+
+/// What a call does to the flow of the program, or to the section that it runs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Effect {
+    None,
+    /// It may replace the running program with another.
+    TailCall,
+    /// It ends the program.
+    Throw,
+    EnterRcu,
+    LeaveRcu,
+    DisablePreemption,
+    EnablePreemption,
+}
+
+/// One row of the tables: a helper or a kfunc, as some hooks have it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Helper {
-    /// Its number.
+    /// Its number, or 0 for a kfunc.
     pub id: HelperId,
     /// Its arguments, from `r1` on.
     pub args: &'static [Arg],
     /// Its result.
     pub ret: Ret,
+    /// What else it does.
+    pub effect: Effect,
     /// Whether only programs under a GPL-compatible licence may call it.
     pub gpl_only: bool,
     /// Whether its memory arguments may lie in the packet.
     pub takes_packet: bool,
     /// Whether it may move or resize the packet, which voids every pointer into it.
     pub moves_packet: bool,
+    /// Whether it may sleep.
+    pub sleeps: bool,
+    /// Whether it may be called while a spin lock is held.
+    pub under_lock: bool,
     /// The operation of its map that the kernel calls in its place.
     pub map_op: Option<MapOp>,
+    pub(crate) c_name: &'static str,
+    pub(crate) hooks: HookSet,
 }
 
 impl Helper {
-    /// Its name, without `bpf_`.
+    /// A helper's name without `bpf_`, or a kfunc's whole name.
     pub fn name(&self) -> &'static str {
-        crate::helpers::name(self.id).unwrap_or_default()
+        self.c_name.strip_prefix("bpf_").filter(|_| self.id.0 != 0).unwrap_or(self.c_name)
+    }
+
+    /// The name by which C calls it.
+    pub fn c_name(&self) -> &'static str {
+        self.c_name
     }
 }

@@ -24,7 +24,7 @@ fn key(field: KernelField) -> String {
 impl Layouts {
     /// Reads the offsets from a kernel's BTF.
     pub fn from_btf(btf: &Btf) -> Result<Self, MissingField> {
-        let fields = ProgramType::ALL.iter().flat_map(|ty| ty.context()).flat_map(|f| f.path);
+        let fields = ProgramType::NATIVE.context().fields.iter().flat_map(|f| f.path);
         let mut records = BTreeMap::new();
         let offsets = fields.map(|&field| {
             let record =

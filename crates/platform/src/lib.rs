@@ -6,18 +6,24 @@
 mod context;
 mod helper;
 pub mod helpers;
+mod hook;
+mod hook_set;
 mod import;
+pub mod kfuncs;
 mod layout;
 pub mod managed;
 mod map;
 mod profile;
 mod program;
+mod row;
+mod section;
 pub mod typed;
 
-pub use context::{ContextField, FieldValue, KernelField};
-pub use helper::{Access, Arg, Helper, Ret};
+pub use context::{ContextField, FieldValue, KernelField, Record, View};
+pub use helper::{Access, Arg, Callback, Dynptr, Effect, Helper, Iter, Link, Param, Ret, Runs};
+pub use hook::{Hook, Returns};
 pub use import::{Export, Import, MapOp};
 pub use layout::{Layouts, MissingField};
-pub use map::{MapDef, MapType, Special, Storage};
+pub use map::{Lookup, MapDef, MapType, Special, Storage};
 pub use profile::{ModuleLayout, Profile, Unserved};
-pub use program::{Attach, Hook, ProgramType, is_gpl_compatible};
+pub use program::{Attach, ProgramType, is_gpl_compatible};

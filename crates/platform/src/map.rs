@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::View;
+
 /// A kind of map, by the number that `bpf(2)` gives it. Any number can be held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MapType(pub u32);
@@ -37,7 +39,41 @@ pub enum Storage {
     PerCpu,
 }
 
+/// What `bpf_map_lookup_elem` gives, unless it gives NULL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Lookup {
+    /// The address of a value.
+    Value,
+    /// Another map.
+    InnerMap,
+    /// A socket, and whether that is a reference which must be given back.
+    View { view: View, acquires: bool },
+}
+
 impl MapType {
+    /// What a lookup in such a map gives.
+    pub fn lookup(self) -> Lookup {
+        match self {
+            Self::ARRAY_OF_MAPS | Self::HASH_OF_MAPS => Lookup::InnerMap,
+            Self::SOCKMAP | Self::SOCKHASH => Lookup::View { view: View::Socket, acquires: true },
+            Self::XSKMAP => Lookup::View { view: View::XdpSocket, acquires: false },
+            _ => Lookup::Value,
+        }
+    }
+
+    /// Whether native code can pass such a map to a helper.
+    pub fn is_native(self) -> bool {
+        use MapType as M;
+        #[rustfmt::skip]
+        const NATIVE: &[M] = &[
+            M::HASH, M::ARRAY, M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_HASH, M::LRU_PERCPU_HASH,
+            M::LPM_TRIE, M::QUEUE, M::STACK, M::RINGBUF, M::PERF_EVENT_ARRAY,
+            M::DEVMAP, M::DEVMAP_HASH, M::CPUMAP, M::XSKMAP,
+        ];
+        NATIVE.contains(&self)
+    }
+
     /// The type with this name, in either case and without `BPF_MAP_TYPE_`.
     pub fn from_name(name: &str) -> Option<Self> {
         NAMES.iter().find(|row| row.1.eq_ignore_ascii_case(name)).map(|row| row.0)

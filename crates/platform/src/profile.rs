@@ -148,7 +148,7 @@ mod tests {
         let profile = Profile::built_in();
         let advice = "run `cargo xtask profile`";
         assert!(Profile::symbols().all(|symbol| profile.crcs.contains_key(symbol)), "{advice}");
-        let mut fields = ProgramType::ALL.iter().flat_map(|ty| ty.context()).flat_map(|f| f.path);
+        let mut fields = ProgramType::NATIVE.context().fields.iter().flat_map(|f| f.path);
         assert!(fields.all(|&field| profile.layouts.offset(field).is_ok()), "{advice}");
     }
 

@@ -1,65 +1,97 @@
-//! Program types, and the section names that select them.
+//! Program types and attach types, by the names and numbers of `bpf(2)`.
 
 use serde::{Deserialize, Serialize};
 
-/// A kind of program, with the number that `bpf(2)` gives it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ProgramType {
-    /// Sees a packet as the driver receives it.
-    Xdp = 6,
+/// Declares each program type with the attach types that belong to it.
+macro_rules! program_types {
+    ($($ty:ident = $number:literal [$($attach:ident = $at:literal),*])*) => {
+        /// A kind of program.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[allow(missing_docs)]
+        pub enum ProgramType {
+            $($ty = $number,)*
+        }
+
+        /// Where a program expects to be attached.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[allow(missing_docs)]
+        pub enum Attach {
+            /// The program does not say. Linux has no number for this.
+            None = -1,
+            $($($attach = $at,)*)*
+        }
+
+        impl ProgramType {
+            /// Every type.
+            pub const ALL: &[Self] = &[$(Self::$ty),*];
+
+            /// The attach types that its programs can have.
+            pub const fn attach_types(self) -> &'static [Attach] {
+                match self {
+                    $(Self::$ty => &[$(Attach::$attach),*],)*
+                }
+            }
+        }
+
+        impl Attach {
+            /// The type of the programs that are attached there.
+            pub const fn program_type(self) -> Option<ProgramType> {
+                match self {
+                    Self::None => None,
+                    $($(Self::$attach => Some(ProgramType::$ty),)*)*
+                }
+            }
+        }
+    };
 }
 
-/// Where a program expects to be attached, with the number that `bpf(2)` gives it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Attach {
-    /// To an entry of a device map.
-    XdpDevmap = 33,
-    /// To an entry of a CPU map.
-    XdpCpumap = 35,
-    /// To a network device.
-    Xdp = 37,
+program_types! {
+    SocketFilter = 1 []
+    Kprobe = 2 [TraceKprobeMulti = 42, TraceUprobeMulti = 48, TraceKprobeSession = 56]
+    SchedCls = 3 [TcxIngress = 46, TcxEgress = 47, NetkitPrimary = 54, NetkitPeer = 55]
+    SchedAct = 4 []
+    Tracepoint = 5 []
+    Xdp = 6 [XdpDevmap = 33, XdpCpumap = 35, Xdp = 37]
+    PerfEvent = 7 [PerfEvent = 41]
+    CgroupSkb = 8 [CgroupInetIngress = 0, CgroupInetEgress = 1]
+    CgroupSock = 9 [CgroupInetSockCreate = 2, CgroupInet4PostBind = 12, CgroupInet6PostBind = 13,
+        CgroupInetSockRelease = 34]
+    LwtIn = 10 []
+    LwtOut = 11 []
+    LwtXmit = 12 []
+    SockOps = 13 [CgroupSockOps = 3]
+    SkSkb = 14 [SkSkbStreamParser = 4, SkSkbStreamVerdict = 5, SkSkbVerdict = 38]
+    CgroupDevice = 15 [CgroupDevice = 6]
+    SkMsg = 16 [SkMsgVerdict = 7]
+    RawTracepoint = 17 []
+    CgroupSockAddr = 18 [CgroupInet4Bind = 8, CgroupInet6Bind = 9, CgroupInet4Connect = 10,
+        CgroupInet6Connect = 11, CgroupUdp4Sendmsg = 14, CgroupUdp6Sendmsg = 15,
+        CgroupUdp4Recvmsg = 19, CgroupUdp6Recvmsg = 20, CgroupInet4Getpeername = 29,
+        CgroupInet6Getpeername = 30, CgroupInet4Getsockname = 31, CgroupInet6Getsockname = 32,
+        CgroupUnixConnect = 49, CgroupUnixSendmsg = 50, CgroupUnixRecvmsg = 51,
+        CgroupUnixGetpeername = 52, CgroupUnixGetsockname = 53]
+    LwtSeg6local = 19 []
+    LircMode2 = 20 [LircMode2 = 16]
+    SkReuseport = 21 [SkReuseportSelect = 39, SkReuseportSelectOrMigrate = 40]
+    FlowDissector = 22 [FlowDissector = 17]
+    CgroupSysctl = 23 [CgroupSysctl = 18]
+    RawTracepointWritable = 24 []
+    CgroupSockopt = 25 [CgroupGetsockopt = 21, CgroupSetsockopt = 22]
+    Tracing = 26 [TraceRawTp = 23, TraceFentry = 24, TraceFexit = 25, ModifyReturn = 26,
+        TraceIter = 28]
+    StructOps = 27 [StructOps = 44]
+    Ext = 28 []
+    Lsm = 29 [LsmMac = 27, LsmCgroup = 43]
+    SkLookup = 30 [SkLookup = 36]
+    Syscall = 31 []
+    Netfilter = 32 [Netfilter = 45]
 }
 
-/// All that a section's name says of its programs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hook {
-    /// The kind of program.
-    pub program_type: ProgramType,
-    /// Where it is attached.
-    pub attach: Attach,
-    /// Whether it takes packets that span several buffers.
-    pub fragments: bool,
-}
-
-const fn xdp(attach: Attach, fragments: bool) -> Hook {
-    Hook { program_type: ProgramType::Xdp, attach, fragments }
-}
-
-/// libbpf's section names.
-const SECTIONS: [(&str, Hook); 6] = [
-    ("xdp", Hook::XDP),
-    ("xdp.frags", xdp(Attach::Xdp, true)),
-    ("xdp/devmap", xdp(Attach::XdpDevmap, false)),
-    ("xdp.frags/devmap", xdp(Attach::XdpDevmap, true)),
-    ("xdp/cpumap", xdp(Attach::XdpCpumap, false)),
-    ("xdp.frags/cpumap", xdp(Attach::XdpCpumap, true)),
-];
-
-impl Hook {
-    /// The hook of `SEC("xdp")`.
-    pub const XDP: Self = xdp(Attach::Xdp, false);
-
-    /// The hook that a section's name selects, if it is modelled.
-    pub fn of_section(name: &str) -> Option<Self> {
-        SECTIONS.iter().find(|row| row.0 == name).map(|row| row.1)
-    }
-
-    /// The section names of all modelled hooks.
-    pub fn section_names() -> impl Iterator<Item = &'static str> {
-        SECTIONS.iter().map(|row| row.0)
-    }
+impl ProgramType {
+    /// The only type that the back ends, the runtime and the loader serve.
+    pub const NATIVE: Self = Self::Xdp;
 }
 
 /// Whether Linux lets code under this licence use its GPL-only helpers.

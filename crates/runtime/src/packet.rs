@@ -132,7 +132,7 @@ fn pick(value: FieldValue, meta: usize, start: usize, end: usize) -> usize {
     match value {
         FieldValue::PacketMeta => meta,
         FieldValue::PacketEnd => end,
-        FieldValue::PacketStart | FieldValue::Number => start,
+        _ => start,
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) struct Function {
 
 impl<'a> Subject<'a> {
     pub fn new(object: &'a Object, program: &'a Program) -> Result<Self, Finding> {
-        let hook = program.hook.ok_or_else(|| {
+        let hook = program.hook.filter(|hook| hook.is_native()).ok_or_else(|| {
             Finding::unsupported(
                 InsnId(0),
                 format_args!("programs in section `{}`", program.section),
@@ -83,7 +83,7 @@ fn analyse_functions(code: &Code, hook: Hook) -> Result<IdVec<FuncId, Function>,
 fn arguments(insn: &Insn, hook: Hook, counts: &IdVec<FuncId, usize>) -> RegSet {
     let count = match *insn {
         Insn::CallHelper(id) => {
-            helpers::find(hook.program_type, id).map_or(0, |helper| helper.args.len())
+            helpers::find_native(hook, id).map_or(0, |helper| helper.args.len())
         }
         Insn::CallLocal(callee) => counts[callee],
         _ => 0,

@@ -50,14 +50,14 @@ pub fn build(clang: &Clang, case: &Case, object: &Object, options: &Options) -> 
 }
 
 fn rows() -> impl Iterator<Item = &'static Helper> {
-    helpers::all(ProgramType::Xdp)
+    helpers::native()
 }
 
 /// `struct xdp_md`, with the layout of `struct xdp_buff`.
 fn context(layouts: &Layouts) -> Result<String> {
     let mut records = BTreeMap::<&str, BTreeSet<String>>::new();
     let mut aliases = String::new();
-    for field in ProgramType::Xdp.context() {
+    for field in ProgramType::NATIVE.context().fields {
         for (index, &link) in field.path.iter().enumerate() {
             let ty = match field.path.get(index + 1) {
                 Some(next) => format!("struct kops_{} *", next.record),

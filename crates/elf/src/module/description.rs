@@ -101,8 +101,7 @@ impl ModuleProgram {
 impl Description {
     /// The type of program whose helpers the imports are. A second type will need imports of its own.
     pub fn program_type(&self) -> ProgramType {
-        let [only] = ProgramType::ALL;
-        only
+        ProgramType::NATIVE
     }
 }
 

@@ -67,7 +67,7 @@ fn import_row(import: Import, description: &Description) -> [u32; 8] {
         Import::Storage(map) => (2, map.0, 0),
         Import::Helper(helper) => (3, NONE, helper.0),
         Import::MapOp(map, op) => {
-            let helper = helpers::all(program_type).find(|helper| helper.map_op == Some(op));
+            let helper = helpers::native().find(|helper| helper.map_op == Some(op));
             (4, map.0, helper.map_or(0, |helper| helper.id.0))
         }
         Import::Export(_) => unreachable!("the kernel links exports, so they are not in the table"),

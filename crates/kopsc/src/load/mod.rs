@@ -94,7 +94,7 @@ fn probes(description: &Description) -> Result<Vec<Option<OwnedFd>>, LoadError> 
     let license = CString::new(description.license.as_str()).unwrap_or_default();
     let probes = description.imports.iter().map(|import| {
         let Import::Helper(id) = *import else { return Ok(None) };
-        let helper = helpers::find(description.program_type(), id);
+        let helper = helpers::native().find(|helper| helper.id == id);
         let (helper, program) =
             helper.zip(description.programs.first()).ok_or(LoadError::NoFunction)?;
         let probe = probe::load(helper, program.hook, &license);

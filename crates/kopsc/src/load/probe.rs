@@ -99,5 +99,6 @@ fn argument(register: u8, arg: Arg) -> String {
         }
         Arg::Size(_) | Arg::RecordSize => format!("mov {r}, {SCRATCH}"),
         Arg::ReleaseRecord | Arg::Lock | Arg::Unlock => format!("mov {r}, %r8"),
+        _ => unreachable!("no native helper takes {arg:?}"),
     }
 }

@@ -25,7 +25,7 @@ mod system;
 mod xdp;
 
 use kopsc_isa::{HelperId, MapId};
-use kopsc_platform::{MapOp, ProgramType, helpers as id};
+use kopsc_platform::{MapOp, helpers as id};
 
 use crate::{Errno, Lacking, Machine, Map};
 
@@ -73,7 +73,7 @@ pub(crate) fn find(helper: HelperId) -> Result<Function, Lacking> {
 
 /// The helper that an operation of a map stands for.
 pub(crate) fn of_map_op(op: MapOp) -> Option<HelperId> {
-    id::all(ProgramType::Xdp).find(|row| row.map_op == Some(op)).map(|row| row.id)
+    id::native().find(|row| row.map_op == Some(op)).map(|row| row.id)
 }
 
 /// What a program passes for a map. Like the kernel's address of a map, it is far from zero.

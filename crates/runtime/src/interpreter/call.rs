@@ -26,7 +26,7 @@ impl Call {
 
 impl Run<'_> {
     pub(super) fn call_helper(&mut self, id: HelperId) -> Result<(), FaultKind> {
-        let row = table::find(self.hook.program_type, id).ok_or(Lacking::Helper(id))?;
+        let row = table::find_native(self.hook, id).ok_or(Lacking::Helper(id))?;
         let function = helpers::find(id)?;
         let mut call = Call { row, given: Reg::ARGS.map(|reg| self.regs[reg]), map: None };
         let mut host = [0; 5];

@@ -210,7 +210,7 @@ impl<'a> Run<'a> {
         else {
             return self.bytes(address, size, Access::Read).map(|bytes| read(bytes));
         };
-        let mut fields = self.hook.program_type.context().iter();
+        let mut fields = self.hook.context().fields.iter().filter(|_| self.hook.is_native());
         let field = fields.find(|field| i64::from(field.offset) == offset && field.size == size);
         match field.filter(|field| field.exists_on(self.hook)) {
             Some(field) if field.value == FieldValue::Number => {

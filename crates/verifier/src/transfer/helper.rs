@@ -71,7 +71,7 @@ impl Step<'_> {
     }
 
     fn helper(&self, id: HelperId) -> Result<&'static Helper> {
-        let Some(helper) = helpers::find(self.subject.hook.program_type, id) else {
+        let Some(helper) = helpers::find_native(self.subject.hook, id) else {
             return Err(match helpers::name(id) {
                 Some(name) => Finding::unsupported(
                     self.at,
@@ -154,6 +154,7 @@ impl Step<'_> {
                 if is_held { Ok(()) } else { Err(self.wrong("cannot tell which record this is")) }
             }
             Arg::Lock | Arg::Unlock => self.lock(&value, arg == Arg::Lock),
+            _ => Err(Finding::unsupported(self.at, "this argument")),
         }
     }
 
@@ -202,7 +203,7 @@ impl Step<'_> {
             unreachable!("`base` checked the region")
         };
         let (name, def) = (&self.subject.object.maps[id].name, &self.subject.object.maps[id].def);
-        if helpers::UNMODELLED_MAPS.contains(&def.map_type) {
+        if !def.map_type.is_native() && types.contains(&def.map_type) {
             return Err(Finding::unsupported(self.at, def.map_type));
         }
         if let Special::Unmodelled(what) = &def.special {
@@ -309,12 +310,15 @@ impl Step<'_> {
     fn result(&mut self, helper: &Helper, call: &Call) -> Result<Value> {
         let region = match helper.ret {
             Ret::Nothing => return Ok(Value::Unset),
-            Ret::Number => return Ok(Value::Number(Number::ANY)),
+            Ret::Number | Ret::Cpu => return Ok(Value::Number(Number::ANY)),
             Ret::ValueOrNull => match self.map_of(call)? {
-                (_, def) if helpers::OBJECT_MAPS.contains(&def.map_type) => Region::Object,
+                (_, def) if def.map_type.lookup() != kopsc_platform::Lookup::Value => {
+                    Region::Object
+                }
                 (map, _) => Region::Value(map),
             },
             Ret::RecordOrNull => Region::Record(call.record_size.unwrap_or(0)),
+            _ => return Err(Finding::unsupported(self.at, "this result")),
         };
         let identity = self.names.identity();
         if helper.ret == Ret::RecordOrNull {

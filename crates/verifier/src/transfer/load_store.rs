@@ -120,15 +120,14 @@ impl Step<'_> {
 
     fn context_field(&mut self, pointer: &Pointer, size: Size, signed: bool) -> Result<Value> {
         let hook = self.subject.hook;
-        let record = hook.program_type.context_name();
+        let record = hook.context().name;
         let error = |message: String| self.error(ErrorCode::ContextAccess, message);
         let offset = pointer.offset.scalar.as_constant();
         let offset =
             offset.ok_or_else(|| error("the context is read at an offset that varies".into()))?;
         let holds =
             |start: u32, size: Size| offset.wrapping_sub(start.into()) < size.bytes().into();
-        let field =
-            hook.program_type.context().iter().find(|field| holds(field.offset, field.size));
+        let field = hook.context().fields.iter().find(|field| holds(field.offset, field.size));
         let field = field.ok_or_else(|| {
             error(format!("`struct {record}` has no field at offset {}", offset as i64))
         })?;
@@ -154,6 +153,7 @@ impl Step<'_> {
             FieldValue::PacketStart => in_packet(Number::constant(0)),
             FieldValue::PacketEnd => in_packet(self.state.packet_end),
             FieldValue::PacketMeta => in_packet(self.state.packet_meta),
+            _ => return Err(crate::Finding::unsupported(self.at, "this field")),
         })
     }
 
