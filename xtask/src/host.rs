@@ -16,12 +16,16 @@ pub fn target_dir() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-/// Finds a program that the Debian package `package` provides.
-pub fn program(name: &str, package: &str) -> Result<PathBuf> {
+/// Finds a program on the PATH, or among the administrator's.
+pub fn on_path(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
-    let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
-    found.with_context(|| format!("`{name}` is missing; Debian has it in `{package}`"))
+    folders.map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
+/// Finds a program that the Debian package `package` provides.
+pub fn program(name: &str, package: &str) -> Result<PathBuf> {
+    on_path(name).with_context(|| format!("`{name}` is missing; Debian has it in `{package}`"))
 }
 
 /// Runs a command that must succeed, and returns its standard output.

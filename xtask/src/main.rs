@@ -1,13 +1,17 @@
 //! Tasks for developers of kopsc: `cargo xtask --help`.
 
 mod bench;
+mod child;
 mod compiled;
 mod conformance;
+mod corpus;
 mod hex;
 mod host;
 mod initramfs;
 mod kernel;
+mod libbpf;
 mod profile;
+mod scale;
 mod vm;
 
 use std::process::ExitCode;
@@ -27,6 +31,10 @@ enum Task {
     Conformance(conformance::Args),
     /// Time kopsc beside the kernel's JIT and native C
     Bench(bench::Args),
+    /// Give kopsc's verdicts and times beside the kernel's and PREVAIL's
+    Corpus(corpus::Args),
+    /// Measure how the cost of `kopsc check` grows with a program's size
+    Scale(scale::Args),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +44,8 @@ fn main() -> ExitCode {
         Task::Profile(args) => profile::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Corpus(args) => corpus::run(&args),
+        Task::Scale(args) => scale::run(&args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

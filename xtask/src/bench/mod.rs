@@ -2,7 +2,7 @@
 
 mod case;
 mod clang;
-mod libbpf;
+mod in_kernel;
 mod measure;
 mod report;
 mod subject;

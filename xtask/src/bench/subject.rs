@@ -9,7 +9,7 @@ use kopsc_runtime::{Image, Interpreter, Machine};
 
 use super::case::Case;
 use super::clang::Clang;
-use super::libbpf::KernelProgram;
+use super::in_kernel::KernelProgram;
 use super::twin;
 use crate::compiled::{self, Loaded};
 
