@@ -45,18 +45,18 @@ impl Btf {
     }
 
     /// The byte offset and type of the field `name` of a struct or union, which may lie in an
-    /// anonymous member. A field that does not start at a byte is not found.
+    /// anonymous member. A bit field is not found.
     pub fn field(&self, record: TypeId, name: &str) -> Result<Option<(u32, TypeId)>, Error> {
         let mut seen = std::collections::HashSet::new();
         let mut pending = vec![(record, 0u64)];
         while let Some((id, base)) = pending.pop() {
             for member in self.members(&self.resolve(id)?)? {
                 let bits = base + u64::from(member.bit_offset);
-                if member.name == name && bits % 8 == 0 {
+                if member.name == name && member.bits == 0 && bits % 8 == 0 {
                     let offset = u32::try_from(bits / 8).map_err(|_| Error::Unsized(record.0))?;
                     return Ok(Some((offset, member.ty)));
                 }
-                if member.name.is_empty() && seen.insert(member.ty) {
+                if member.name.is_empty() && seen.insert(self.strip(member.ty)?.0) {
                     pending.push((member.ty, bits));
                 }
             }

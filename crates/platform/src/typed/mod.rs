@@ -1,7 +1,22 @@
 //! Pointers to the kernel's own structs: what a program finds behind them, and how far it may
 //! trust what it finds.
 
+mod arguments;
+mod iterators;
+mod lsm;
+mod stores;
+mod struct_ops;
+mod tracepoints;
+mod tracing;
+mod trust;
+mod walk;
+
 use kopsc_btf::TypeId;
+
+pub use arguments::{Arguments, NoTarget, arguments};
+pub use stores::may_store;
+pub use trust::{has_destructor, is_rcu_protected, load};
+pub use walk::holds_at;
 
 /// What is known of the object behind a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,4 +45,20 @@ pub enum Held {
     Pointer { ty: TypeId, trust: Trust, nullable: bool },
     /// An iterator's key or value. `size` is 0 if it is not known.
     Buffer { size: u32, writable: bool, nullable: bool },
+}
+
+impl Held {
+    fn or_null(mut self) -> Self {
+        if let Self::Pointer { nullable, .. } = &mut self {
+            *nullable = true;
+        }
+        self
+    }
+
+    fn with_trust(mut self, new: Trust) -> Self {
+        if let Self::Pointer { trust, .. } = &mut self {
+            *trust = new;
+        }
+        self
+    }
 }
