@@ -1,5 +1,6 @@
 //! ELF on both sides of the compiler: eBPF objects in, native code and modules out.
 
+mod fitness;
 mod kernel;
 mod map;
 mod module;
@@ -11,6 +12,7 @@ mod source;
 mod text;
 mod write;
 
+pub use fitness::Unfit;
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};
 pub use module::{
@@ -20,7 +22,7 @@ pub use module::{
 pub use native::{Native, NativeError, NativeFunction, Reloc, RelocKind, Section, Target};
 pub use object::{Extern, GlobalError, Object};
 pub use program::{Param, Program, Signature, Unlinked};
-pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, ReadError};
+pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, MAX_SYMBOL_LEN, ReadError};
 pub use source::{Source, SourceMap};
 pub use text::TextError;
 pub use write::write_object;

@@ -2,7 +2,7 @@
 
 use kopsc_btf::TypeId;
 use kopsc_isa::MapId;
-use kopsc_platform::managed::{Field, FieldKind, Graph};
+use kopsc_platform::managed::{Field, FieldKind};
 use kopsc_platform::{MapDef, MapType, Special};
 
 /// A map, or a section of global data, which the kernel holds as an array of one value.
@@ -105,7 +105,7 @@ impl Map {
             Ok([Field { offset, kind: FieldKind::Lock, .. }]) => Special::Lock(*offset),
             Ok(fields) => {
                 let other = fields.iter().find(|field| field.kind != FieldKind::Lock);
-                Special::Unmodelled(other.map_or("several spin locks", |f| describe(f.kind)).into())
+                Special::Unmodelled(other.map_or("several spin locks".into(), |f| describe(f.kind)))
             }
             Err(_) => Special::Unmodelled("fields that Linux refuses".into()),
         };
@@ -113,16 +113,7 @@ impl Map {
     }
 }
 
-pub(crate) fn describe(kind: FieldKind) -> &'static str {
-    match kind {
-        FieldKind::Lock => "a `struct bpf_spin_lock`",
-        FieldKind::Timer => "a `struct bpf_timer`",
-        FieldKind::Workqueue => "a `struct bpf_wq`",
-        FieldKind::Refcount => "a `struct bpf_refcount`",
-        FieldKind::Node(Graph::List) => "a `struct bpf_list_node`",
-        FieldKind::Node(Graph::Tree) => "a `struct bpf_rb_node`",
-        FieldKind::Root { graph: Graph::List, .. } => "a `struct bpf_list_head`",
-        FieldKind::Root { graph: Graph::Tree, .. } => "a `struct bpf_rb_root`",
-        FieldKind::Kptr { .. } => "a kernel pointer",
-    }
+/// A kind of field, for a message.
+pub(crate) fn describe(kind: FieldKind) -> String {
+    format!("a `{}`", kind.name())
 }

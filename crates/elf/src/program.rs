@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kopsc_isa::{Code, InsnId, Linking, Malformed, Slot};
-use kopsc_platform::Hook;
+use kopsc_platform::{Hook, ProgramType};
 
 use crate::SourceMap;
 
@@ -93,10 +93,13 @@ impl Program {
         Code::decode_linked(&self.slots, &linking)
     }
 
-    /// Gives it the hook and target of a section's name.
+    /// Gives it the hook and target of a section's name, which may be a home-made one.
     pub fn set_type(&mut self, section: &str) {
-        self.hook = Hook::of_section(section);
-        let target = section.split_once('/').filter(|_| !section.starts_with("xdp"));
-        self.target = target.map_or("", |parts| parts.1).into();
+        self.hook = Hook::guess(section);
+        self.target = Hook::target(section).unwrap_or_default().into();
+        self.globals.remove(&InsnId(0));
+        if self.hook.is_some_and(|hook| hook.program_type == ProgramType::Ext) {
+            self.globals.extend(self.signature.clone().map(|entry| (InsnId(0), entry)));
+        }
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use kopsc_isa::text::{Names, SyntaxError, assemble};
 use kopsc_isa::{ExternId, HelperId, Id, InsnId, MapId};
 use kopsc_platform::managed::{Field, FieldKind};
-use kopsc_platform::{MapDef, MapType, Special, helpers};
+use kopsc_platform::{MapDef, MapType, helpers};
 
 use crate::{Extern, Map, MapData, Object, Program, Source, SourceMap};
 
@@ -123,16 +123,16 @@ impl Object {
         for setting in settings {
             let (setting, value) = setting.split_once('=')?;
             let number = value.parse().ok();
-            let field = |size, kind| Some(Field { offset: number?, size, kind });
+            let field = |kind: FieldKind| Some(Field { offset: number?, size: kind.size(), kind });
             match setting {
                 "key" => map.def.key_size = number?,
                 "value" => map.def.value_size = number?,
                 "max" => map.def.max_entries = number?,
                 "flags" => map.def.flags = number?,
                 "inner" => map.inner = Some(self.map(value)?),
-                "lock" => fields.push(field(Special::LOCK_SIZE, FieldKind::Lock)?),
-                "timer" => fields.push(field(16, FieldKind::Timer)?),
-                "wq" => fields.push(field(16, FieldKind::Workqueue)?),
+                "lock" => fields.push(field(FieldKind::Lock)?),
+                "timer" => fields.push(field(FieldKind::Timer)?),
+                "wq" => fields.push(field(FieldKind::Workqueue)?),
                 _ => return None,
             }
         }

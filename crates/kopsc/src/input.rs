@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
-use kopsc_elf::{GlobalError, MAX_FILE_BYTES, Object, ReadError};
-use kopsc_platform::Hook;
+use kopsc_elf::{GlobalError, Kernel, MAX_FILE_BYTES, Object, ReadError};
 
 /// An input that cannot be used. The message does not name the file.
 #[derive(Debug, thiserror::Error)]
@@ -49,11 +49,20 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, InputError> {
     Ok(bytes)
 }
 
-/// Reads an eBPF object. A file whose name ends in `.c` goes through clang first.
+/// Reads an eBPF object, with no kernel at hand. A file whose name ends in `.c` goes through clang
+/// first.
 pub fn read_object(path: &Path) -> Result<Object, InputError> {
+    Ok(Object::read(&object_bytes(path)?)?)
+}
+
+/// As [`read_object`], for a kernel such as a [`LazyKernel`](crate::kernel::LazyKernel).
+pub fn read_object_for(path: &Path, kernel: Arc<dyn Kernel>) -> Result<Object, InputError> {
+    Ok(Object::read_for(&object_bytes(path)?, kernel)?)
+}
+
+fn object_bytes(path: &Path) -> Result<Vec<u8>, InputError> {
     let is_c = path.extension().is_some_and(|extension| extension == "c") && path.is_file();
-    let bytes = if is_c { compile_c(path)? } else { read_file(path)? };
-    Ok(Object::read(&bytes)?)
+    if is_c { compile_c(path) } else { read_file(path) }
 }
 
 const CLANGS: [&str; 5] = ["clang", "clang-19", "clang-20", "clang-21", "clang-22"];
@@ -84,8 +93,8 @@ fn compile_c(path: &Path) -> Result<Vec<u8>, InputError> {
 pub struct Selection {
     /// The only program to keep.
     pub program: Option<String>,
-    /// The hook of each section whose name does not say it.
-    pub hooks: Vec<(String, Hook)>,
+    /// Sections whose names do not say their type, each with a section name of libbpf that does.
+    pub types: Vec<(String, String)>,
     /// First values for global variables.
     pub globals: Vec<(String, i128)>,
 }
@@ -103,9 +112,10 @@ impl Selection {
             }
             object.programs.retain(|program| program.name == *wanted);
         }
-        for (section, hook) in &self.hooks {
-            let programs = object.programs.iter_mut().filter(|program| program.section == *section);
-            programs.for_each(|program| program.hook = Some(*hook));
+        for (section, name) in &self.types {
+            let section = section.strip_prefix('?').unwrap_or(section);
+            let programs = object.programs.iter_mut().filter(|program| program.section == section);
+            programs.for_each(|program| program.set_type(name));
         }
         for (name, value) in &self.globals {
             object.set_global(name, *value)?;

@@ -23,7 +23,7 @@ mod text;
 mod verify;
 
 pub use compile::{CompileError, Compiled, Emit, Options, codegen, compile};
-pub use input::{InputError, Selection, read_file, read_object};
+pub use input::{InputError, Selection, read_file, read_object, read_object_for};
 pub use kopsc_elf::Object;
 pub use report::{Diagnostic, Location, Note, ProgramReport, Severity, Verdict, Witness};
 pub use text::printable;

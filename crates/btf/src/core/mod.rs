@@ -5,6 +5,7 @@
 mod compare;
 mod failure;
 mod path;
+mod symbol;
 mod value;
 
 use std::cell::Cell;
@@ -12,6 +13,7 @@ use std::cell::Cell;
 use foldhash::HashMap;
 
 pub use failure::Failure;
+pub use symbol::are_compatible;
 
 use crate::{Btf, CoreKind, CoreRecord, Type, TypeId, without_flavour};
 use compare::{Comparison, same_kind};

@@ -44,6 +44,8 @@ pub enum ModuleError {
     BadImport(u32, Import),
     #[error("the kernel profile has no CRC for `{0}`")]
     NoCrc(String),
+    #[error(transparent)]
+    Unfit(#[from] crate::Unfit),
 }
 
 /// `text` as part of a symbol, of at most `limit` bytes.
@@ -72,6 +74,7 @@ pub fn write_module(
     cpu_features: &[String],
     profile: &Profile,
 ) -> Result<Vec<u8>, ModuleError> {
+    object.fit_to_compile()?;
     if object.programs.len() > MAX_MODULE_PROGRAMS {
         return Err(ModuleError::TooManyPrograms(object.programs.len()));
     }

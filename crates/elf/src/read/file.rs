@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 
 use goblin::elf::header::{self, EM_BPF, ET_REL};
 use goblin::elf::section_header::{SHF_EXECINSTR, SHT_NOBITS, SHT_RELA};
-use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, STT_NOTYPE, STT_OBJECT};
-use goblin::elf::{Elf, SectionHeader};
+use goblin::elf::sym::{
+    STB_LOCAL, STB_WEAK, STT_FUNC, STT_NOTYPE, STT_OBJECT, STT_SECTION, STV_HIDDEN, STV_INTERNAL,
+};
+use goblin::elf::{Elf, SectionHeader, Sym};
+use kopsc_isa::Slot;
 
-use super::{MAX_FILE_BYTES, ReadError, Result};
+use super::{MAX_FILE_BYTES, MAX_SYMBOL_LEN, ReadError, Result};
 
 /// A section's index in the file. 0 holds undefined symbols.
 pub(super) type SectionIndex = usize;
+
+/// A section, and a byte offset in it.
+pub(super) type Place = (SectionIndex, u64);
 
 pub(super) struct Section<'a> {
     pub index: SectionIndex,
@@ -31,13 +37,55 @@ pub(super) struct Symbol<'a> {
     pub size: u64,
     pub is_function: bool,
     pub is_variable: bool,
+    pub is_section: bool,
     pub is_local: bool,
     pub is_weak: bool,
+    pub is_hidden: bool,
+}
+
+impl<'a> Symbol<'a> {
+    fn new(elf: &Elf<'a>, symbol: Sym) -> Result<Self> {
+        Ok(Self {
+            name: short(elf.strtab.get_at(symbol.st_name).unwrap_or_default())?,
+            section: symbol.st_shndx,
+            offset: symbol.st_value,
+            size: symbol.st_size,
+            // Old compilers and assemblers give their symbols no type.
+            is_function: symbol.st_type() == STT_FUNC
+                || symbol.st_type() == STT_NOTYPE && symbol.st_bind() != STB_LOCAL,
+            is_variable: symbol.st_type() == STT_OBJECT,
+            is_section: symbol.st_type() == STT_SECTION,
+            is_local: symbol.st_bind() == STB_LOCAL,
+            is_weak: symbol.st_bind() == STB_WEAK,
+            is_hidden: matches!(symbol.st_visibility(), STV_HIDDEN | STV_INTERNAL),
+        })
+    }
+
+    pub fn place(&self) -> Place {
+        (self.section, self.offset)
+    }
+}
+
+impl Section<'_> {
+    /// Whether its name is `family` or `family.SOMETHING`.
+    pub fn belongs_to(&self, family: &str) -> bool {
+        self.name.strip_prefix(family).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// Its name without the `?` that tells libbpf not to load it by default.
+    pub fn plain_name(&self) -> &str {
+        self.name.strip_prefix('?').unwrap_or(self.name)
+    }
+}
+
+fn short(name: &str) -> Result<&str> {
+    if name.len() > MAX_SYMBOL_LEN { Err(ReadError::LongName) } else { Ok(name) }
 }
 
 pub(super) struct File<'a> {
     pub sections: Vec<Section<'a>>,
     pub symbols: Vec<Symbol<'a>>,
+    pub big_endian: bool,
 }
 
 pub(super) fn damaged(what: impl ToString) -> ReadError {
@@ -51,19 +99,8 @@ impl<'a> File<'a> {
         let headers = elf.section_headers.iter().enumerate();
         let sections = headers.map(|(index, header)| section(&elf, bytes, index, header));
         let mut sections = sections.collect::<Result<Vec<_>>>()?;
-        let symbols = elf.syms.iter().map(|symbol| Symbol {
-            name: elf.strtab.get_at(symbol.st_name).unwrap_or_default(),
-            section: symbol.st_shndx,
-            offset: symbol.st_value,
-            size: symbol.st_size,
-            // Old compilers and assemblers give their symbols no type.
-            is_function: symbol.st_type() == STT_FUNC
-                || symbol.st_type() == STT_NOTYPE && symbol.st_bind() != STB_LOCAL,
-            is_variable: symbol.st_type() == STT_OBJECT,
-            is_local: symbol.st_bind() == STB_LOCAL,
-            is_weak: symbol.st_bind() == STB_WEAK,
-        });
-        let symbols: Vec<_> = symbols.collect();
+        let symbols = elf.syms.iter().map(|symbol| Symbol::new(&elf, symbol));
+        let symbols = symbols.collect::<Result<Vec<_>>>()?;
         let mut room = bytes.len() as u64;
         for (index, table) in &elf.shdr_relocs {
             let header = &elf.section_headers[*index];
@@ -87,11 +124,37 @@ impl<'a> File<'a> {
                 target.relocations.insert(relocation.r_offset, relocation.r_sym);
             }
         }
-        Ok(Self { sections, symbols })
+        Ok(Self { sections, symbols, big_endian: !elf.little_endian })
     }
 
     pub fn section_named(&self, name: &str) -> Option<&Section<'a>> {
         self.sections.iter().find(|section| section.name == name)
+    }
+
+    pub fn word(&self, bytes: [u8; 4]) -> u32 {
+        if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
+    }
+
+    /// A big-endian slot also has its two registers the other way round.
+    pub fn slot(&self, bytes: [u8; Slot::BYTES]) -> Slot {
+        let [opcode, regs, o0, o1, i0, i1, i2, i3] = bytes;
+        let swapped = [opcode, regs.rotate_left(4), o1, o0, i3, i2, i1, i0];
+        Slot::from_le_bytes(if self.big_endian { swapped } else { bytes })
+    }
+
+    /// Each pointer in a section of data: its offset, and the place that it points to.
+    pub fn pointers<'s>(&'s self, section: &'s Section) -> impl Iterator<Item = (u64, Place)> + 's {
+        section.relocations.iter().filter_map(|(&at, &symbol)| {
+            let (symbol, bytes) = (self.symbols[symbol], section.bytes.get(at as usize..)?);
+            let bytes = *bytes.first_chunk()?;
+            // Only the symbol of a section takes an addend here.
+            let addend = match (symbol.is_section, self.big_endian) {
+                (false, _) => 0,
+                (true, false) => u64::from_le_bytes(bytes),
+                (true, true) => u64::from_be_bytes(bytes),
+            };
+            Some((at, (symbol.section, symbol.offset.wrapping_add(addend))))
+        })
     }
 }
 
@@ -115,9 +178,6 @@ fn check_header(bytes: &[u8]) -> Result<()> {
         let machine = header::machine_to_str(header.e_machine).trim_start_matches("EM_");
         return Err(ReadError::WrongMachine(machine.to_lowercase()));
     }
-    if header.e_ident[header::EI_DATA] != header::ELFDATA2LSB {
-        return Err(ReadError::BigEndian);
-    }
     if header.e_ident[header::EI_CLASS] != header::ELFCLASS64 || header.e_type != ET_REL {
         return Err(damaged("it is not a 64-bit relocatable file"));
     }
@@ -131,7 +191,7 @@ fn section<'a>(
     header: &SectionHeader,
 ) -> Result<Section<'a>> {
     let name = elf.shdr_strtab.get_at(header.sh_name);
-    let name = name.ok_or_else(|| damaged(format!("section {index} has no name")))?;
+    let name = short(name.ok_or_else(|| damaged(format!("section {index} has no name")))?)?;
     let needed = header.sh_offset.saturating_add(header.sh_size);
     let bytes = if header.sh_type == SHT_NOBITS {
         &[]

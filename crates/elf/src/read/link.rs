@@ -1,247 +1,171 @@
-//! Gives each program a copy of the functions that it calls, and resolves its relocations.
+//! Gives each program a copy of the functions that it calls.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use kopsc_btf::{Btf, Ext, Kind, SectionInfo};
+use kopsc_btf::{Btf, Ext};
 use kopsc_isa::{Id, InsnId, Slot};
+use kopsc_platform::ProgramType;
 
-use super::file::{File, Section, SectionIndex, Symbol, damaged};
-use super::maps::Maps;
-use super::{MAX_LINKED_INSNS, ReadError, Result};
+use super::code::Code;
+use super::file::{File, Place, damaged};
+use super::functions::{Function, Functions};
+use super::struct_ops::Members;
+use super::{MAX_LINKED_INSNS, ReadError, Result, signature};
 use crate::{Program, Source, Unlinked};
-
-const SLOT: u64 = Slot::BYTES as u64;
-
-/// A section, and a byte offset in it.
-type Place = (SectionIndex, u64);
 
 pub(super) struct Linker<'a> {
     file: &'a File<'a>,
-    maps: &'a Maps,
+    code: &'a Code,
+    functions: &'a Functions,
+    btf: &'a Btf,
     ext: &'a Ext<'a>,
-    functions: BTreeMap<Place, Symbol<'a>>,
-    /// The BTF section that lists each `extern` name, such as `.kconfig`.
-    externs: HashMap<&'a str, &'a str>,
+    members: &'a Members,
+    /// The functions that may be exception callbacks.
+    globals: HashMap<&'a str, Place>,
     /// Source text and paths, each converted once, by their address in the file.
     strings: HashMap<*const u8, Arc<str>>,
     room: usize,
 }
 
-/// A call whose distance is not yet known.
-struct Call {
-    at: InsnId,
-    callee: Place,
+/// A program in the making.
+struct Linked {
+    program: Program,
+    starts: HashMap<Place, InsnId>,
+    /// The instructions that name a function and lack its distance, last first.
+    calls: Vec<(InsnId, Place)>,
 }
 
 impl<'a> Linker<'a> {
-    pub fn new(file: &'a File, maps: &'a Maps, btf: Option<&'a Btf>, ext: &'a Ext) -> Result<Self> {
-        let is_code = |index| file.sections.get(index).is_some_and(|s: &Section| s.is_code);
-        let functions = file.symbols.iter().filter(|s| s.is_function && is_code(s.section));
-        let mut externs = HashMap::new();
-        for (btf, name) in btf.into_iter().flat_map(|btf| [(btf, ".kconfig"), (btf, ".ksyms")]) {
-            if let Some((_, section)) = btf.find(name, |kind| matches!(kind, Kind::Section { .. }))
-            {
-                externs.extend(btf.variables(&section)?.iter().map(|entry| (entry.name, name)));
-            }
-        }
-        let functions =
-            functions.map(|&symbol| ((symbol.section, symbol.offset), symbol)).collect();
-        Ok(Self {
-            file,
-            maps,
-            ext,
-            functions,
-            externs,
-            strings: HashMap::new(),
-            room: MAX_LINKED_INSNS,
-        })
+    pub fn new(
+        file: &'a File,
+        code: &'a Code,
+        functions: &'a Functions,
+        btf: &'a Btf,
+        ext: &'a Ext,
+        members: &'a Members,
+    ) -> Self {
+        let globals = functions.by_start.iter().filter(|(_, f)| f.is_global && !f.is_program);
+        let globals = globals.map(|(&place, function)| (function.name.as_str(), place)).collect();
+        let (strings, room) = (HashMap::new(), MAX_LINKED_INSNS);
+        Self { file, code, functions, btf, ext, members, globals, strings, room }
     }
 
-    /// Every function outside `.text` is a program, but for static ones that have company there.
     pub fn programs(mut self) -> Result<Vec<Program>> {
-        let entries = self.functions.iter().filter(|&(&(section, offset), symbol)| {
-            self.file.sections[section].name != ".text" && (!symbol.is_local || offset == 0)
-        });
-        let entries: Vec<Place> = entries.map(|(&place, _)| place).collect();
-        entries.into_iter().map(|entry| self.program(entry)).collect()
+        let entries = self.functions.by_start.iter().filter(|(_, function)| function.is_program);
+        entries.map(|(&place, function)| self.program(place, function)).collect()
     }
 
-    /// Functions are appended depth first, as by libbpf, so that instruction numbers agree with
-    /// those in the kernel's log.
-    fn program(&mut self, entry: Place) -> Result<Program> {
-        let section = self.file.sections[entry.0].name;
-        let mut program = Program {
-            name: self.functions[&entry].name.into(),
+    fn program(&mut self, place: Place, entry: &Function) -> Result<Program> {
+        let section = self.file.sections[place.0].plain_name();
+        let program = Program {
+            name: entry.name.clone(),
             section: section.into(),
+            big_endian: self.file.big_endian,
+            signature: entry.ty.map(|ty| signature::of(self.btf, ty)).transpose()?.flatten(),
             ..Program::default()
         };
+        let mut linked = Linked { program, starts: HashMap::new(), calls: Vec::new() };
+        self.append_with_callees(place, &mut linked)?;
+        if let Some(ty) = entry.ty {
+            self.add_exception_callback(
+                &signature::exception_callbacks(self.btf, ty)?,
+                &mut linked,
+            )?;
+        }
+        let mut program = linked.program;
         program.set_type(section);
-        let mut starts = HashMap::from([(entry, 0)]);
-        let mut calls = self.append(entry, &mut program)?;
-        while let Some(Call { at, callee }) = calls.pop() {
-            let start = *starts.entry(callee).or_insert(program.slots.len());
-            if start == program.slots.len() {
-                calls.extend(self.append(callee, &mut program)?);
-            }
-            program.slots[at.index()].imm = start as i32 - at.next().0 as i32;
+        if program.hook.is_some_and(|hook| hook.program_type == ProgramType::StructOps) {
+            self.set_member(place, &mut program);
         }
         Ok(program)
     }
 
-    /// Appends a function, and returns its calls, last first.
-    fn append(&mut self, place: Place, program: &mut Program) -> Result<Vec<Call>> {
-        let (section, start) = (&self.file.sections[place.0], program.slots.len());
-        let body = self.body(place)?;
-        self.room = self.room.checked_sub(body.len()).ok_or(ReadError::TooMuchCode)?;
-        program.slots.extend(body.iter().map(|&bytes| Slot::from_le_bytes(bytes)));
-        program.sources.functions.push((InsnId::new(start), self.functions[&place].name.into()));
-        let span = Span { offset: place.1, len: body.len(), start };
-        let mut calls = Vec::new();
-        for index in (0..span.len).rev() {
-            let (at, offset) = (InsnId::new(start + index), place.1 + index as u64 * SLOT);
-            let symbol = section.relocations.get(&offset).map(|&index| self.file.symbols[index]);
-            let outcome = match (&mut program.slots[at.index()..], symbol) {
-                ([slot, ..], _)
-                    if slot.is_local_call() || slot.opcode == Slot::CALL && symbol.is_some() =>
-                {
-                    slot.src = Slot::SRC_LOCAL_CALL;
-                    let callee = self.callee(slot.imm, (place.0, offset), symbol)?;
-                    callee.map(|callee| calls.push(Call { at, callee }))
+    fn add_exception_callback(&mut self, names: &[&str], linked: &mut Linked) -> Result<()> {
+        let message = match *names {
+            [] => return Ok(()),
+            [name] => match self.globals.get(name) {
+                Some(&place) => {
+                    let start = self.append_with_callees(place, linked)?;
+                    linked.program.exception_callback = Some(start);
+                    return Ok(());
                 }
-                ([low, high, ..], Some(symbol)) if low.opcode == Slot::LOAD_WIDE => {
-                    self.address(low, high, symbol)?
-                }
-                (_, Some(symbol)) => {
-                    return Err(damaged(format!(
-                        "`{}` is used by neither a call nor a load",
-                        symbol.name
-                    )));
-                }
-                (_, None) => Ok(()),
-            };
-            program.unlinked.extend(outcome.err().map(|why| (at, why)));
-        }
-        if let Some(info) = self.ext.sections.get(section.name) {
-            self.annotate(info, span, program);
-        }
-        Ok(calls)
+                None => format!("the exception callback `{name}` is not a global function"),
+            },
+            _ => "the program has several exception callbacks".into(),
+        };
+        refuse(&mut linked.program, message, "name one global function in `__exception_cb`");
+        Ok(())
     }
 
-    /// A function without a size, as gcc and assemblers write them, runs up to the next.
-    fn body(&self, place: Place) -> Result<&'a [[u8; Slot::BYTES]]> {
-        let (symbol, section) = (self.functions[&place], &self.file.sections[place.0]);
-        let next = self.functions.range(place..=(place.0, u64::MAX)).nth(1);
-        let end = match symbol.size {
-            0 => next.map_or(section.size, |(next, _)| next.1),
-            size => symbol.offset.saturating_add(size),
-        };
-        match section.bytes.get(symbol.offset as usize..end as usize).map(<[u8]>::as_chunks) {
-            Some((slots @ [_, ..], [])) if symbol.offset % SLOT == 0 => Ok(slots),
-            _ => Err(damaged(format!(
-                "function `{}` is not made of whole instructions",
-                symbol.name
-            ))),
+    /// What follows the slash of a struct_ops section means nothing: the variables decide.
+    fn set_member(&self, place: Place, program: &mut Program) {
+        let mut members = self.members.get(&place).into_iter().flatten();
+        program.target = members.next().cloned().unwrap_or_default();
+        if let Some(other) = members.next() {
+            let message = format!("the program implements both `{}` and `{other}`", program.target);
+            refuse(program, message, "give each member a program of its own");
         }
     }
 
-    fn callee(&self, imm: i32, from: Place, symbol: Option<Symbol>) -> Result<Linked<Place>> {
-        let base = match symbol {
-            Some(symbol) if symbol.section == 0 => {
-                return Ok(Err(self.external(symbol, "function")));
+    /// Functions are appended depth first, as by libbpf, so that instruction numbers agree with
+    /// those in the kernel's log.
+    fn append_with_callees(&mut self, place: Place, linked: &mut Linked) -> Result<InsnId> {
+        let first = self.append(place, linked)?;
+        while let Some((at, callee)) = linked.calls.pop() {
+            if self.functions.by_start.contains_key(&callee) {
+                let start = self.append(callee, linked)?;
+                linked.program.slots[at.index()].imm = start.0 as i32 - at.next().0 as i32;
+            } else if linked.program.slots[at.index()].opcode == Slot::CALL {
+                return Err(damaged("a call does not lead to the start of a function"));
+            } else {
+                let why = Unlinked::Unsupported("the address of a label".into());
+                linked.program.unlinked.insert(at, why);
             }
-            Some(symbol) => (symbol.section, symbol.offset),
-            None => from,
-        };
-        let callee = (base.0, base.1.wrapping_add_signed((i64::from(imm) + 1) * SLOT as i64));
-        if !self.functions.contains_key(&callee) {
-            return Err(damaged("a call does not lead to the start of a function"));
         }
-        Ok(Ok(callee))
+        Ok(first)
     }
 
-    /// Points a 64-bit load at a map or a global variable.
-    fn address(&self, low: &mut Slot, high: &mut Slot, symbol: Symbol) -> Result<Linked<()>> {
-        if symbol.section == 0 {
-            return Ok(Err(self.external(symbol, "variable")));
+    /// Appends a function unless the program has it already, and returns its start.
+    fn append(&mut self, place: Place, linked: &mut Linked) -> Result<InsnId> {
+        if let Some(&start) = linked.starts.get(&place) {
+            return Ok(start);
         }
-        let Some(section) = self.file.sections.get(symbol.section) else {
-            return Err(damaged(format!(
-                "`{}` is in no section; build without `-fcommon`",
-                symbol.name
-            )));
-        };
-        let offset = symbol.offset.wrapping_add_signed(low.imm.into());
-        if let Some(map) = self.maps.declared.get(&(section.index, offset)) {
-            (low.src, low.imm, high.imm) = (Slot::SRC_MAP, map.0 as i32, 0);
-            return Ok(Ok(()));
+        let (function, code) = (&self.functions.by_start[&place], &self.code[&place.0]);
+        let (program, own) = (&mut linked.program, || function.slots.clone());
+        self.room = self.room.checked_sub(own().len()).ok_or(ReadError::TooMuchCode)?;
+        let start = InsnId::new(program.slots.len());
+        let moved = |index: &usize| InsnId::new(start.index() + index - function.slots.start);
+        program.slots.extend(&code.slots[own()]);
+        program.unlinked.extend(code.unlinked.range(own()).map(|(i, why)| (moved(i), why.clone())));
+        program.relocated.extend(code.relocated.range(own()).map(moved));
+        program.needs_kernel_types |= code.from_kernel.range(own()).next().is_some();
+        program.sources.functions.push((start, function.name.clone()));
+        if let Some(ty) = function.ty.filter(|_| function.is_global && start != InsnId(0)) {
+            program.globals.extend(signature::of(self.btf, ty)?.map(|found| (start, found)));
         }
-        let unsupported = match self.maps.data.get(&section.index) {
-            Some(_) if !section.relocations.is_empty() => {
-                format!("section `{}`, whose first contents hold addresses", section.name)
-            }
-            Some(_) if offset > section.size => {
-                return Err(damaged(format!("an address lies outside section `{}`", section.name)));
-            }
-            Some(map) => {
-                (low.src, low.imm, high.imm) = (Slot::SRC_MAP_VALUE, map.0 as i32, offset as i32);
-                return Ok(Ok(()));
-            }
-            None if section.is_code => "the address of a callback".into(),
-            None => format!("data in section `{}`", section.name),
-        };
-        Ok(Err(Unlinked::Unsupported(unsupported)))
+        let info = self.ext.sections.get(self.file.sections[place.0].name);
+        let lines = info.map_or(&[][..], |info| &info.lines);
+        let index = |offset: u32| offset as usize / Slot::BYTES;
+        let first_from = |slot| lines.partition_point(|line| index(line.offset) < slot);
+        let lines = &lines[first_from(function.slots.start)..first_from(function.slots.end)];
+        for line in lines.iter().filter(|line| line.line != 0) {
+            let (file, text) = (self.string(line.file), self.string(line.text));
+            let source = Source { file, line: line.line, column: line.column, text };
+            program.sources.lines.push((moved(&index(line.offset)), source));
+        }
+        linked.calls.extend(code.callees.range(own()).rev().map(|(i, &callee)| (moved(i), callee)));
+        linked.starts.insert(place, start);
+        Ok(start)
     }
 
-    fn external(&self, symbol: Symbol, what: &str) -> Unlinked {
-        let name = symbol.name;
-        match self.externs.get(name).copied() {
-            Some(".kconfig") => {
-                Unlinked::Unsupported(format!("the kernel configuration value `{name}`"))
-            }
-            Some(_) => Unlinked::Unsupported(format!("the kernel {what} `{name}`")),
-            None if symbol.is_weak => Unlinked::Unsupported(format!("the weak {what} `{name}`")),
-            None => Unlinked::Undefined(name.into()),
-        }
-    }
-
-    /// Carries over what `.BTF.ext` says of a function's instructions.
-    fn annotate(&mut self, info: &SectionInfo<'a>, span: Span, program: &mut Program) {
-        let is_before = |offset: u32| u64::from(offset) < span.offset;
-        let first = info.relocations.partition_point(|record| is_before(record.offset));
-        for at in info.relocations[first..].iter().map_while(|record| span.insn(record.offset)) {
-            program.unlinked.insert(at, Unlinked::Unsupported("a CO-RE relocation".into()));
-        }
-        let lines = &info.lines[info.lines.partition_point(|line| is_before(line.offset))..];
-        let mut string = |bytes: &[u8]| {
-            let entry = self.strings.entry(bytes.as_ptr());
-            entry.or_insert_with(|| String::from_utf8_lossy(bytes).into()).clone()
-        };
-        for (at, info) in lines.iter().map_while(|line| Some((span.insn(line.offset)?, line))) {
-            if info.line != 0 {
-                let (file, text) = (string(info.file), string(info.text));
-                let source = Source { file, line: info.line, column: info.column, text };
-                program.sources.lines.push((at, source));
-            }
-        }
+    fn string(&mut self, bytes: &[u8]) -> Arc<str> {
+        let entry = self.strings.entry(bytes.as_ptr());
+        entry.or_insert_with(|| String::from_utf8_lossy(bytes).into()).clone()
     }
 }
 
-/// The outcome of linking one instruction in a sound file.
-type Linked<T> = std::result::Result<T, Unlinked>;
-
-/// Where a function lies in its section and in the linked program.
-#[derive(Clone, Copy)]
-struct Span {
-    offset: u64,
-    len: usize,
-    start: usize,
-}
-
-impl Span {
-    /// The linked instruction that was at a byte offset of the section.
-    fn insn(self, offset: u32) -> Option<InsnId> {
-        let index = (u64::from(offset).checked_sub(self.offset)? / SLOT) as usize;
-        (index < self.len).then(|| InsnId::new(self.start + index))
-    }
+/// Makes a whole program an error, at its first instruction.
+fn refuse(program: &mut Program, message: String, help: &str) {
+    program.unlinked.insert(InsnId(0), Unlinked::Missing { message, help: help.into() });
 }

@@ -1,18 +1,31 @@
 //! Reads an eBPF object as libbpf does.
 
+mod code;
+mod core;
+mod externs;
+mod fields;
 mod file;
+mod functions;
+mod gas;
 mod globals;
+mod kconfig;
 mod legacy;
 mod link;
 mod maps;
-mod special;
+mod signature;
+mod struct_ops;
+mod variables;
 
 use std::sync::Arc;
 
 use kopsc_btf::{Btf, Ext};
 
+use self::externs::Externs;
 use self::file::File;
+use self::functions::Functions;
 use self::link::Linker;
+use self::maps::Maps;
+use self::variables::Variables;
 use crate::{Kernel, KernelLink, Object};
 
 /// The largest file that is read.
@@ -22,6 +35,8 @@ pub const MAX_DATA_BYTES: u64 = 256 << 20;
 /// The most instructions that an object's programs may have together, once each has its own copy
 /// of the functions that it calls.
 pub const MAX_LINKED_INSNS: usize = 16_000_000;
+/// The longest name of a symbol or section.
+pub const MAX_SYMBOL_LEN: usize = 4096;
 
 /// A file that is not a usable eBPF object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,16 +48,18 @@ pub enum ReadError {
     NotElf,
     #[error("this ELF file is for {0}, not for eBPF; build with `clang -O2 -g -target bpf -c`")]
     WrongMachine(String),
-    #[error("this eBPF object is big-endian, which is not supported; build with `-target bpfel`")]
-    BigEndian,
     #[error("the file is truncated: it has {size} bytes, but its contents run to byte {needed}")]
     Truncated { size: u64, needed: u64 },
     #[error("the object is damaged: {0}")]
     Damaged(String),
     #[error("the object's BTF is damaged: {0}")]
     Btf(#[from] kopsc_btf::Error),
-    #[error("the object declares maps in `.maps` but has no BTF for them; build with `-g`")]
+    #[error("the object declares maps in `.maps` but has no BTF for them; {BTF_REMEDY}")]
     MapsWithoutBtf,
+    #[error("the object has `.BTF.ext` but has lost the `.BTF` that it refers to; {BTF_REMEDY}")]
+    ExtWithoutBtf,
+    #[error("the object has a `.struct_ops` section but no BTF for it; {BTF_REMEDY}")]
+    StructOpsWithoutBtf,
     #[error("map `{name}`: {problem}")]
     BadMap { name: String, problem: String },
     #[error("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)]
@@ -51,37 +68,61 @@ pub enum ReadError {
     TooMuchData,
     #[error("the object's programs have more than the limit of {MAX_LINKED_INSNS} instructions")]
     TooMuchCode,
+    #[error("{}", kopsc_btf::core::Failure::TooComplex)]
+    TooManyRelocations,
+    #[error("a symbol or section has a name longer than the limit of {MAX_SYMBOL_LEN} bytes")]
+    LongName,
 }
+
+const BTF_REMEDY: &str = "build with `-g` (gcc: `-gbtf`), and strip only with `llvm-strip -g`";
 
 type Result<T> = std::result::Result<T, ReadError>;
 
 impl Object {
-    /// Reads and links an eBPF ELF object for a kernel.
-    pub fn read_for(bytes: &[u8], kernel: Arc<dyn Kernel>) -> Result<Self> {
-        Ok(Self { kernel: KernelLink::new(kernel), ..Self::read(bytes)? })
-    }
-
     /// Reads and links an eBPF ELF object, with no kernel at hand.
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        let file = File::parse(bytes)?;
-        let raw_btf = file.section_named(".BTF").map(|section| section.bytes);
-        let btf = raw_btf.map(Btf::parse).transpose()?;
-        let ext = match (&btf, file.section_named(".BTF.ext")) {
-            (Some(btf), Some(ext)) => Ext::parse(ext.bytes, btf)?,
-            _ => Ext::default(),
-        };
-        let mut maps = maps::Maps::declared(&file, btf.as_ref())?;
-        legacy::add_maps(&mut maps, &file)?;
-        globals::add_sections(&mut maps, &file, btf.as_ref())?;
-        let programs = Linker::new(&file, &maps, btf.as_ref(), &ext)?.programs()?;
-        let license = file.section_named("license").map_or(&[][..], |section| section.bytes);
-        let license = license.split(|&byte| byte == 0).next().unwrap_or_default();
-        Ok(Self {
-            programs,
-            maps: maps.list,
-            license: String::from_utf8_lossy(license).into_owned(),
-            types: btf.unwrap_or_default(),
-            ..Self::default()
-        })
+        read(bytes, KernelLink::default())
     }
+
+    /// Reads and links an eBPF ELF object for a kernel.
+    pub fn read_for(bytes: &[u8], kernel: Arc<dyn Kernel>) -> Result<Self> {
+        read(bytes, KernelLink::new(kernel))
+    }
+}
+
+fn read(bytes: &[u8], kernel: KernelLink) -> Result<Object> {
+    let file = File::parse(bytes)?;
+    let contents = |name| file.section_named(name).map(|section| section.bytes);
+    let types = contents(".BTF").map(Btf::parse).transpose()?;
+    let ext = match (&types, contents(".BTF.ext")) {
+        (Some(types), Some(ext)) => Ext::parse(ext, types)?,
+        (None, Some(_)) => return Err(ReadError::ExtWithoutBtf),
+        (_, None) => Ext::default(),
+    };
+    let no_types = Btf::default();
+    let btf = types.as_ref().unwrap_or(&no_types);
+    let variables = Variables::new(&file, btf);
+
+    let mut maps = Maps::declared(&file, btf, &variables)?;
+    legacy::add_maps(&mut maps, &file, btf)?;
+    globals::add_sections(&mut maps, &file, btf, &variables)?;
+
+    let mut externs = Externs::new(btf, &kernel, file.big_endian)?;
+    let mut code = code::relocate(&file, &mut maps, &mut externs)?;
+    core::relocate(&mut code, &file, btf, &ext, &kernel)?;
+    let functions = Functions::find(&file, &code, btf, &ext)?;
+    maps.add_entries(&file, &functions)?;
+    let members = struct_ops::members(&file, btf, &variables)?;
+    let programs = Linker::new(&file, &code, &functions, btf, &ext, &members).programs()?;
+
+    let license = contents("license").unwrap_or_default().split(|&byte| byte == 0).next();
+    Ok(Object {
+        programs,
+        maps: maps.list,
+        externs: externs.list,
+        license: String::from_utf8_lossy(license.unwrap_or_default()).into_owned(),
+        big_endian: file.big_endian,
+        types: types.unwrap_or_default(),
+        kernel,
+    })
 }

@@ -3,10 +3,11 @@
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use kopsc::InputError;
 
-use super::common::{Format, ObjectArgs, Outcome};
+use super::common::{Format, ObjectArgs, Outcome, ensure_read};
 use super::verdicts::{self, ObjectReport};
 
 #[derive(Debug, clap::Args)]
@@ -25,10 +26,18 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let mut reports = Vec::new();
-    let mut outcome = Outcome::Fine;
+    let (mut outcome, mut is_noted) = (Outcome::Fine, false);
+    let kernel = Arc::new(args.object.kernel()?);
     for (path, found) in args.paths.iter().flat_map(|path| expand(path)) {
-        let object = found.and_then(|()| args.object.read(&path));
-        let report = ObjectReport::new(&path, object.map(|object| kopsc::check(&object)));
+        let report = match found.and_then(|()| args.object.read(&path, &kernel)) {
+            Ok(object) => ObjectReport::new(&path, &object, kopsc::check(&object)),
+            Err(error) => ObjectReport::unreadable(&path, &error),
+        };
+        ensure_read(&kernel)?;
+        if report.own_types && !is_noted {
+            verdicts::note_own_types()?;
+            is_noted = true;
+        }
         outcome = outcome.max(report.outcome());
         match args.format {
             Format::Human => report.print()?,

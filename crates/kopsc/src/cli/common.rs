@@ -1,11 +1,13 @@
 //! Flags and outcomes that several commands share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use kopsc::kernel::LazyKernel;
 use kopsc::{InputError, Object, Selection};
-use kopsc_platform::Hook;
 
+use super::types;
 use super::verdicts::{self, ObjectReport};
 
 /// How a command that did its job ends. One that could not do it returns an error, and exits 2.
@@ -35,37 +37,52 @@ pub struct ObjectArgs {
     #[arg(long, value_name = "NAME")]
     program: Option<String>,
 
-    /// Name the type of a section with an unusual name, such as `classifier=xdp`
-    #[arg(long = "type", value_name = "SECTION=TYPE", value_parser = section_hook)]
-    hooks: Vec<(String, Hook)>,
+    /// Name the type of a section with an unusual name, such as `mine=xdp` or `mine=fentry/tcp_connect`
+    #[arg(long = "type", value_name = "SECTION=TYPE", value_parser = types::parse)]
+    types: Vec<(String, String)>,
 
     /// Set the first value of a global variable
     #[arg(short = 'G', value_name = "NAME=VALUE", value_parser = global_value)]
     globals: Vec<(String, i128)>,
+
+    /// A root with the target kernel's boot/ and lib/modules/ [default: the running kernel]
+    #[arg(long, value_name = "DIR")]
+    kernel: Option<PathBuf>,
+
+    /// The target kernel's BTF: a file of it, or an ELF file or boot image that has it
+    #[arg(long, value_name = "FILE")]
+    btf: Option<PathBuf>,
 }
 
 impl ObjectArgs {
+    /// The kernel that these flags name.
+    pub fn kernel(&self) -> anyhow::Result<LazyKernel> {
+        Ok(LazyKernel::new(self.kernel.as_deref(), self.btf.as_deref())?)
+    }
+
     /// Reads an object and applies these flags. The error does not name the file.
-    pub fn read(&self, path: &Path) -> Result<Object, InputError> {
-        let (program, hooks, globals) =
-            (self.program.clone(), self.hooks.clone(), self.globals.clone());
-        let mut object = kopsc::read_object(path)?;
-        Selection { program, hooks, globals }.apply(&mut object)?;
+    pub fn read(&self, path: &Path, kernel: &Arc<LazyKernel>) -> Result<Object, InputError> {
+        let (program, types, globals) =
+            (self.program.clone(), self.types.clone(), self.globals.clone());
+        let mut object = kopsc::read_object_for(path, kernel.clone())?;
+        Selection { program, types, globals }.apply(&mut object)?;
         Ok(object)
     }
 
     /// As [`read`](Self::read), with an error that names the file.
-    pub fn open(&self, path: &Path) -> anyhow::Result<Object> {
-        self.read(path).with_context(|| path.display().to_string())
+    pub fn open(&self, path: &Path, kernel: &Arc<LazyKernel>) -> anyhow::Result<Object> {
+        let object = self.read(path, kernel);
+        ensure_read(kernel)?;
+        object.with_context(|| path.display().to_string())
     }
 }
 
-fn section_hook(text: &str) -> Result<(String, Hook), String> {
-    let (section, name) = text.rsplit_once('=').ok_or("expected SECTION=TYPE")?;
-    let known = || Hook::section_names().collect::<Vec<_>>().join(", ");
-    let hook =
-        Hook::of_section(name).ok_or_else(|| format!("the supported types are {}", known()))?;
-    Ok((section.into(), hook))
+/// Fails if a file of the kernel turned out to be unreadable, which voids what was made without it.
+pub fn ensure_read(kernel: &LazyKernel) -> anyhow::Result<()> {
+    match kernel.failure() {
+        Some(error) => bail!("{error}"),
+        None => Ok(()),
+    }
 }
 
 fn global_value(text: &str) -> Result<(String, i128), String> {
@@ -80,12 +97,24 @@ fn global_value(text: &str) -> Result<(String, i128), String> {
     Ok((name.trim().into(), number.map_err(|_| "the value must be a whole number, true or false")?))
 }
 
-/// Prints why an object is refused, as `kopsc check` would.
-pub fn refuse(path: &Path, refusal: &kopsc::Refusal, format: Format) -> anyhow::Result<Outcome> {
-    let report = ObjectReport::new(path, Ok(refusal.reports.clone()));
-    match format {
-        Format::Human => report.print()?,
-        Format::Json => verdicts::print_json(&[report])?,
+/// Verifies an object, or prints why it is refused as `kopsc check` would.
+pub fn verify<'a>(
+    path: &Path,
+    object: &'a Object,
+    kernel: &LazyKernel,
+    format: Format,
+) -> anyhow::Result<Option<kopsc::Verified<'a>>> {
+    let outcome = kopsc::verify(object);
+    ensure_read(kernel)?;
+    if object.kernel.lacked_types() {
+        verdicts::note_own_types()?;
     }
-    Ok(Outcome::Refused)
+    if let Err(refusal) = &outcome {
+        let report = ObjectReport::new(path, object, refusal.reports.clone());
+        match format {
+            Format::Human => report.print()?,
+            Format::Json => verdicts::print_json(&[report])?,
+        }
+    }
+    Ok(outcome.ok())
 }

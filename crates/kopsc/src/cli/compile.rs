@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use kopsc::{CompileError, Emit, printable};
 
-use super::common::{Format, ObjectArgs, Outcome, refuse};
+use super::common::{Format, ObjectArgs, Outcome, verify};
 use super::output;
 use super::verdicts::{self, ObjectReport};
 
@@ -36,14 +37,6 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "x86-64")]
     cpu: String,
 
-    /// A root with the target kernel's boot/ and lib/modules/ [default: the running kernel]
-    #[arg(long, value_name = "DIR")]
-    kernel: Option<PathBuf>,
-
-    /// The target kernel's BTF
-    #[arg(long, value_name = "FILE")]
-    btf: Option<PathBuf>,
-
     #[command(flatten)]
     object: ObjectArgs,
 
@@ -57,7 +50,8 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     ensure!(args.level == 2, "-O{} is not supported for compiling; use -O2", args.level);
     ensure!(args.target == "x86_64", "the target `{}` is not supported; use x86_64", args.target);
     let output = args.output.clone().unwrap_or_else(|| default_output(input, args.emit));
-    let object = args.object.open(input)?;
+    let kernel = Arc::new(args.object.kernel()?.for_modules());
+    let object = args.object.open(input, &kernel)?;
     ensure!(
         !output::is_same_file(input, &output),
         "{}: the output would replace the input",
@@ -67,11 +61,11 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         args.format == Format::Human || !output::is_stdout(&output),
         "`--format json` and `-o -` both need standard output"
     );
-    let verified = match kopsc::verify(&object) {
-        Ok(verified) => verified,
-        Err(refusal) => return refuse(input, &refusal, args.format),
+    object.fit_to_compile().with_context(|| input.display().to_string())?;
+    let Some(verified) = verify(input, &object, &kernel, args.format)? else {
+        return Ok(Outcome::Refused);
     };
-    let target = kopsc::kernel::target(args.kernel.as_deref(), args.btf.as_deref())?;
+    let target = kernel.target().map_err(|error| anyhow!("{error}"))?;
     let named_after = if output::is_stdout(&output) { input } else { &output };
     let name = named_after.file_stem().unwrap_or_default().to_string_lossy();
     let bytes = match kopsc::compile(&verified, &name, &args.cpu, &target.profile, args.emit) {
@@ -87,11 +81,11 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         Err(error) => bail!(error),
     };
     output::write(&output, &bytes).with_context(|| format!("cannot write {}", output.display()))?;
-    if let Some(note) = target.note {
-        writeln!(io::stderr(), "note: {}", printable(&note))?;
+    if let Some(note) = &target.note {
+        writeln!(io::stderr(), "note: {}", printable(note))?;
     }
     if args.format == Format::Json {
-        verdicts::print_json(&[ObjectReport::new(input, Ok(verified.reports().to_vec()))])?;
+        verdicts::print_json(&[ObjectReport::new(input, &object, verified.reports().to_vec())])?;
     }
     Ok(Outcome::Fine)
 }

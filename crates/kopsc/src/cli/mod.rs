@@ -7,5 +7,6 @@ pub mod load;
 mod output;
 pub mod run;
 pub mod status;
+mod types;
 pub mod unload;
 mod verdicts;

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use kopsc::{InputError, ProgramReport, Verdict, printable};
+use kopsc::{InputError, Object, ProgramReport, Verdict, printable};
 use serde::Serialize;
 
 use super::common::Outcome;
@@ -13,13 +13,20 @@ use super::common::Outcome;
 pub struct ObjectReport {
     path: String,
     error: Option<String>,
+    /// Whether it needed the kernel's types, and its own stood in for them.
+    pub own_types: bool,
     pub programs: Vec<ProgramReport>,
 }
 
 impl ObjectReport {
-    pub fn new(path: &Path, programs: Result<Vec<ProgramReport>, InputError>) -> Self {
-        let error = programs.as_ref().err().map(ToString::to_string);
-        Self { path: path.display().to_string(), error, programs: programs.unwrap_or_default() }
+    pub fn new(path: &Path, object: &Object, programs: Vec<ProgramReport>) -> Self {
+        let own_types = object.kernel.lacked_types();
+        Self { path: path.display().to_string(), error: None, own_types, programs }
+    }
+
+    pub fn unreadable(path: &Path, error: &InputError) -> Self {
+        let (path, error) = (path.display().to_string(), Some(error.to_string()));
+        Self { path, error, own_types: false, programs: Vec::new() }
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -51,6 +58,15 @@ impl ObjectReport {
         }
         Ok(())
     }
+}
+
+/// Says that verdicts rest on types that may not be the kernel's.
+pub fn note_own_types() -> io::Result<()> {
+    writeln!(
+        io::stderr(),
+        "note: no kernel BTF is at hand, so the object's own types stood in for it; \
+         give `--btf` or `--kernel`"
+    )
 }
 
 /// Prints the document that `kopsc check --format json` promises.

@@ -94,10 +94,6 @@ impl<'a> Vmlinux<'a> {
     }
 }
 
-pub(super) fn btf(vmlinux: &[u8]) -> Result<&[u8], Problem> {
-    Vmlinux::parse(vmlinux)?.btf()
-}
-
 pub(super) fn profile(vmlinux: &[u8]) -> Result<Profile, Problem> {
     let vmlinux = Vmlinux::parse(vmlinux)?;
     let exports = vmlinux.exports().ok_or(Unserved::Lacks("CONFIG_MODULES"))?;

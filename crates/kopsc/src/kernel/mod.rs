@@ -1,6 +1,9 @@
-//! Finds the kernel that a module is to be written for.
+//! Finds the kernel that objects are checked against, and that a module is written for.
 
+mod config;
 mod image;
+mod lazy;
+mod types;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use kopsc_btf::Btf;
 use kopsc_platform::{Layouts, Profile, Unserved};
+
+pub use self::lazy::LazyKernel;
 
 /// The most that a kernel's image, unpacked or not, or its BTF may have.
 pub const MAX_KERNEL_BYTES: u64 = 1 << 30;
@@ -22,6 +27,8 @@ pub struct Target {
     pub profile: Profile,
     /// One line for the user, if it is not quite the kernel that they would expect.
     pub note: Option<String>,
+    /// Whether the built-in profile stands in for the running kernel.
+    pub is_built_in: bool,
 }
 
 /// A kernel cannot be the target.
@@ -52,6 +59,8 @@ pub enum Problem {
     Compression,
     #[error("it cannot be unpacked: {0}")]
     Damaged(String),
+    #[error("it has no `.BTF` section; a kernel has one with CONFIG_DEBUG_INFO_BTF")]
+    NoTypes,
     #[error("its BTF cannot be read: {0}")]
     Btf(#[from] kopsc_btf::Error),
     #[error("no module can be written for this kernel: {0}")]
@@ -65,17 +74,23 @@ fn at<T>(path: &Path, read: impl FnOnce(&Path) -> Result<T, Problem>) -> Result<
 /// The kernel under the root `kernel`, or else the running one, or else the built-in one.
 /// `btf` replaces its layouts.
 pub fn target(kernel: Option<&Path>, btf: Option<&Path>) -> Result<Target, KernelError> {
-    let layouts = btf.map(layouts).transpose()?;
+    let types = btf.map(|path| at(path, types::read)).transpose()?;
+    target_with(kernel, btf.zip(types.as_ref()))
+}
+
+fn target_with(kernel: Option<&Path>, btf: Option<(&Path, &Btf)>) -> Result<Target, KernelError> {
+    let layouts = btf.map(|(path, btf)| at(path, |_| layouts_in(btf))).transpose()?;
     let (mut profile, mut note) = match kernel {
         Some(root) => (profile(root)?, None),
         None => running_or_built_in(),
     };
+    let is_built_in = note.is_some();
     if let Some(layouts) = layouts {
         profile.layouts = layouts;
         let rest = note.unwrap_or_else(|| format!("compiling for Linux {}", profile.release));
-        note = Some(format!("{rest}; only the layouts of contexts come from --btf"));
+        note = Some(format!("{rest}; only types and the layouts of contexts come from --btf"));
     }
-    Ok(Target { profile, note })
+    Ok(Target { profile, note, is_built_in })
 }
 
 fn running_or_built_in() -> (Profile, Option<String>) {
@@ -116,17 +131,11 @@ pub fn profile(root: &Path) -> Result<Profile, KernelError> {
 
 /// Reads layouts from a file of BTF, or from a kernel's image.
 pub fn layouts(path: &Path) -> Result<Layouts, KernelError> {
-    const BTF_MAGIC: [u8; 2] = [0x9f, 0xeb];
-    let from_btf = |bytes: &[u8]| -> Result<Layouts, Problem> {
-        Ok(Layouts::from_btf(&Btf::parse(bytes)?).map_err(Unserved::from)?)
-    };
-    at(path, |path| match read(path)? {
-        bytes if bytes.starts_with(&BTF_MAGIC) => from_btf(&bytes),
-        bytes => match image::unpack(bytes) {
-            Err(Problem::NotAKernel) => Err(kopsc_btf::Error::BadMagic.into()),
-            vmlinux => from_btf(image::btf(&vmlinux?)?),
-        },
-    })
+    at(path, |path| layouts_in(&types::read(path)?))
+}
+
+fn layouts_in(btf: &Btf) -> Result<Layouts, Problem> {
+    Ok(Layouts::from_btf(btf).map_err(Unserved::from)?)
 }
 
 fn find_image(root: &Path) -> Result<PathBuf, Problem> {
@@ -150,14 +159,17 @@ fn find_image(root: &Path) -> Result<PathBuf, Problem> {
 
 fn read(path: &Path) -> Result<Vec<u8>, Problem> {
     let file = File::open(path)?;
-    if file.metadata()?.len() > MAX_KERNEL_BYTES {
-        return Err(Problem::TooLarge);
+    match file.metadata()?.len() {
+        size @ ..=MAX_KERNEL_BYTES => read_into(Vec::with_capacity(size as usize), file),
+        _ => Err(Problem::TooLarge),
     }
-    read_all(file)
 }
 
 fn read_all(source: impl Read) -> Result<Vec<u8>, Problem> {
-    let mut bytes = Vec::new();
+    read_into(Vec::new(), source)
+}
+
+fn read_into(mut bytes: Vec<u8>, source: impl Read) -> Result<Vec<u8>, Problem> {
     match source.take(MAX_KERNEL_BYTES + 1).read_to_end(&mut bytes)? as u64 {
         ..=MAX_KERNEL_BYTES => Ok(bytes),
         _ => Err(Problem::TooLarge),

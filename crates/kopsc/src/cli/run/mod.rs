@@ -5,6 +5,7 @@ mod report;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,7 +14,7 @@ use kopsc_elf::Program;
 use kopsc_runtime::{Fault, Image, Interpreter, Machine, Timed};
 
 use self::report::{Record, Report, Run};
-use super::common::{Format, ObjectArgs, Outcome, refuse};
+use super::common::{Format, ObjectArgs, Outcome, verify};
 
 /// The length of the packet of zeros that stands in when none is given.
 const DEFAULT_PACKET: usize = 64;
@@ -68,13 +69,14 @@ fn level(text: &str) -> Result<Level, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let object = args.object.open(&args.path)?;
+    let kernel = Arc::new(args.object.kernel()?);
+    let object = args.object.open(&args.path, &kernel)?;
     let named = || args.path.display().to_string();
     let program = only_program(&object).with_context(named)?;
     let inputs = args.inputs()?;
-    let verified = match kopsc::verify(&object) {
-        Ok(verified) => verified,
-        Err(refusal) => return refuse(&args.path, &refusal, args.format),
+    object.fit_to_run().with_context(named)?;
+    let Some(verified) = verify(&args.path, &object, &kernel, args.format)? else {
+        return Ok(Outcome::Refused);
     };
     let mut runner = Runner::new(args, &object, program, &verified).with_context(named)?;
     let report = runner.run_all(&inputs, args.repeat)?;
