@@ -5,7 +5,7 @@ use kopsc_isa::HelperId;
 use crate::hook_set::HookSet;
 use crate::managed::Graph;
 use crate::typed::Trust;
-use crate::{MapOp, MapType, Returns, View};
+use crate::{Hook, MapOp, MapType, Returns, View};
 
 /// What is done to some memory or a map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,7 +237,7 @@ pub enum Ret {
     SameObject,
     /// The first argument, as an untrusted pointer to the [`Arg::KernelType`].
     Cast,
-    /// The struct behind the context: see [`Hook::kernel_context`](crate::Hook::kernel_context).
+    /// The struct behind the context: see [`Hook::kernel_context`].
     KernelContext,
 }
 
@@ -282,7 +282,8 @@ pub struct Helper {
     pub gpl_only: bool,
     /// Whether its memory arguments may lie in the packet.
     pub takes_packet: bool,
-    /// Whether it may move or resize the packet, which voids every pointer into it.
+    /// Whether it may move or resize the packet, which voids every pointer into it. With an
+    /// [`Arg::Dynptr`], it does so only if that is a [`Dynptr::Skb`].
     pub moves_packet: bool,
     /// Whether it may sleep.
     pub sleeps: bool,
@@ -292,9 +293,15 @@ pub struct Helper {
     pub map_op: Option<MapOp>,
     pub(crate) c_name: &'static str,
     pub(crate) hooks: HookSet,
+    /// Set if the row is only for the sleepable forms of its hooks, or only for the others.
+    pub(crate) if_sleepable: Option<bool>,
 }
 
 impl Helper {
+    pub(crate) fn is_for(&self, hook: Hook) -> bool {
+        hook.is_in(self.hooks) && self.if_sleepable.is_none_or(|wanted| wanted == hook.sleepable)
+    }
+
     /// A helper's name without `bpf_`, or a kfunc's whole name.
     pub fn name(&self) -> &'static str {
         self.c_name.strip_prefix("bpf_").filter(|_| self.id.0 != 0).unwrap_or(self.c_name)

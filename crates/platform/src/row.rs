@@ -3,7 +3,8 @@
 use kopsc_isa::HelperId;
 
 use crate::hook_set::HookSet;
-use crate::{Arg, Effect, Helper, MapOp, Ret};
+use crate::typed::Trust;
+use crate::{Arg, Effect, Helper, Link, MapOp, Ret, View};
 
 /// A table of helpers. A row is `number name(arguments) -> result, hooks, flags;`.
 macro_rules! helpers {
@@ -46,7 +47,20 @@ impl Helper {
             map_op: None,
             c_name,
             hooks,
+            if_sleepable: None,
         }
+    }
+
+    pub(crate) const fn if_sleepable(self, sleepable: bool) -> Self {
+        Self { if_sleepable: Some(sleepable), ..self }
+    }
+
+    pub(crate) const fn sleeps(self) -> Self {
+        Self { sleeps: true, ..self }
+    }
+
+    pub(crate) const fn effect(self, effect: Effect) -> Self {
+        Self { effect, ..self }
     }
 
     pub(crate) const fn locked(self) -> Self {
@@ -67,5 +81,39 @@ impl Helper {
 
     pub(crate) const fn op(self, op: MapOp) -> Self {
         Self { map_op: Some(op), ..self }
+    }
+}
+
+/// A kernel struct as helpers take it: anything but an untrusted pointer.
+pub(crate) const fn kernel(name: &'static str) -> Arg {
+    Arg::Kernel { name, needs: Trust::Walked }
+}
+
+pub(crate) const TASK: Arg = kernel("task_struct");
+
+impl Ret {
+    pub(crate) const fn walked(name: &'static str, nullable: bool) -> Self {
+        Self::Kernel { name, trust: Trust::Walked, nullable, link: Link::None }
+    }
+
+    pub(crate) const fn trusted(name: &'static str) -> Self {
+        Self::Kernel { name, trust: Trust::Trusted, nullable: false, link: Link::None }
+    }
+
+    /// NULL, or the first argument as a larger struct.
+    pub(crate) const fn cast(name: &'static str) -> Self {
+        Self::Kernel { name, trust: Trust::Walked, nullable: true, link: Link::SharesFirst }
+    }
+
+    pub(crate) const fn view(view: View, link: Link) -> Self {
+        Self::View { view, link }
+    }
+
+    pub(crate) const fn per_cpu(nullable: bool) -> Self {
+        Self::PerCpu { nullable }
+    }
+
+    pub(crate) const fn slice(writable: bool, may_copy: bool) -> Self {
+        Self::Slice { writable, may_copy }
     }
 }

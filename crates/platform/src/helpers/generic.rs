@@ -1,60 +1,88 @@
-//! The helpers that programs of every type have.
+//! The helpers that belong to no subsystem.
 
-use crate::Access::{Read, ReadWrite, Write};
+use super::{BASE, CURRENT, SOCKET_BASE, TRACERS};
+use crate::Access::{Read, Write};
 use crate::Arg::*;
 use crate::hook_set::*;
-use crate::row::helpers;
-use crate::{Arg, Helper, MapOp, MapType as M};
+use crate::row::{TASK, helpers, kernel};
+use crate::{Arg, Helper, MapType as M, Param, Returns, Runs};
 
-#[rustfmt::skip]
-const KEYED: &[M] = &[
-    M::HASH, M::ARRAY, M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_HASH, M::LRU_PERCPU_HASH, M::LPM_TRIE,
-];
-#[rustfmt::skip]
-const SEARCHABLE: &[M] = &[
-    M::HASH, M::ARRAY, M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_HASH, M::LRU_PERCPU_HASH, M::LPM_TRIE,
-    M::DEVMAP, M::DEVMAP_HASH, M::XSKMAP, M::ARRAY_OF_MAPS, M::HASH_OF_MAPS, M::SOCKMAP, M::SOCKHASH,
-];
-const PER_CPU: &[M] = &[M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_PERCPU_HASH];
-const QUEUES: &[M] = &[M::QUEUE, M::STACK];
-const TARGETS: &[M] = &[M::DEVMAP, M::DEVMAP_HASH, M::CPUMAP, M::XSKMAP];
-const RING: Arg = Map(&[M::RINGBUF], Read);
+const OUT_U64: Arg = Fixed { size: 8, align: 8, access: Write };
+const TIMED: &[M] = &[M::HASH, M::LRU_HASH, M::ARRAY];
+const INITIAL: Arg = OrNull(&Value(Read));
+const CGROUP_OR_NULL: Arg = OrNull(&kernel("cgroup"));
 const EVENTS: Arg = Map(&[M::PERF_EVENT_ARRAY], Read);
 
+const EACH_ROUND: Arg = Callback(&crate::Callback {
+    params: &[Param::Index, Param::Data],
+    returns: Returns::within(0, 1),
+    runs: Runs::Counted,
+});
+const ON_EXPIRY: Arg = Callback(&crate::Callback {
+    params: &[Param::Map, Param::Key, Param::Value],
+    returns: Returns::within(0, 0),
+    runs: Runs::Later { sleepable: false },
+});
+
+/// The hooks on which a dynptr can be a writable view of a `struct sk_buff`.
+const SKB_WRITERS: HookSet = TC | SK_SKB | LWT_XMIT;
+const OUTPUT: HookSet = TRACERS | CGROUP | SOCKET | TC | XDP | LWT | SK_MSG | SK_SKB | SK_LOOKUP;
+const COARSE: HookSet = SOCKET_BASE | CGROUP_SOCK | SYSCTL | REUSEPORT | STRUCT_OPS;
+
 pub(super) const ROWS: &[Helper] = helpers! {
-    1 map_lookup_elem(Map(SEARCHABLE, Read), Key) -> ValueOrNull, XDP, packet, op(MapOp::Lookup);
-    2 map_update_elem(Map(KEYED, Write), Key, Value(Read), Number) -> Number, XDP, packet, op(MapOp::Update);
-    3 map_delete_elem(Map(KEYED, Write), Key) -> Number, XDP, packet, op(MapOp::Delete);
-    5 ktime_get_ns() -> Number, XDP;
-    6 trace_printk(Buffer(Read), Size(1), Optional, Optional, Optional) -> Number, XDP, gpl;
-    7 get_prandom_u32() -> Number, XDP;
-    8 get_smp_processor_id() -> Number, XDP;
-    42 get_numa_node_id() -> Number, XDP;
-    87 map_push_elem(Map(QUEUES, Write), Value(Read), Number) -> Number, XDP, packet, op(MapOp::Push);
-    88 map_pop_elem(Map(QUEUES, Write), Value(Write)) -> Number, XDP, op(MapOp::Pop);
-    89 map_peek_elem(Map(QUEUES, Read), Value(Write)) -> Number, XDP, op(MapOp::Peek);
-    93 spin_lock(Lock) -> Nothing, XDP;
-    94 spin_unlock(Unlock) -> Nothing, XDP, locked;
-    118 jiffies64() -> Number, XDP;
-    125 ktime_get_boot_ns() -> Number, XDP;
-    130 ringbuf_output(RING, Buffer(Read), Size(0), Number) -> Number, XDP;
-    131 ringbuf_reserve(RING, RecordSize, Number) -> RecordOrNull, XDP;
-    132 ringbuf_submit(ReleaseRecord, Number) -> Nothing, XDP;
-    133 ringbuf_discard(ReleaseRecord, Number) -> Nothing, XDP;
-    134 ringbuf_query(RING, Number) -> Number, XDP;
-    195 map_lookup_percpu_elem(Map(PER_CPU, Read), Key, Number) -> ValueOrNull, XDP, packet, op(MapOp::LookupPerCpu);
-    208 ktime_get_tai_ns() -> Number, XDP;
-    23 redirect(Number, Number) -> Number, XDP;
-    25 perf_event_output(Context, EVENTS, Number, Buffer(Read), Size(0)) -> Number, XDP, gpl;
-    28 csum_diff(BufferOrNull(Read), Size(0), BufferOrNull(Read), Size(0), Number) -> Number, XDP, packet;
-    44 xdp_adjust_head(Context, Number) -> Number, XDP, moves;
-    51 redirect_map(Map(TARGETS, Read), Number, Number) -> Number, XDP, op(MapOp::Redirect);
-    54 xdp_adjust_meta(Context, Number) -> Number, XDP, moves;
-    65 xdp_adjust_tail(Context, Number) -> Number, XDP, moves;
-    69 fib_lookup(Context, Buffer(ReadWrite), Size(1), Number) -> Number, XDP, gpl;
-    160 ktime_get_coarse_ns() -> Number, XDP;
-    163 check_mtu(Context, Number, Word(ReadWrite), Number, Number) -> Number, XDP, gpl;
-    188 xdp_get_buff_len(Context) -> Number, XDP;
-    189 xdp_load_bytes(Context, Number, Buffer(Write), Size(1)) -> Number, XDP;
-    190 xdp_store_bytes(Context, Number, Buffer(Read), Size(1)) -> Number, XDP;
+    5 ktime_get_ns() -> Number, ALL;
+    118 jiffies64() -> Number, BASE;
+    125 ktime_get_boot_ns() -> Number, ALL;
+    160 ktime_get_coarse_ns() -> Number, COARSE;
+    208 ktime_get_tai_ns() -> Number, BASE;
+    7 get_prandom_u32() -> Number, ALL;
+    8 get_smp_processor_id() -> Cpu, BASE;
+    42 get_numa_node_id() -> Number, BASE;
+    153 per_cpu_ptr(PerCpu, Number) -> per_cpu(true), BASE;
+    154 this_cpu_ptr(PerCpu) -> per_cpu(false), BASE;
+
+    14 get_current_pid_tgid() -> Number, BASE;
+    15 get_current_uid_gid() -> Number, TRACERS | CURRENT | SK_MSG;
+    16 get_current_comm(Buffer(Write), Size(1)) -> Number, TRACERS | CURRENT;
+    35 get_current_task() -> Number, BASE, gpl;
+    37 current_task_under_cgroup(Map(&[M::CGROUP_ARRAY], Read), Number) -> Number, TRACERS | CURRENT;
+    80 get_current_cgroup_id() -> Number, BASE;
+    120 get_ns_current_pid_tgid(Number, Number, Buffer(Write), Size(1)) -> Number, BASE;
+    123 get_current_ancestor_cgroup_id(Number) -> Number, BASE;
+    158 get_current_task_btf() -> trusted("task_struct"), BASE, gpl;
+    175 task_pt_regs(TASK) -> walked("pt_regs", false), BASE, gpl;
+
+    112 probe_read_user(Buffer(Write), Size(0), Number) -> Number, BASE, gpl;
+    113 probe_read_kernel(Buffer(Write), Size(0), Number) -> Number, BASE, gpl;
+    114 probe_read_user_str(Buffer(Write), Size(0), Number) -> Length, BASE, gpl;
+    115 probe_read_kernel_str(Buffer(Write), Size(0), Number) -> Length, BASE, gpl;
+
+    6 trace_printk(Buffer(Read), Size(1), Optional, Optional, Optional) -> Number, ALL, gpl;
+    25 perf_event_output(Context, EVENTS, Number, Buffer(Read), Size(0)) -> Number, OUTPUT, gpl;
+    105 strtol(Buffer(Read), Size(1), Number, OUT_U64) -> Number, BASE;
+    106 strtoul(Buffer(Read), Size(1), Number, OUT_U64) -> Number, BASE;
+    149 snprintf_btf(Buffer(Write), Size(1), Buffer(Read), Size(1), Number) -> Number, BASE;
+    165 snprintf(BufferOrNull(Write), Size(0), Text, BufferOrNull(Read), Size(0)) -> Number, BASE, gpl;
+    177 trace_vprintk(Buffer(Read), Size(1), BufferOrNull(Read), Size(0)) -> Number, BASE, gpl;
+    182 strncmp(Buffer(Read), Size(1), Text) -> Number, BASE;
+
+    93 spin_lock(Lock) -> Nothing, BASE;
+    94 spin_unlock(Unlock) -> Nothing, BASE, locked;
+    169 timer_init(Timer, Map(TIMED, Read), Number) -> Number, BASE, gpl;
+    170 timer_set_callback(Timer, ON_EXPIRY) -> Number, BASE, gpl;
+    171 timer_start(Timer, Number, Number) -> Number, BASE, gpl;
+    172 timer_cancel(Timer) -> Number, BASE, gpl;
+    181 loop(Number, EACH_ROUND, CallbackData, Number) -> Number, BASE;
+    194 kptr_xchg(Kptr, NewKptr) -> OldKptr, BASE;
+
+    197 dynptr_from_mem(DynptrSource, Size(0), Number, NewDynptr(crate::Dynptr::Local)) -> Number, BASE;
+    201 dynptr_read(Buffer(Write), Size(0), Dynptr(Read), Number, Number) -> Number, BASE;
+    202 dynptr_write(Dynptr(Write), Number, Buffer(Read), Size(0), Number) -> Number, BASE & !SKB_WRITERS;
+    202 dynptr_write(Dynptr(Write), Number, Buffer(Read), Size(0), Number) -> Number, SKB_WRITERS, moves;
+    203 dynptr_data(Dynptr(Read), Number, RecordSize) -> slice(true, false), BASE;
+
+    156 task_storage_get(Map(&[M::TASK_STORAGE], Read), OrNull(&TASK), INITIAL, Number) -> ValueOrNull, TRACERS | STRUCT_OPS;
+    157 task_storage_delete(Map(&[M::TASK_STORAGE], Read), OrNull(&TASK)) -> Number, TRACERS | STRUCT_OPS;
+    210 cgrp_storage_get(Map(&[M::CGRP_STORAGE], Read), CGROUP_OR_NULL, INITIAL, Number) -> ValueOrNull, BASE;
+    211 cgrp_storage_delete(Map(&[M::CGRP_STORAGE], Read), CGROUP_OR_NULL) -> Number, BASE;
 };

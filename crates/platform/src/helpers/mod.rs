@@ -3,19 +3,41 @@
 //! A helper has several rows where hooks differ in its prototype. No hook has two of them.
 
 mod generic;
+mod maps;
 mod native;
+mod network;
+mod socket;
+mod targets;
+mod tracing;
 
 use std::sync::LazyLock;
 
 use kopsc_isa::HelperId;
 
 pub use self::native::*;
-use crate::{Helper, Hook};
+pub use self::targets::allows_target;
+use crate::hook_set::*;
+use crate::{Arg, Helper, Hook, MapType};
+
+/// The hooks that have the common helpers. Infrared decoders have only a few of them.
+const BASE: HookSet = ALL & !LIRC;
+/// The hooks that have the helpers of trampolines.
+const TYPED: HookSet = TRACING | LSM | SYSCALL;
+const TRACERS: HookSet = PROBES | TYPED;
+/// The cgroup hooks that run on behalf of the current task.
+const CURRENT: HookSet = CGROUP & !(CGROUP_SKB | SOCK_OPS);
+#[rustfmt::skip]
+const SOCKET_BASE: HookSet = SOCKET | TC | XDP | LWT | DISSECTOR | CGROUP_SKB | SOCK_ADDR | SOCK_OPS
+    | SK_MSG | SK_SKB | SK_LOOKUP;
 
 /// One name a line, from helper 0 on.
 const NAMES: &str = include_str!("names.txt");
 
-const TABLES: &[&[Helper]] = &[generic::ROWS];
+pub(crate) const TABLES: &[&[Helper]] = &[generic::ROWS, maps::ROWS, network::ROWS, socket::ROWS, tracing::ROWS];
+
+/// The helpers that have no row: each one's number, the hooks that have it, and why.
+const UNMODELLED: &[(u32, HookSet, &str)] =
+    &[(166, SYSCALL, "it reads and writes through addresses in its buffer, which nothing checks")];
 
 /// The rows of each helper, by its number.
 static ROWS: LazyLock<Vec<Vec<&Helper>>> = LazyLock::new(|| {
@@ -36,12 +58,25 @@ pub fn by_name(name: &str) -> Option<HelperId> {
 
 /// Every helper that programs on a hook may call, by ascending number.
 pub fn all(hook: Hook) -> impl Iterator<Item = &'static Helper> {
-    ROWS.iter().flatten().copied().filter(move |row| hook.is_in(row.hooks))
+    ROWS.iter().flatten().copied().filter(move |row| row.is_for(hook))
 }
 
 /// The row of a helper, if programs on this hook may call it.
 pub fn find(hook: Hook, id: HelperId) -> Option<&'static Helper> {
-    ROWS.get(id.0 as usize)?.iter().copied().find(|row| hook.is_in(row.hooks))
+    ROWS.get(id.0 as usize)?.iter().copied().find(|row| row.is_for(hook))
+}
+
+/// The row for a call whose map has this type. An update takes a socket for a map of sockets, and
+/// a peek reads its value for a Bloom filter. In all other cases this is what [`find`] gives.
+pub fn find_for_map(hook: Hook, id: HelperId, map_type: MapType) -> Option<&'static Helper> {
+    let takes = |row: &Helper| matches!(row.args, [Arg::Map(types, _), ..] if types.contains(&map_type));
+    let other = maps::FOR_OTHER_MAPS.iter().find(|row| row.id == id && row.is_for(hook) && takes(row));
+    other.or_else(|| find(hook, id))
+}
+
+/// Why a helper that Linux gives to this hook has no row. Calls to it are unsupported.
+pub fn unmodelled(hook: Hook, id: HelperId) -> Option<&'static str> {
+    UNMODELLED.iter().find(|row| row.0 == id.0 && hook.is_in(row.1)).map(|row| row.2)
 }
 
 /// Section names whose programs may call a helper: one for each program type.
