@@ -225,6 +225,10 @@ pub enum Ret {
     /// NULL, or [`Arg::RecordSize`] bytes of the dynptr. Those of a packet come only if `may_copy`,
     /// and then they may be the [`Arg::SliceBuffer`].
     Slice { writable: bool, may_copy: bool },
+    /// NULL, or [`Arg::RecordSize`] writable bytes that live as long as the first argument.
+    Bytes,
+    /// Eight writable bytes that live as long as the program runs.
+    Cookie,
     /// One processor's copy of the [`Arg::PerCpu`].
     PerCpu { nullable: bool },
     /// NULL, or the reference that the [`Arg::Kptr`] held.

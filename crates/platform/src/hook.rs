@@ -78,7 +78,7 @@ impl Hook {
 
     /// What its programs may do to the packet through pointers.
     pub fn packet(self) -> Option<Access> {
-        if self.is_in(XDP | TC | LWT_XMIT | SK_SKB | SK_MSG | SOCKOPT) {
+        if self.is_in(PACKET_WRITERS) {
             return Some(Access::ReadWrite);
         }
         self.is_in(LWT | REUSEPORT | DISSECTOR | CGROUP_SKB | SOCK_OPS).then_some(Access::Read)

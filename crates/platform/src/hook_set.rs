@@ -70,3 +70,5 @@ pub(crate) const RAW: HookSet = RAW_READ_ONLY | RAW_WRITABLE;
 pub(crate) const PROBES: HookSet = KPROBE | TRACEPOINT | PERF_EVENT | RAW;
 pub(crate) const CGROUP: HookSet =
     CGROUP_SKB | CGROUP_SOCK | SOCK_ADDR | SOCK_OPS | DEVICE | SYSCTL | SOCKOPT;
+/// The hooks that may store into the packet.
+pub(crate) const PACKET_WRITERS: HookSet = XDP | TC | LWT_XMIT | SK_SKB | SK_MSG | SOCKOPT;

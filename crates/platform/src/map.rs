@@ -52,6 +52,9 @@ pub enum Lookup {
 }
 
 impl MapType {
+    /// The types whose values may hold timers and work items.
+    pub(crate) const WITH_TIMERS: &[Self] = &[Self::HASH, Self::LRU_HASH, Self::ARRAY];
+
     /// What a lookup in such a map gives.
     pub fn lookup(self) -> Lookup {
         match self {

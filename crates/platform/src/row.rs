@@ -20,11 +20,25 @@ macro_rules! helpers {
     };
 }
 
+/// A table of kfuncs, whose rows have no number. Each needs a GPL-compatible licence.
+macro_rules! kfuncs {
+    ($($name:ident $args:tt -> $ret:ident $(($($of:expr),*))?, $hooks:expr
+        $(, $flag:ident $(($with:expr))?)*;)*) => {
+        &[$($crate::Helper::new(
+            0,
+            stringify!($name),
+            $crate::row::list!$args,
+            $crate::Ret::$ret$(($($of),*))?,
+            $hooks,
+        ).gpl()$(.$flag($($with)?))*),*]
+    };
+}
+
 macro_rules! list {
     ($($item:expr),*) => { &[$($item),*] };
 }
 
-pub(crate) use {helpers, list};
+pub(crate) use {helpers, kfuncs, list};
 
 impl Helper {
     pub(crate) const fn new(

@@ -8,7 +8,6 @@ use crate::row::{TASK, helpers, kernel};
 use crate::{Arg, Helper, MapType as M, Param, Returns, Runs};
 
 const OUT_U64: Arg = Fixed { size: 8, align: 8, access: Write };
-const TIMED: &[M] = &[M::HASH, M::LRU_HASH, M::ARRAY];
 const INITIAL: Arg = OrNull(&Value(Read));
 const CGROUP_OR_NULL: Arg = OrNull(&kernel("cgroup"));
 const EVENTS: Arg = Map(&[M::PERF_EVENT_ARRAY], Read);
@@ -68,7 +67,7 @@ pub(super) const ROWS: &[Helper] = helpers! {
 
     93 spin_lock(Lock) -> Nothing, BASE;
     94 spin_unlock(Unlock) -> Nothing, BASE, locked;
-    169 timer_init(Timer, Map(TIMED, Read), Number) -> Number, BASE, gpl;
+    169 timer_init(Timer, Map(M::WITH_TIMERS, Read), Number) -> Number, BASE, gpl;
     170 timer_set_callback(Timer, ON_EXPIRY) -> Number, BASE, gpl;
     171 timer_start(Timer, Number, Number) -> Number, BASE, gpl;
     172 timer_cancel(Timer) -> Number, BASE, gpl;
