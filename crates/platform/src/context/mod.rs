@@ -171,7 +171,7 @@ impl ContextField {
             Err(format!("`{name}` may be {done} only whole, as {sizes} bytes"))
         } else if sizes & bytes == 0 {
             Err(format!("`{name}` may not be {done} {bytes} bytes at a time"))
-        } else if (self.offset + inside) % bytes != 0 {
+        } else if !(self.offset + inside).is_multiple_of(bytes) {
             Err(format!("`{name}` is {done} at an offset that is not a multiple of {bytes}"))
         } else if inside + bytes > self.length {
             Err(format!("{bytes} bytes are {done} past the end of `{name}`"))

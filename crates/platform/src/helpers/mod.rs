@@ -33,7 +33,8 @@ const SOCKET_BASE: HookSet = SOCKET | TC | XDP | LWT | DISSECTOR | CGROUP_SKB | 
 /// One name a line, from helper 0 on.
 const NAMES: &str = include_str!("names.txt");
 
-pub(crate) const TABLES: &[&[Helper]] = &[generic::ROWS, maps::ROWS, network::ROWS, socket::ROWS, tracing::ROWS];
+const TABLES: &[&[Helper]] =
+    &[generic::ROWS, maps::ROWS, network::ROWS, socket::ROWS, tracing::ROWS];
 
 /// The helpers that have no row: each one's number, the hooks that have it, and why.
 const UNMODELLED: &[(u32, HookSet, &str)] =
@@ -69,8 +70,10 @@ pub fn find(hook: Hook, id: HelperId) -> Option<&'static Helper> {
 /// The row for a call whose map has this type. An update takes a socket for a map of sockets, and
 /// a peek reads its value for a Bloom filter. In all other cases this is what [`find`] gives.
 pub fn find_for_map(hook: Hook, id: HelperId, map_type: MapType) -> Option<&'static Helper> {
-    let takes = |row: &Helper| matches!(row.args, [Arg::Map(types, _), ..] if types.contains(&map_type));
-    let other = maps::FOR_OTHER_MAPS.iter().find(|row| row.id == id && row.is_for(hook) && takes(row));
+    let takes =
+        |row: &Helper| matches!(row.args, [Arg::Map(types, _), ..] if types.contains(&map_type));
+    let other =
+        maps::FOR_OTHER_MAPS.iter().find(|row| row.id == id && row.is_for(hook) && takes(row));
     other.or_else(|| find(hook, id))
 }
 

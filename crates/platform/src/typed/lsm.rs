@@ -41,6 +41,11 @@ const BOOLEAN: &str = "\
 
 const MAX_ERRNO: i32 = 4095;
 
+/// Whether the security hook with this name is called where the kernel may sleep.
+pub(crate) fn lsm_may_sleep(name: &str) -> bool {
+    is_listed(SLEEPABLE, name)
+}
+
 pub(super) fn arguments(btf: &Btf, hook: Hook, name: &str) -> Result<Arguments, NoTarget> {
     let prototype = Prototype::of_function(btf, &format!("bpf_lsm_{name}"))?;
     let (Some(prototype), true) = (prototype, is_hook(btf, name)?) else {

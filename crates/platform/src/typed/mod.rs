@@ -14,6 +14,7 @@ mod walk;
 use kopsc_btf::TypeId;
 
 pub use arguments::{Arguments, NoTarget, arguments};
+pub(crate) use lsm::lsm_may_sleep;
 pub use stores::may_store;
 pub use trust::{has_destructor, is_rcu_protected, load};
 pub use walk::holds_at;
