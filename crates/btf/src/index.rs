@@ -1,7 +1,8 @@
-//! Finding types by name, and tags by what they are on. Each index is built on first use.
+//! Finding types by name, and tags by what they are on. Each index is built on demand.
 
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::fast::RandomState;
 
@@ -24,29 +25,66 @@ fn essential_len(name: &[u8]) -> usize {
 #[derive(Clone, Default)]
 pub(crate) struct Indexes {
     /// By the name without its flavour.
-    types: OnceLock<Names>,
-    functions: OnceLock<Names>,
+    types: Lazy,
+    functions: Lazy,
     /// Each declaration tag after the type that it is on, ascending.
     tags: OnceLock<Vec<(TypeId, TypeId)>>,
 }
 
-/// A chained hash table that keeps no keys.
-#[derive(Clone)]
+/// How many searches scan before an index is built: together they cost about as much as it does.
+const SCANS: usize = 4;
+
+/// An index that is built once it has been wanted often enough.
+#[derive(Default)]
+struct Lazy {
+    searches: AtomicUsize,
+    ids: OnceLock<Vec<TypeId>>,
+    names: OnceLock<Names>,
+}
+
+impl Clone for Lazy {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl Lazy {
+    /// The types with an `indexed` code whose `key`, which starts their name, is `wanted`.
+    fn search<'a>(
+        &'a self,
+        btf: &'a Btf,
+        indexed: impl Fn(u8) -> bool,
+        key: impl Fn(TypeId) -> &'a [u8] + Copy,
+        wanted: &[u8],
+    ) -> impl Iterator<Item = Type<'a>> {
+        let ids = self.ids.get_or_init(|| btf.ids_with(indexed));
+        let scans =
+            self.names.get().is_none() && self.searches.fetch_add(1, Ordering::Relaxed) < SCANS;
+        let scanned =
+            scans.then(|| ids.iter().copied().filter(move |&id| btf.name_starts_with(id, wanted)));
+        let hashed = (!scans).then(|| {
+            self.names.get_or_init(|| Names::new(ids, key)).near(wanted).map(|at| ids[at])
+        });
+        let near = scanned.into_iter().flatten().chain(hashed.into_iter().flatten());
+        near.filter(move |&id| !wanted.is_empty() && key(id) == wanted)
+            .filter_map(|id| btf.get(id).ok())
+    }
+}
+
+/// A chained hash table of positions in a list of types. It keeps no keys.
 struct Names {
     hasher: RandomState,
-    ids: Vec<TypeId>,
-    /// The first of each bucket and the next after each entry, as indexes of `ids` plus one.
+    /// The first of each bucket and the next after each entry, as positions plus one.
     heads: Vec<u32>,
     next: Vec<u32>,
 }
 
 impl Names {
-    fn new<'a>(ids: Vec<TypeId>, key: impl Fn(TypeId) -> &'a [u8]) -> Self {
+    fn new<'a>(ids: &[TypeId], key: impl Fn(TypeId) -> &'a [u8]) -> Self {
         let heads = vec![0; (ids.len() / 8).next_power_of_two()];
-        let mut names =
-            Self { hasher: RandomState::default(), heads, next: vec![0; ids.len()], ids };
-        for index in (0..names.ids.len()).rev() {
-            let key = key(names.ids[index]);
+        let mut names = Self { hasher: RandomState::default(), heads, next: vec![0; ids.len()] };
+        for (index, &id) in ids.iter().enumerate().rev() {
+            let key = key(id);
             if !key.is_empty() {
                 let bucket = names.bucket(key);
                 names.next[index] = std::mem::replace(&mut names.heads[bucket], index as u32 + 1);
@@ -59,11 +97,11 @@ impl Names {
         self.hasher.hash_one(key) as usize & (self.heads.len() - 1)
     }
 
-    /// The types that may have this key, ascending.
-    fn near(&self, key: &[u8]) -> impl Iterator<Item = TypeId> + use<'_> {
+    /// The positions that may have this key, ascending.
+    fn near(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
         let index = |link: u32| (link as usize).checked_sub(1);
         let first = index(self.heads[self.bucket(key)]);
-        std::iter::successors(first, move |&at| index(self.next[at])).map(|at| self.ids[at])
+        std::iter::successors(first, move |&at| index(self.next[at]))
     }
 }
 
@@ -75,23 +113,17 @@ impl Btf {
             let name = self.raw_name(id);
             &name[..essential_len(name)]
         };
-        let names = self.indexes.types.get_or_init(|| {
+        let may_be_named = |kind| {
             use code::*;
-            let unnamed = [POINTER, ARRAY, VOLATILE, CONST, RESTRICT, PROTOTYPE, FUNCTION];
-            let skipped = unnamed.iter().fold(0u32, |set, code| set | 1 << code);
-            Names::new(self.ids_with(|code| skipped >> (code & 31) & 1 == 0), key)
-        });
-        let wanted = without_flavour(name).as_bytes();
-        names.near(wanted).filter(move |&id| key(id) == wanted).filter_map(|id| self.get(id).ok())
+            !matches!(kind, POINTER | ARRAY | VOLATILE | CONST | RESTRICT | PROTOTYPE | FUNCTION)
+        };
+        self.indexes.types.search(self, may_be_named, key, without_flavour(name).as_bytes())
     }
 
     /// The first function with this name.
     pub fn find_function(&self, name: &str) -> Option<Type<'_>> {
-        let names = self.indexes.functions.get_or_init(|| {
-            Names::new(self.ids_with(|code| code == code::FUNCTION), |id| self.raw_name(id))
-        });
-        let id = names.near(name.as_bytes()).find(|&id| self.raw_name(id) == name.as_bytes())?;
-        self.get(id).ok()
+        let (is_function, key) = (|kind| kind == code::FUNCTION, |id| self.raw_name(id));
+        self.indexes.functions.search(self, is_function, key, name.as_bytes()).next()
     }
 
     /// The first type with this name whose kind is `wanted`. Functions come last.

@@ -124,6 +124,16 @@ impl Btf {
         self.record(id).and_then(|record| self.raw_string(words::<1>(record)[0])).unwrap_or(&[])
     }
 
+    /// Whether a type's name starts with `prefix`. This does not look for the name's end.
+    pub(crate) fn name_starts_with(&self, id: TypeId, prefix: &[u8]) -> bool {
+        let Ok([name]) = self.record(id).map(words) else { return false };
+        let rest = self.bytes[self.strings.clone()].get(name as usize..).unwrap_or_default();
+        match (rest.first_chunk::<4>(), prefix.first_chunk()) {
+            (Some(own), Some(wanted)) if own != wanted => false,
+            _ => rest.starts_with(prefix),
+        }
+    }
+
     /// What the type with this number is.
     pub fn kind(&self, id: TypeId) -> Result<Kind, Error> {
         let record = self.record(id)?;

@@ -97,6 +97,7 @@ impl<'a> Relocator<'a> {
     }
 
     fn work_out(&mut self, record: &CoreRecord) -> Result<Patch, Failure> {
+        self.budget.spend(1)?;
         let (path, own) = Path::parse(self.local, record, &self.budget)?;
         let patch =
             |found: Option<&Spot>| value::patch(record.kind, &path, &own, found, self.big_endian);
@@ -107,15 +108,15 @@ impl<'a> Relocator<'a> {
         if root.name.is_empty() {
             return Err(Failure::Anonymous(path.to_string()));
         }
-        let candidates = self.candidates.entry(root.id).or_insert_with(|| {
-            let named = self.target.flavours(root.name);
-            named.filter(|candidate| same_kind(candidate, &root)).collect()
-        });
+        let candidates = self
+            .candidates
+            .entry(root.id)
+            .or_insert_with(|| self.target.flavours(root.name).collect());
+        self.budget.spend(candidates.len())?;
         let comparison =
             Comparison { local: self.local, target: self.target, budget: &self.budget };
         let (mut fitting, mut answer, mut miss) = (Vec::new(), None::<(Patch, u64)>, None);
-        for candidate in candidates.iter() {
-            self.budget.spend(1)?;
+        for candidate in candidates.iter().filter(|candidate| same_kind(candidate, &root)) {
             match path.follow(&comparison, record.kind, candidate) {
                 Ok(found) => {
                     let this = (patch(Some(&found))?, found.bit_offset());

@@ -98,6 +98,7 @@ fn access(path: &Path, own: &Field, found: &Field) -> Result<Access, Error> {
 }
 
 /// The size and type of what a direct access touches: an array's element, and 0 for a bit field.
+/// libbpf 1.5 takes the whole array, and so refuses a load from one that has merely grown.
 fn accessed<'a>(field: &Field<'a>) -> Result<(u32, Type<'a>), Error> {
     let mut ty = field.btf.resolve(field.ty)?;
     for _ in 0..MAX_TYPE_DEPTH {

@@ -72,6 +72,11 @@ pub fn load(
 }
 
 fn listed(btf: &Btf, record: &str, pointer: &Loaded) -> Result<Option<(Trust, bool)>, Error> {
+    // Linux goes by the last name alone, and so vouches for `cgroup.procs_file.kn`, which may be
+    // NULL.
+    if pointer.is_nested {
+        return Ok(None);
+    }
     let names = (
         without_flavour(record),
         btf.string(pointer.member)?,

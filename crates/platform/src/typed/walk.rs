@@ -19,6 +19,8 @@ pub(super) struct Loaded {
     pub tag: Tag,
     /// Whether its bytes may hold something else.
     pub in_union: bool,
+    /// Whether it belongs to a named struct within the outermost one.
+    pub is_nested: bool,
 }
 
 /// Why Linux refuses a load.
@@ -61,7 +63,8 @@ pub(super) fn reach<'a>(
     offset: u64,
     size: u32,
 ) -> Result<Option<Loaded>, Fault<'a>> {
-    let mut walk = Walk { btf, record, offset, size: size.into(), in_union: false };
+    let mut walk =
+        Walk { btf, record, offset, size: size.into(), in_union: false, is_nested: false };
     for _ in 0..MAX_TYPE_DEPTH {
         match walk.step()? {
             Step::Member | Step::Trailing => {}
@@ -79,7 +82,7 @@ pub(super) fn reach<'a>(
 pub fn holds_at(btf: &Btf, ty: TypeId, offset: u64, wanted: TypeId, strict: bool) -> bool {
     let (Ok(record), Ok(wanted)) = (btf.resolve(ty), btf.resolve(wanted)) else { return false };
     let is_alias = record.name.strip_suffix("___init") == Some(wanted.name);
-    let mut walk = Walk { btf, record, offset, size: 1, in_union: false };
+    let mut walk = Walk { btf, record, offset, size: 1, in_union: false, is_nested: false };
     for _ in 0..MAX_TYPE_DEPTH {
         if walk.offset == 0 && walk.record.id == wanted.id {
             return true;
@@ -97,6 +100,7 @@ struct Walk<'a> {
     offset: u64,
     size: u64,
     in_union: bool,
+    is_nested: bool,
 }
 
 enum Step {
@@ -157,6 +161,7 @@ impl<'a> Walk<'a> {
         let in_element = inside % u64::from(btf.size_of(element)?);
         if kind.is_record() {
             (self.record, self.offset) = (btf.get(element)?, in_element);
+            self.is_nested |= place.name != 0;
             return Ok(Some(Step::Member));
         } else if matches!(kind, Kind::Pointer(_)) && (in_element, self.size) != (0, 8) {
             return Err(Fault::PartOfPointer { record, member: btf.string(place.name)? });
@@ -164,7 +169,8 @@ impl<'a> Walk<'a> {
             return Err(Fault::PastMember { record, member: btf.string(place.name)? });
         }
         Ok(Some(pointee(btf, kind)?.map_or(Step::Number, |(pointee, tag)| {
-            Step::Pointer(Loaded { member: place.name, pointee, tag, in_union: self.in_union })
+            let Self { in_union, is_nested, .. } = *self;
+            Step::Pointer(Loaded { member: place.name, pointee, tag, in_union, is_nested })
         })))
     }
 
@@ -181,6 +187,7 @@ impl<'a> Walk<'a> {
             Kind::Struct { size: size @ 1.. } | Kind::Union { size: size @ 1.. } => {
                 (self.record, self.offset) =
                     (element, (self.offset - start(&last)) % u64::from(size));
+                self.is_nested = true;
                 Some(Step::Trailing)
             }
             _ => None,
