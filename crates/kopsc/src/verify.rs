@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Instant;
 
+use kopsc_verifier::Finding;
+
 use crate::{Object, ProgramReport, Verdict, printable};
 
 /// An object whose programs are all proven safe.
@@ -46,15 +48,11 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-/// Proves every program of an object safe.
+/// Proves every program of an object safe, and checks that it can be compiled and run.
 pub fn verify(object: &Object) -> Result<Verified<'_>, Refusal> {
-    let (mut programs, mut reports) = (Vec::new(), Vec::new());
-    for program in &object.programs {
-        let start = Instant::now();
-        let finding =
-            kopsc_verifier::verify(object, program).map(|proof| programs.push(proof)).err();
-        reports.push(ProgramReport::new(program, finding, start.elapsed()));
-    }
+    let mut programs = Vec::new();
+    let reports =
+        judge(object, |proof| kopsc_lower::check_native(&proof).map(|()| programs.push(proof)));
     if reports.iter().all(|report| report.verdict == Verdict::Accepted) {
         Ok(Verified { object, programs, reports })
     } else {
@@ -62,7 +60,19 @@ pub fn verify(object: &Object) -> Result<Verified<'_>, Refusal> {
     }
 }
 
-/// The verdict on each program of an object.
+/// The verdict on each program of an object. It may accept what [`verify`] cannot compile.
 pub fn check(object: &Object) -> Vec<ProgramReport> {
-    verify(object).map_or_else(|refusal| refusal.reports, |verified| verified.reports)
+    judge(object, |_| Ok(()))
+}
+
+fn judge<'a>(
+    object: &'a Object,
+    mut take: impl FnMut(kopsc_verifier::Verified<'a>) -> Result<(), Finding>,
+) -> Vec<ProgramReport> {
+    let reports = object.programs.iter().map(|program| {
+        let start = Instant::now();
+        let finding = kopsc_verifier::verify(object, program).and_then(&mut take).err();
+        ProgramReport::new(program, finding, start.elapsed())
+    });
+    reports.collect()
 }

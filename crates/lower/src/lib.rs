@@ -4,6 +4,7 @@
 mod call;
 mod frame;
 mod narrow;
+mod reach;
 mod table;
 mod wide;
 
@@ -13,6 +14,7 @@ use kopsc_platform::{ContextField, Layouts, MissingField};
 pub use call::HelperCall;
 pub use frame::Frame;
 pub use narrow::narrow_operations;
+pub use reach::check_native;
 pub use table::{Table, tables};
 pub use wide::{Assembled, Slice, WideLoads};
 

@@ -74,6 +74,7 @@ pub struct InsnFacts {
     /// Whether each operand of an operation may have a bit set in its upper half.
     pub may_be_wide: [bool; 2],
     /// The memory of a load, a store or an atomic operation, or of the key of an array lookup.
+    /// It is [`Agreed::Several`] also where it is none of the kinds that are told apart.
     pub memory: Agreed<Memory>,
     /// The map that a helper is given.
     pub map: Agreed<MapId>,
@@ -115,11 +116,14 @@ impl Facts {
 
     /// Notes the memory of an instruction of `function`. Once its visits disagree, it reaches the
     /// frame through a pointer, so the bytes of every visit are shared.
-    pub(crate) fn see_memory(&mut self, function: FuncId, at: InsnId, memory: Memory) {
+    pub(crate) fn see_memory(&mut self, function: FuncId, at: InsnId, memory: Option<Memory>) {
         let before = self.insns[at].memory.one();
-        self.insns[at].memory.see(memory);
+        match memory {
+            Some(memory) => self.insns[at].memory.see(memory),
+            None => self.insns[at].memory = Agreed::Several,
+        }
         if self.insns[at].memory == Agreed::Several {
-            for seen in before.into_iter().chain([memory]) {
+            for seen in before.into_iter().chain(memory) {
                 if let Memory::Frame { offset, size } = seen {
                     self.share(function, offset..offset + size);
                 }
@@ -132,8 +136,7 @@ impl Facts {
     pub(crate) fn see_map(&mut self, function: FuncId, at: InsnId, map: MapId) {
         self.insns[at].map.see(map);
         if self.insns[at].map == Agreed::Several {
-            self.see_memory(function, at, Memory::Stack);
-            self.insns[at].memory = Agreed::Several;
+            self.see_memory(function, at, None);
         }
     }
 }

@@ -25,18 +25,24 @@ codes! {
     Malformed = 1,
     /// The program uses something that nothing defines.
     Undefined = 2,
+    /// The target kernel lacks a type, a field, a function or a hook that the program needs.
+    Missing = 3,
     /// An access may lie outside the packet.
     PacketBounds = 101,
-    /// An access may lie outside a map value, a global or a record.
+    /// An access may lie outside a map value, a global, a record, an object or a buffer.
     ValueBounds = 102,
     /// An access may lie outside the stack frame.
     StackBounds = 103,
-    /// The context has no such field, or it is written.
+    /// The context or a socket has no such field, or it may not be used in that way.
     ContextAccess = 104,
     /// Memory or a map is read or written against its flags.
     Forbidden = 105,
     /// An atomic operation is misaligned, or on memory that takes none.
     Atomic = 106,
+    /// An access touches what the kernel manages: a timer, a kptr, a list, a dynptr, an iterator.
+    Managed = 107,
+    /// A struct of the kernel has no such field, or it may not be used in that way.
+    KernelAccess = 108,
     /// A pointer may be NULL.
     MaybeNull = 201,
     /// Something that is not a pointer to memory is followed.
@@ -45,16 +51,24 @@ codes! {
     Stale = 203,
     /// A register is read before it is written.
     Unset = 204,
-    /// A helper's argument is of the wrong kind.
+    /// A kernel pointer is passed on, though nothing keeps its object alive.
+    Untrusted = 205,
+    /// A call's argument is of the wrong kind.
     Argument = 301,
-    /// A helper does not exist, or the licence does not allow it.
+    /// A helper or kfunc does not exist, or the program's type or licence does not allow it.
     Helper = 302,
     /// Calls recurse or nest too deeply.
     CallDepth = 303,
-    /// A record or a lock may be kept when the program returns.
+    /// A program or a callback may return a value that is not allowed.
+    ReturnValue = 304,
+    /// A call may sleep where the program may not.
+    Sleep = 305,
+    /// A reference, a lock or a section may be kept when the program ends.
     Leak = 401,
     /// A spin lock is misused.
     Lock = 402,
+    /// Something is given back that the program does not hold.
+    NotHeld = 403,
     /// A loop is not proven to end.
     Unbounded = 501,
     /// The program uses something that has no model.

@@ -21,6 +21,7 @@ mod state;
 mod strategy;
 mod subject;
 mod transfer;
+mod types;
 
 use kopsc_elf::{Object, Program};
 use kopsc_isa::{BlockId, Code, Flow, FuncId, RegSet};

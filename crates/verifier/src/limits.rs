@@ -31,3 +31,6 @@ pub(crate) const PACKET_MARGIN: i128 = 1 << 33;
 
 /// The same for all other memory. A module's constants lie at least 16 MiB below the top.
 pub(crate) const MARGIN: i128 = 1 << 20;
+
+/// No kernel has more processors.
+pub(crate) const MAX_CPUS: i128 = 8192;

@@ -17,6 +17,9 @@ pub(crate) struct Strategy {
     pub unrolled: u64,
     /// Whether widening takes small steps.
     pub patient: bool,
+    /// Whether a global function is verified once, for all that its signature allows, rather than
+    /// at each call. That costs less and proves less.
+    pub by_signature: bool,
 }
 
 impl Strategy {
@@ -26,13 +29,21 @@ impl Strategy {
     }
 }
 
+const fn rung(width: usize, unrolled: u64, patient: bool) -> Strategy {
+    Strategy { width, unrolled, patient, by_signature: false }
+}
+
 const LADDER: [Strategy; 5] = [
-    Strategy { width: 1, unrolled: 0, patient: false },
-    Strategy { width: 1, unrolled: 2, patient: true },
-    Strategy { width: 1, unrolled: u64::MAX, patient: true },
-    Strategy { width: 24, unrolled: u64::MAX, patient: true },
-    Strategy { width: usize::MAX, unrolled: u64::MAX, patient: true },
+    rung(1, 0, false),
+    rung(1, 2, true),
+    rung(1, u64::MAX, true),
+    rung(24, u64::MAX, true),
+    rung(usize::MAX, u64::MAX, true),
 ];
+
+/// The work for each instruction that is spent on global functions at their calls, for the better
+/// facts that this gives, before their signatures are tried.
+const FIRST_TRY: u64 = 32;
 
 /// The width at the merges that a fault has cast doubt on.
 pub(crate) const REFINED_WIDTH: usize = 16;
@@ -40,11 +51,32 @@ pub(crate) const REFINED_WIDTH: usize = 16;
 /// How often one fault may be met again, with more kept apart, before the strategy gives up.
 const MAX_RETRIES: u32 = 4;
 
+pub(crate) fn prove(subject: &Subject, budget: u64) -> Result<Facts, Finding> {
+    let has_globals = subject.program.globals.keys().any(|start| start.0 != 0);
+    if !has_globals {
+        return climb(subject, false, budget);
+    }
+    let modest = budget.min(FIRST_TRY * subject.code.insns().len().max(1000) as u64);
+    match refine(subject, LADDER[0], &mut HashSet::new(), modest) {
+        Ok(facts) => return Ok(facts),
+        Err(failure) if failure.is_final && failure.finding.code != ErrorCode::Limit => {
+            return Err(failure.finding);
+        }
+        Err(_) => {}
+    }
+    climb(subject, true, budget).or_else(|by_signature| {
+        let at_calls = climb(subject, false, budget);
+        at_calls.map_err(
+            |found| if weight(&found) >= weight(&by_signature) { found } else { by_signature },
+        )
+    })
+}
+
 /// Reports the finding of the most precise strategy that had the means to reach one.
-pub(crate) fn prove(subject: &Subject, mut budget: u64) -> Result<Facts, Finding> {
+fn climb(subject: &Subject, by_signature: bool, mut budget: u64) -> Result<Facts, Finding> {
     let mut best: Option<Finding> = None;
     let mut apart = HashSet::new();
-    for strategy in LADDER {
+    for strategy in LADDER.map(|rung| Strategy { by_signature, ..rung }) {
         let Failure { finding, is_final, .. } = match refine(subject, strategy, &mut apart, budget)
         {
             Ok(facts) => return Ok(facts),

@@ -1,19 +1,31 @@
 //! A program with all that can be known of it before it is interpreted.
 
-use kopsc_elf::{Object, Program};
-use kopsc_isa::{
-    Code, Flow, FuncId, IdVec, Insn, InsnId, Liveness, MAX_FRAMES, MAX_LOOP_DEPTH, MalformedKind,
-    Reg, RegSet,
-};
-use kopsc_platform::{Hook, helpers};
+use std::cell::RefCell;
+use std::collections::HashMap;
 
+use kopsc_elf::{Extern, Object, Param, Program, Signature};
+use kopsc_isa::{
+    Code, ExternId, Flow, FuncId, IdVec, Insn, InsnId, Liveness, MAX_FRAMES, MAX_LOOP_DEPTH,
+    MalformedKind, Reg, RegSet,
+};
+use kopsc_platform::typed::{self, Arguments};
+use kopsc_platform::{Arg, Helper, Hook, ProgramType, Returns, Runs, helpers, kfuncs};
+
+use crate::types::Types;
 use crate::{ErrorCode, Finding};
 
 #[derive(Debug)]
 pub(crate) struct Subject<'a> {
     pub object: &'a Object,
     pub program: &'a Program,
+    /// The hook whose rules it follows. For a replacement that is the hook of what it replaces.
     pub hook: Hook,
+    pub returns: Returns,
+    /// The slots of a typed context, if there is BTF that gives them.
+    pub arguments: Option<Arguments>,
+    pub types: Types<'a>,
+    /// The rows that have been looked up, by whether the caller may sleep.
+    kfuncs: RefCell<HashMap<(ExternId, bool), Option<&'static Helper>>>,
     pub code: Code,
     pub functions: IdVec<FuncId, Function>,
 }
@@ -26,67 +38,145 @@ pub(crate) struct Function {
     pub argument_count: usize,
 }
 
+const START: InsnId = InsnId(0);
+
 impl<'a> Subject<'a> {
     pub fn new(object: &'a Object, program: &'a Program) -> Result<Self, Finding> {
-        let hook = program.hook.filter(|hook| hook.is_native()).ok_or_else(|| {
-            Finding::unsupported(
-                InsnId(0),
-                format_args!("programs in section `{}`", program.section),
-            )
-            .help(format!(
-                "only XDP is supported; if this is XDP, pass `--type {}=xdp`",
-                program.section
-            ))
-        })?;
+        let hook = hook_of(program)?;
         let code = program.code().map_err(|error| {
             let is_limit = error.kind == MalformedKind::TooLong;
             let code = if is_limit { ErrorCode::Limit } else { ErrorCode::Malformed };
             Finding::new(code, error.at, error.kind.to_string())
         })?;
-        let functions = analyse_functions(&code, hook)?;
-        Ok(Self { object, program, hook, code, functions })
+        let kernel = hook.has_typed_context().then(|| object.kernel_types()).flatten();
+        let arguments = kernel.map(|btf| typed::arguments(btf, hook, &program.target));
+        let arguments = arguments.transpose().map_err(|error| match error.is_unsupported() {
+            true => Finding::new(ErrorCode::Unsupported, START, error.to_string()),
+            false => Finding::new(ErrorCode::Missing, START, error.to_string()).help(
+                "check the section's name, or name another kernel with `--btf` or `--kernel`",
+            ),
+        })?;
+        let returns = match &arguments {
+            _ if program.hook != Some(hook) => Returns::Any,
+            Some(Arguments { returns: Some(returns), .. }) => *returns,
+            // Without BTF nothing tells whether the member returns a value.
+            None if hook.program_type == ProgramType::StructOps => Returns::Nothing,
+            _ => hook.returns(),
+        };
+        let (types, kfuncs, functions) = (Types::new(object), RefCell::default(), IdVec::default());
+        let mut subject =
+            Self { object, program, hook, returns, arguments, types, kfuncs, code, functions };
+        subject.functions = subject.analyse_functions()?;
+        Ok(subject)
+    }
+
+    /// The signature of a global function.
+    pub fn signature(&self, function: FuncId) -> Option<&'a Signature> {
+        self.program.globals.get(&self.code.functions()[function].start)
+    }
+
+    /// The row of the helper or kfunc that an instruction calls, for code that may sleep or not.
+    pub fn row(&self, insn: &Insn, sleepable: bool) -> Option<&'static Helper> {
+        let hook = Hook { sleepable, ..self.hook };
+        match *insn {
+            Insn::CallHelper(id) => helpers::find(hook, id),
+            Insn::CallKernel(id) => *self
+                .kfuncs
+                .borrow_mut()
+                .entry((id, sleepable))
+                .or_insert_with(|| match self.object.externs.get(id)? {
+                    Extern::Function(name) => kfuncs::find(hook, &self.program.target, name).ok(),
+                    Extern::Variable { .. } | Extern::Address(_) => None,
+                }),
+            _ => None,
+        }
+    }
+
+    /// A callback may differ from its program in whether it can sleep.
+    fn rows(&self, insn: &Insn) -> impl Iterator<Item = &'static Helper> {
+        [false, true].into_iter().filter_map(|sleepable| self.row(insn, sleepable))
+    }
+
+    /// Whether an instruction runs a callback before it returns.
+    fn repeats(&self, insn: &Insn) -> bool {
+        let is_prompt =
+            |arg: &Arg| matches!(arg, Arg::Callback(to) if !matches!(to.runs, Runs::Later { .. }));
+        self.rows(insn).any(|row| row.args.iter().any(is_prompt))
+    }
+
+    /// A function's arguments depend on those of its callees, so each pass starts from the counts
+    /// of the one before. Every count is an upper bound, so stopping at any pass is safe.
+    fn analyse_functions(&self) -> Result<IdVec<FuncId, Function>, Finding> {
+        let code = &self.code;
+        let flows = code.functions().ids();
+        let flows = flows.map(|id| Flow::with_repeats(code, id, |insn| self.repeats(insn)));
+        let flows: IdVec<FuncId, Flow> = flows.collect::<Result<_, _>>().map_err(|error| {
+            let message = format!("loops nest deeper than the limit of {MAX_LOOP_DEPTH}");
+            Finding::new(ErrorCode::Limit, error.at, message)
+        })?;
+        let mut counts: IdVec<FuncId, usize> = vec![Reg::ARGS.len(); flows.len()].into();
+        let mut solved = Vec::new();
+        for _ in 0..MAX_FRAMES {
+            let mut is_settled = true;
+            solved.clear();
+            for (id, flow) in flows.iter().rev() {
+                let liveness = Liveness::new(code, flow, |insn| self.passed(insn, &counts));
+                let live = liveness.at(Flow::ENTRY).regs;
+                let count =
+                    Reg::ARGS.iter().rposition(|&reg| live.contains(reg)).map_or(0, |at| at + 1);
+                is_settled &= count == counts[id] || id == FuncId::ENTRY;
+                counts[id] = count;
+                solved.push(liveness);
+            }
+            if is_settled {
+                break;
+            }
+        }
+        let parts = flows.into_iter().zip(solved.into_iter().rev()).zip(counts);
+        Ok(parts
+            .map(|((flow, liveness), argument_count)| Function { flow, liveness, argument_count })
+            .collect())
+    }
+
+    /// The registers that a call passes on.
+    fn passed(&self, insn: &Insn, counts: &IdVec<FuncId, usize>) -> RegSet {
+        let count = match *insn {
+            Insn::CallHelper(_) | Insn::CallKernel(_) => {
+                self.rows(insn).map(|row| row.args.len()).max().unwrap_or(0)
+            }
+            Insn::CallLocal(callee) => {
+                counts[callee].max(self.signature(callee).map_or(0, |own| own.params.len()))
+            }
+            _ => return RegSet::default(),
+        };
+        Reg::ARGS.into_iter().take(count).collect()
     }
 }
 
-/// A function's arguments depend on those of its callees, so each pass starts from the counts of
-/// the one before. Every count is an upper bound, so stopping at any pass is safe.
-fn analyse_functions(code: &Code, hook: Hook) -> Result<IdVec<FuncId, Function>, Finding> {
-    let flows = code.functions().ids().map(|function| Flow::new(code, function));
-    let flows: IdVec<FuncId, Flow> = flows.collect::<Result<_, _>>().map_err(|error| {
-        let message = format!("loops nest deeper than the limit of {MAX_LOOP_DEPTH}");
-        Finding::new(ErrorCode::Limit, error.at, message)
-    })?;
-    let mut counts: IdVec<FuncId, usize> = vec![Reg::ARGS.len(); flows.len()].into();
-    let mut solved = Vec::new();
-    for _ in 0..MAX_FRAMES {
-        let mut is_settled = true;
-        solved.clear();
-        for (id, flow) in flows.iter().rev() {
-            let liveness = Liveness::new(code, flow, |insn| arguments(insn, hook, &counts));
-            let live = liveness.at(Flow::ENTRY).regs;
-            let count =
-                Reg::ARGS.iter().rposition(|&reg| live.contains(reg)).map_or(0, |last| last + 1);
-            is_settled &= count == counts[id] || id == FuncId::ENTRY;
-            counts[id] = count;
-            solved.push(liveness);
-        }
-        if is_settled {
-            break;
-        }
-    }
-    let parts = flows.into_iter().zip(solved.into_iter().rev()).zip(counts);
-    Ok(parts
-        .map(|((flow, liveness), argument_count)| Function { flow, liveness, argument_count })
-        .collect())
-}
-
-fn arguments(insn: &Insn, hook: Hook, counts: &IdVec<FuncId, usize>) -> RegSet {
-    let count = match *insn {
-        Insn::CallHelper(id) => {
-            helpers::find_native(hook, id).map_or(0, |helper| helper.args.len())
-        }
-        Insn::CallLocal(callee) => counts[callee],
-        _ => 0,
+/// The object does not say what a replacement replaces, but the type of its context tells.
+fn hook_of(program: &Program) -> Result<Hook, Finding> {
+    let section = &program.section;
+    let ask = |what: String| {
+        Finding::new(ErrorCode::Unsupported, START, what)
+            .help(format!("name its type, as in `--type {section}=xdp` or `--type {section}=tc`"))
     };
-    Reg::ARGS.into_iter().take(count).collect()
+    let hook = program.hook;
+    let hook =
+        hook.ok_or_else(|| ask(format!("`{section}` is not the name of a type of program")))?;
+    if hook.program_type != ProgramType::Ext {
+        return Ok(hook);
+    }
+    let signature = program.globals.get(&START).ok_or_else(|| {
+        Finding::unsupported(START, "a replacement whose parameters are not known")
+            .help("build with `-g`, and give it only numbers and pointers as parameters")
+    })?;
+    let context = signature.params.iter().find_map(|param| match param {
+        Param::Context(name) => Some(name.as_str()),
+        _ => None,
+    });
+    // With no context it can use only what needs none.
+    let sections = ["tc"].into_iter().chain(Hook::section_names());
+    let mut hooks = sections.filter_map(Hook::of_section);
+    let found = hooks.find(|hook| context.is_none_or(|name| hook.context().name == name));
+    found.ok_or_else(|| ask("cannot tell what type of program this replaces".into()))
 }

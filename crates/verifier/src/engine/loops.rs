@@ -2,6 +2,7 @@
 //!
 //! Each state counts the rounds of the loops that it is in, as it would a variable. So a loop is
 //! proven to end exactly when its invariant bounds that count, and needs no other argument.
+//! A round that uses up a step of something finite, such as an iterator, sets the count back to 0.
 
 use kopsc_isa::{AluOp, BlockId, Insn, InsnId, LoopId, Operand, Width};
 
@@ -18,6 +19,9 @@ const MAX_PASSES: usize = 40;
 
 /// After this many, the search stops making guesses that could go on for ever.
 const PASSES_BEFORE_SETTLING: usize = 12;
+
+/// How many rounds are followed one by one where the kernel bounds the loop, and not the program.
+const MAX_PAID_ROUNDS: u64 = 128;
 
 /// How many states of an earlier round are kept, to notice that unrolling gets nowhere.
 const MAX_REMEMBERED: usize = 8;
@@ -37,9 +41,11 @@ struct Invariant {
 }
 
 pub(super) fn count_round(state: &mut State) {
+    let is_paid = state.take_payment();
     let count = state.rounds.last_mut().expect("an edge goes back only inside a loop");
     let scalar = Scalar::alu(AluOp::Add, Width::W64, &count.scalar, &Scalar::constant(1));
-    *count = Number { scalar, form: count.form.and_then(|form| form.plus(1)) };
+    let next = Number { scalar, form: count.form.and_then(|form| form.plus(1)) };
+    *count = if is_paid { Number::constant(0) } else { next };
 }
 
 /// The most rounds that the innermost loop has made, and what they count as among nested loops.
@@ -73,15 +79,29 @@ impl<'a> Engine<'a> {
         let (unrolled, entries) = self.unroll(visit, id)?;
         let counted =
             if entries.is_empty() { unrolled.into() } else { self.solve(visit, id, entries)? + 1 };
-        let total = outer.0 + (counted + i128::from(uncounted)) * self.heaviest;
-        if total > MAX_ROUNDS {
-            let message =
-                format!("with the loops inside and before it, this loop may take {total} rounds");
-            let finding = Finding::new(ErrorCode::Unbounded, at, message);
-            return Err(failure(finding.help(format!("the limit is {MAX_ROUNDS}")), false));
+        let counted = if self.is_repeat(visit, id) { 1 } else { counted + i128::from(uncounted) };
+        let own = counted.saturating_mul(self.heaviest);
+        (self.nested, self.heaviest) = outer;
+        self.add_rounds(own, at)
+    }
+
+    pub(super) fn add_rounds(&mut self, rounds: i128, at: InsnId) -> Result<()> {
+        self.nested = self.nested.saturating_add(rounds);
+        if self.nested <= MAX_ROUNDS {
+            return Ok(());
         }
-        (self.nested, self.heaviest) = (total, outer.1);
-        Ok(())
+        let message = format!(
+            "with the loops inside and before it, this loop may take {} rounds",
+            self.nested
+        );
+        let finding = Finding::new(ErrorCode::Unbounded, at, message);
+        Err(failure(finding.help(format!("the limit is {MAX_ROUNDS}")), false))
+    }
+
+    /// Whether a loop is a call that repeats a callback, which the kernel bounds.
+    fn is_repeat(&self, visit: &Visit, id: LoopId) -> bool {
+        let head = &visit.flow.blocks[visit.flow.loops[id].blocks.start];
+        head.taken.is_some() && self.subject.code[head.last].target().is_none()
     }
 
     /// Follows rounds one by one, while the strategy allows and the values still change. Returns
@@ -96,7 +116,12 @@ impl<'a> Engine<'a> {
                 let mut alike = earlier.iter().filter(|old| old.is_like(state));
                 alike.any(|old| old.distance(state) == 0 && state.distance(old) == 0)
             };
-            if rounds == self.strategy.unrolled || states.iter().all(is_old) {
+            let was_paid =
+                |state: &State| self.is_repeat(visit, id) || self::rounds(state).0 < rounds.into();
+            if rounds == self.strategy.unrolled
+                || rounds >= MAX_PAID_ROUNDS && states.iter().all(was_paid)
+                || states.iter().all(is_old)
+            {
                 return Ok((rounds, states));
             }
             if rounds.is_power_of_two() {
@@ -143,7 +168,7 @@ impl<'a> Engine<'a> {
             let bounds = invariant.states.iter().map(rounds);
             let (most, weight) =
                 bounds.fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
-            if most > MAX_ROUNDS {
+            if most > MAX_ROUNDS && !self.is_repeat(visit, id) {
                 let finding = unbounded(at, "cannot prove that this loop ends");
                 return Err(Box::new(Failure { finding, is_final: false, merges }));
             }

@@ -1,20 +1,23 @@
 //! Visits the blocks of a program in order, and each callee at each of its calls.
 
+mod calls;
 mod loops;
 mod waiting;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId, MAX_FRAMES, Reg};
+use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId};
+use kopsc_platform::Returns;
 
+use self::calls::Summary;
 use self::loops::Running;
 use self::waiting::Waiting;
 use crate::limits::MAX_WAITING;
-use crate::state::{Frame, Merges, Names, Number, Region, State, Value, Voided};
+use crate::state::{Merges, Names, Number, State};
 use crate::strategy::Strategy;
 use crate::subject::Subject;
-use crate::transfer::Step;
+use crate::transfer::{Next, Scope, Step};
 use crate::{ErrorCode, Facts, Finding};
 
 /// Why one strategy did not prove a program.
@@ -55,12 +58,23 @@ struct Engine<'a> {
     nested: i128,
     /// The most that `nested` has reached in any round of the current loop.
     heaviest: i128,
+    scope: Scope,
+    /// The functions that are running, outermost first.
+    chain: Vec<FuncId>,
+    /// The longest that `chain` has been in this scope.
+    deepest: usize,
+    /// By function, and by whether it may sleep.
+    summaries: HashMap<(FuncId, bool), Summary>,
+    /// What the function that is about to be visited must return, if it is a callback.
+    callback_returns: Option<Returns>,
 }
 
 /// One call of a function.
 struct Visit<'a> {
     function: FuncId,
     flow: &'a Flow,
+    /// What it must return, if it is a callback.
+    returns: Option<Returns>,
     waiting: Waiting,
     returned: Vec<State>,
 }
@@ -85,11 +99,15 @@ pub(crate) fn run(
         running: Vec::new(),
         nested: 0,
         heaviest: 0,
+        scope: Scope::new("program", subject.hook.sleepable, subject.returns),
+        chain: Vec::new(),
+        deepest: 0,
+        summaries: HashMap::new(),
+        callback_returns: None,
     };
-    let entry = State::entry(&mut engine.names);
-    let outcome = engine.function(FuncId::ENTRY, entry);
+    let outcome = engine.program();
     *spent = engine.spent;
-    outcome.map(|_| engine.facts)
+    outcome.map(|()| engine.facts)
 }
 
 impl<'a> Engine<'a> {
@@ -107,15 +125,21 @@ impl<'a> Engine<'a> {
 
     fn step<'s>(&'s mut self, state: &'s mut State, at: InsnId) -> Step<'s> {
         self.facts.insns[at].reached = true;
-        Step { subject: self.subject, facts: &mut self.facts, names: &mut self.names, state, at }
+        let Self { subject, facts, names, scope, .. } = self;
+        Step { subject, facts, names, scope, state, at }
     }
 
     /// Runs a function whose frame is in place, and gives the states after its returns.
     fn function(&mut self, function: FuncId, entry: State) -> Result<Vec<State>> {
         let flow = &self.subject.functions[function].flow;
-        let mut visit = Visit { function, flow, waiting: Waiting::default(), returned: Vec::new() };
+        let returns = self.callback_returns.take();
+        let mut visit =
+            Visit { function, flow, returns, waiting: Waiting::default(), returned: Vec::new() };
+        self.chain.push(function);
+        self.deepest = self.deepest.max(self.chain.len());
         self.follow(&mut visit, None, Flow::ENTRY, entry)?;
         self.blocks(&mut visit, Flow::ENTRY..BlockId(flow.blocks.len() as u32), None)?;
+        self.chain.pop();
         Ok(visit.returned)
     }
 
@@ -144,34 +168,64 @@ impl<'a> Engine<'a> {
         state.tidy();
         let block = &visit.flow.blocks[id];
         // A call can return in several states, each of which goes on from the next instruction.
-        let mut paths = vec![(block.first, state)];
-        while let Some((start, mut state)) = paths.pop() {
-            self.spend((block.last.next().0 - start.0) as usize + state.weight() - 1, start)?;
-            let mut at = start;
-            while at <= block.last && !ends_run(&self.subject.code[at]) {
-                self.step(&mut state, at).execute().map_err(|finding| fault(finding, &state))?;
-                if self.strategy.patient {
-                    self.observe_mask(&state, at.next());
-                }
-                at = at.next();
-            }
-            if at > block.last {
-                block.next.map_or(Ok(()), |next| self.follow(visit, Some(id), next, state))?;
-            } else if let Insn::CallLocal(callee) = self.subject.code[at] {
-                paths.extend(
-                    self.call(callee, state, at)?.into_iter().map(|state| (at.next(), state)),
-                );
-            } else {
-                self.leave_block(visit, id, state)?;
-            }
+        let mut forks = Vec::new();
+        self.run(visit, id, (block.first, state), &mut forks)?;
+        while let Some(fork) = forks.pop() {
+            self.run(visit, id, fork, &mut forks)?;
         }
         Ok(())
+    }
+
+    /// Runs a block from one of its instructions on.
+    fn run(
+        &mut self,
+        visit: &mut Visit<'a>,
+        id: BlockId,
+        (mut at, mut state): (InsnId, State),
+        forks: &mut Vec<(InsnId, State)>,
+    ) -> Result<()> {
+        let block = &visit.flow.blocks[id];
+        self.spend(state.weight() - 1, at)?;
+        while at <= block.last {
+            self.spent += 1;
+            match self.subject.code[at] {
+                Insn::Jump { .. } | Insn::Branch { .. } | Insn::MayGoto { .. } | Insn::Exit => {
+                    return self.leave_block(visit, id, state);
+                }
+                Insn::CallHelper(_) | Insn::CallKernel(_)
+                    if block.first == block.last && block.taken == Some(id) =>
+                {
+                    return self.repeat(visit, id, state);
+                }
+                Insn::CallLocal(callee) => {
+                    forks.extend(
+                        self.call(callee, state, at)?.into_iter().map(|state| (at.next(), state)),
+                    );
+                    return Ok(());
+                }
+                _ => {}
+            }
+            match self.step(&mut state, at).execute().map_err(|finding| fault(finding, &state))? {
+                Next::Instruction => {}
+                Next::Twice(other) => forks.push((at.next(), *other)),
+                Next::OrReturn(other) => {
+                    self.return_from(visit, *other, visit.flow.loops_around(id).count(), at)?;
+                }
+                Next::Nothing => return Ok(()),
+            }
+            at = at.next();
+            if self.strategy.patient {
+                self.observe_mask(&state, at);
+            }
+        }
+        block.next.map_or(Ok(()), |next| self.follow(visit, Some(id), next, state))
     }
 
     /// Runs the jump, branch or return at the end of a block.
     fn leave_block(&mut self, visit: &mut Visit<'a>, id: BlockId, mut state: State) -> Result<()> {
         let block = &visit.flow.blocks[id];
         let at = block.last;
+        self.facts.insns[at].reached = true;
         let outcomes = match self.subject.code[at] {
             Insn::Branch { cond, width, lhs, rhs, .. } => {
                 let comparison = self.step(&mut state, at).comparison(cond, width, lhs, rhs);
@@ -179,14 +233,17 @@ impl<'a> Engine<'a> {
                 self.observe_branch(visit, id, &comparison, &state);
                 comparison.outcomes(state)
             }
+            // Its count belongs to this call of the function, so it bounds no loop of a caller.
+            Insn::MayGoto { .. } => {
+                let spent = state.clone();
+                state.pay(state.rounds.len() - visit.flow.loops_around(id).count());
+                [Some(spent), Some(state)]
+            }
             Insn::Exit => {
                 self.step(&mut state, at).exit().map_err(|finding| fault(finding, &state))?;
-                return self.return_from(visit, state, at);
+                return self.return_from(visit, state, 0, at);
             }
-            _ => {
-                self.facts.insns[at].reached = true;
-                [Some(state), None]
-            }
+            _ => [Some(state), None],
         };
         self.facts.insns[at].jumps |= outcomes[0].is_some();
         self.facts.insns[at].falls |= outcomes[1].is_some();
@@ -213,7 +270,7 @@ impl<'a> Engine<'a> {
         let entered = flow
             .loops_around(to)
             .take_while(|&around| from.is_none_or(|from| !is_in(from, around)));
-        state.rounds.truncate(state.rounds.len() - left);
+        state.leave_loops(left);
         state.rounds.extend(entered.map(|_| Number::constant(0)));
         if from.is_some_and(|from| to <= from) {
             loops::count_round(&mut state);
@@ -228,49 +285,4 @@ impl<'a> Engine<'a> {
         }
         self.gather(visit.waiting.at(to), state, at)
     }
-
-    fn call(&mut self, callee: FuncId, mut state: State, at: InsnId) -> Result<Vec<State>> {
-        self.facts.insns[at].reached = true;
-        let is_recursive = state.frames.iter().any(|frame| frame.function == callee);
-        if is_recursive || state.frames.len() == MAX_FRAMES {
-            let message = match is_recursive {
-                true => "this call is recursive".into(),
-                false => format!("calls nest more than {MAX_FRAMES} frames deep"),
-            };
-            return Err(fault(Finding::new(ErrorCode::CallDepth, at, message), &state));
-        }
-        let mut frame =
-            Frame::new(callee, state.frames.len(), self.subject.code.functions()[callee].start);
-        for (reg, is_pointer) in
-            Reg::ARGS.into_iter().zip(&mut self.facts.frames[callee].pointer_arguments)
-        {
-            *is_pointer |= state[reg].pointer().is_some();
-            frame.regs[reg.index()] = std::mem::replace(&mut state[reg], Value::Unset);
-        }
-        state[Reg::R0] = Value::Unset;
-        state.frames.push(frame);
-        self.function(callee, state).map_err(|failed| {
-            Box::new(Failure {
-                finding: failed.finding.note(at, "in the function called here"),
-                ..*failed
-            })
-        })
-    }
-
-    fn return_from(&mut self, visit: &mut Visit, mut state: State, at: InsnId) -> Result<()> {
-        let ended = Region::Stack(state.depth() as u8);
-        if state.depth() == 0 {
-            return Ok(());
-        }
-        let result = state[Reg::R0];
-        state.frames.pop();
-        state[Reg::R0] = result;
-        state.void(Voided::FrameEnded(at), |pointer| pointer.region == ended);
-        self.gather(&mut visit.returned, state, at)
-    }
-}
-
-/// Whether the engine, rather than a transfer function, decides what runs next.
-fn ends_run(insn: &Insn) -> bool {
-    matches!(insn, Insn::Jump { .. } | Insn::Branch { .. } | Insn::CallLocal(_) | Insn::Exit)
 }

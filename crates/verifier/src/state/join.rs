@@ -71,6 +71,7 @@ impl State {
         let mut joined = Self {
             held: held.collect(),
             rounds,
+            paid: self.paid & other.paid,
             packet_end: joiner.number(&self.packet_end, &other.packet_end),
             packet_meta: joiner.number(&self.packet_meta, &other.packet_meta),
             frames: self
@@ -115,26 +116,31 @@ impl Joiner<'_> {
             (Value::Pointer(a), Value::Pointer(b)) if a.region == b.region => {
                 Value::Pointer(Pointer {
                     identity: self.identity([Some(a.identity), Some(b.identity)]),
+                    owner: self.identity([Some(a.owner), Some(b.owner)]),
                     offset: self.number(&a.offset, &b.offset),
                     nullable: a.nullable || b.nullable,
                     ..*a
                 })
             }
-            (Value::Pointer(a), _) if b.is_null_for(a) => self.or_null(a, [Some(a.identity), None]),
-            (_, Value::Pointer(b)) if a.is_null_for(b) => self.or_null(b, [None, Some(b.identity)]),
+            (Value::Pointer(a), _) if b.is_null_for(a) => self.or_null(a, 0),
+            (_, Value::Pointer(b)) if a.is_null_for(b) => self.or_null(b, 1),
+            (Value::Void(Voided::Untyped), Value::Void(why)) => Value::Void(*why),
             (Value::Void(why), _) | (_, Value::Void(why)) => Value::Void(*why),
             _ => Value::Void(Voided::Mixed),
         }
     }
 
-    fn or_null(&mut self, pointer: &Pointer, identities: [Option<Identity>; 2]) -> Value {
-        let identity = self.identity(identities);
-        Value::Pointer(Pointer {
-            identity,
-            nullable: true,
-            offset: Number::constant(0),
-            ..*pointer
-        })
+    /// The merge of a pointer on one side with NULL on the other, which any owner suits.
+    fn or_null(&mut self, pointer: &Pointer, side: usize) -> Value {
+        let alone = |identity| [0, 1].map(|own| (own == side).then_some(identity));
+        let owner = match self.identities.iter().find(|k| k.0[side] == Some(pointer.owner)) {
+            _ if pointer.owner == Identity::ONLY => Identity::ONLY,
+            Some(known) => known.1,
+            None => self.identity(alone(pointer.owner)),
+        };
+        let identity = self.identity(alone(pointer.identity));
+        let offset = Number::constant(0);
+        Value::Pointer(Pointer { identity, owner, nullable: true, offset, ..*pointer })
     }
 
     /// The first pair with a left identity keeps its name, so that a loop's state can settle.

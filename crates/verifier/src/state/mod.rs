@@ -3,7 +3,9 @@
 //! A machine state is a member if *some* integers for the symbols, and some base addresses for the
 //! identities, make every value and relation true at once. Names mean nothing outside their state.
 
+mod held;
 mod join;
+mod region;
 mod stack;
 mod value;
 mod widen;
@@ -12,9 +14,11 @@ use std::ops::{Index, IndexMut};
 
 use kopsc_isa::{AluOp, FuncId, InsnId, Live, Reg, Width};
 
+pub(crate) use self::held::{Held, Resource};
 pub(crate) use self::join::Merge;
+pub(crate) use self::region::{Region, Resident, Slice, Tenure};
 pub(crate) use self::stack::Stack;
-pub(crate) use self::value::{Identity, Number, Pointer, Region, Value, Voided};
+pub(crate) use self::value::{Identity, Number, Pointer, Value, Voided};
 pub(crate) use self::widen::Widening;
 use crate::domain::{Infeasible, Linear, Range, Relations, Scalar, Sym, View};
 use crate::limits::{MAX_METADATA, MAX_PACKET};
@@ -43,30 +47,11 @@ pub(crate) struct Frame {
 
 impl Frame {
     /// A frame at `depth` with nothing set but `r10`.
-    pub fn new(function: FuncId, depth: usize, start: InsnId) -> Self {
+    pub fn new(function: FuncId, depth: usize, start: InsnId, big_endian: bool) -> Self {
         let mut regs = [Value::Unset; Reg::COUNT];
         let top = Pointer::to(Region::Stack(depth as u8), Number::constant(0), start);
         regs[Reg::FP.index()] = Value::Pointer(top);
-        Self { function, regs, stack: Stack::default() }
-    }
-}
-
-/// Something that must be given back: a record, or the lock in a map value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Held {
-    pub region: Region,
-    pub identity: Identity,
-    /// The call that took it.
-    pub since: InsnId,
-}
-
-impl Held {
-    pub fn is_lock(&self) -> bool {
-        matches!(self.region, Region::Value(_))
-    }
-
-    pub fn is_behind(&self, pointer: &Pointer) -> bool {
-        self.region == pointer.region && self.identity == pointer.identity
+        Self { function, regs, stack: Stack::new(big_endian) }
     }
 }
 
@@ -81,6 +66,10 @@ pub(crate) struct State {
     pub packet_meta: Number,
     /// For each loop that is running, outermost first: how often it has gone round.
     pub rounds: Vec<Number>,
+    /// One bit for each of those: whether this round has used up a step of something that the
+    /// kernel bounds, such as an iterator.
+    pub paid: u64,
+    /// Oldest first.
     pub held: Vec<Held>,
     /// Whether it stands for more than one path, so that a fault may be the merge's doing.
     pub merged: bool,
@@ -91,21 +80,20 @@ pub(crate) struct State {
 pub(crate) type Merges = [Option<InsnId>; 3];
 
 impl State {
-    /// The state on entry to a program.
-    pub fn entry(names: &mut Names) -> Self {
+    /// The state on entry to a function that is verified by itself, with no argument set.
+    pub fn entry(frame: Frame, names: &mut Names) -> Self {
         let mut state = Self {
-            frames: vec![Frame::new(FuncId::ENTRY, 0, InsnId(0))],
+            frames: vec![frame],
             relations: Relations::default(),
             packet_end: Number::ANY,
             packet_meta: Number::ANY,
             rounds: Vec::new(),
+            paid: 0,
             held: Vec::new(),
             merged: false,
             merges: Merges::default(),
         };
         state.forget_packet(names);
-        state[Reg::ARGS[0]] =
-            Value::Pointer(Pointer::to(Region::Context, Number::constant(0), InsnId(0)));
         state
     }
 
@@ -113,6 +101,23 @@ impl State {
     pub fn forget_packet(&mut self, names: &mut Names) {
         self.packet_end = self.named(Scalar::of_range(Range::new(0, MAX_PACKET)).into(), names);
         self.packet_meta = self.named(Scalar::of_range(Range::new(-MAX_METADATA, 1)).into(), names);
+    }
+
+    /// Notes a step of something finite that began before every loop from this index on.
+    pub fn pay(&mut self, outermost: usize) {
+        self.paid |= loop_bits(self.rounds.len()) & !loop_bits(outermost);
+    }
+
+    /// Whether the innermost loop's round is paid for. Its next round is not.
+    pub fn take_payment(&mut self) -> bool {
+        let outer = self.paid & loop_bits(self.rounds.len() - 1);
+        std::mem::replace(&mut self.paid, outer) != outer
+    }
+
+    /// Leaves the innermost loops.
+    pub fn leave_loops(&mut self, count: usize) {
+        self.rounds.truncate(self.rounds.len() - count);
+        self.paid &= loop_bits(self.rounds.len());
     }
 
     pub fn depth(&self) -> usize {
@@ -272,12 +277,6 @@ impl State {
         self.relations.shed(MOST_BOUNDS, |bound| end.terms().any(|term| bound.factor(term.0) != 0));
     }
 
-    /// Whether the two hold the same resources, without which they cannot be merged at all.
-    pub fn holds_same(&self, other: &Self) -> bool {
-        let key = |held: &Held| (held.region, held.since);
-        self.held.iter().map(key).eq(other.held.iter().map(key))
-    }
-
     /// Whether merging the two keeps every pointer.
     pub fn is_like(&self, other: &Self) -> bool {
         self.holds_same(other)
@@ -291,6 +290,8 @@ impl State {
         let differs = |a: &Value, b: &Value| match (a, b) {
             (Value::Unset, _) | (_, Value::Unset) => a != b,
             (Value::Pointer(a), Value::Pointer(b)) if b.nullable && !a.nullable => true,
+            (Value::Pointer(a), Value::Number(_)) => !a.nullable,
+            (Value::Number(_), Value::Pointer(_)) => true,
             _ => {
                 matches!((a.part(), b.part()), (Some(a), Some(b)) if !a.scalar.includes(&b.scalar))
             }
@@ -305,12 +306,18 @@ impl State {
         });
         let mut facts = self.relations.bounds().iter();
         in_frames.sum::<usize>()
+            + usize::from(self.paid & !other.paid != 0)
             + usize::from(!self.packet_end.scalar.includes(&other.packet_end.scalar))
             + usize::from(
                 facts.len() > other.relations.bounds().len()
                     && !facts.all(|b| other.relations.proves(b)),
             )
     }
+}
+
+/// The bits of the first loops. One that is nested too deep to have a bit is never paid for.
+fn loop_bits(count: usize) -> u64 {
+    if count < 64 { (1 << count) - 1 } else { u64::MAX }
 }
 
 fn name(relations: &mut Relations, number: Number, names: &mut Names) -> Number {

@@ -1,7 +1,8 @@
 //! What a register or a stack cell holds.
 
-use kopsc_isa::{InsnId, MapId};
+use kopsc_isa::InsnId;
 
+use super::Region;
 use crate::domain::{Linear, Scalar};
 
 /// A 64-bit number: a member of `scalar` that equals `form` modulo 2^64.
@@ -32,24 +33,6 @@ impl From<Scalar> for Number {
     }
 }
 
-/// The memory that a pointer points into, which is never that of another region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Region {
-    Context,
-    /// The frame at this depth of calls. Offsets count from its `r10`.
-    Stack(u8),
-    /// The packet and its metadata. Offsets count from the packet's first byte.
-    Packet,
-    /// A map itself, which only helpers can use.
-    Map(MapId),
-    /// One value of a map.
-    Value(MapId),
-    /// A reserved ring-buffer record of this size.
-    Record(u32),
-    /// A kernel object whose fields have no model.
-    Object,
-}
-
 /// Pointers with the same region and identity have the same base address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Identity(pub u32);
@@ -64,6 +47,9 @@ impl Identity {
 pub(crate) struct Pointer {
     pub region: Region,
     pub identity: Identity,
+    /// The [`Held`](super::Held) reference that keeps it valid, or [`Identity::ONLY`] if it needs
+    /// none. For a map's value it is the identity of the map instead.
+    pub owner: Identity,
     pub offset: Number,
     pub nullable: bool,
     /// An instruction that it may have come from. This serves only messages.
@@ -72,7 +58,23 @@ pub(crate) struct Pointer {
 
 impl Pointer {
     pub fn to(region: Region, offset: Number, origin: InsnId) -> Self {
-        Self { region, identity: Identity::ONLY, offset, nullable: false, origin }
+        Self {
+            region,
+            identity: Identity::ONLY,
+            owner: Identity::ONLY,
+            offset,
+            nullable: false,
+            origin,
+        }
+    }
+
+    pub fn or_null(self, nullable: bool) -> Self {
+        Self { nullable, ..self }
+    }
+
+    /// The same address, as one that lives by no reference.
+    pub fn unowned(&self) -> Self {
+        Self { owner: Identity::ONLY, ..*self }
     }
 
     pub fn same_base(&self, other: &Self) -> bool {
@@ -84,12 +86,16 @@ impl Pointer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Voided {
     PacketMoved(InsnId),
-    Released(InsnId),
+    /// What it lived by was given back. The text names that.
+    Released(&'static str, InsnId),
+    Unlocked(InsnId),
     FrameEnded(InsnId),
     /// It went through arithmetic that is not the addition of a number.
     Mangled(InsnId),
     /// It differs in kind between paths that were merged.
     Mixed,
+    /// It comes from the kernel, and there is no BTF to say whether it is a pointer.
+    Untyped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,10 +143,24 @@ impl Value {
         }
     }
 
+    pub fn is_zero(&self) -> bool {
+        matches!(self, Self::Number(number) if number.scalar.as_constant() == Some(0))
+    }
+
+    /// What it is if it is not NULL, unless it always is.
+    pub fn unless_null(&self) -> Option<Self> {
+        match *self {
+            Self::Pointer(pointer) if pointer.offset.scalar.as_constant() == Some(0) => {
+                Some(Self::Pointer(Pointer { nullable: false, ..pointer }))
+            }
+            _ => (!self.is_zero()).then_some(*self),
+        }
+    }
+
     /// Whether a pointer to `pointer`'s region can stand for both, by being nullable.
     pub fn is_null_for(&self, pointer: &Pointer) -> bool {
-        matches!(self, Self::Number(number) if number.scalar.as_constant() == Some(0))
-            && matches!(pointer.region, Region::Value(_) | Region::Record(_) | Region::Object)
+        self.is_zero()
+            && pointer.region.can_be_null()
             && pointer.offset.scalar.as_constant() == Some(0)
     }
 

@@ -5,7 +5,7 @@ use kopsc_isa::{Cond, Operand, Reg, Width};
 use super::{Result, Step};
 use crate::domain::{Infeasible, Linear, Order, Range, Scalar, Sym, Test, View};
 use crate::limits::{MARGIN, PACKET_MARGIN};
-use crate::state::{Number, Pointer, Region, State, Value};
+use crate::state::{Number, Pointer, Region, State, Value, Voided};
 
 /// What a branch compares, as far as the verifier can learn from it.
 pub(crate) enum Comparison {
@@ -25,6 +25,7 @@ impl Step<'_> {
         lhs: Reg,
         rhs: Operand,
     ) -> Result<Comparison> {
+        self.tell_numbers(cond, width, lhs, rhs);
         let (a, b) = (self.read_shared(Operand::Reg(lhs))?, self.read_shared(rhs)?);
         self.see_pointers([&a, &b]);
         let mut tests = [true, false].map(|holds| Test::new(cond, width, holds));
@@ -53,10 +54,21 @@ impl Step<'_> {
         })
     }
 
+    /// A value with no type that is put in order with another is a number.
+    fn tell_numbers(&mut self, cond: Cond, width: Width, lhs: Reg, rhs: Operand) {
+        for reg in [Some(lhs), rhs.reg()].into_iter().flatten() {
+            let is_ordered = width == Width::W32 || !matches!(cond, Cond::Eq | Cond::Ne);
+            if is_ordered && matches!(self.state[reg], Value::Void(Voided::Untyped)) {
+                self.state[reg] = Value::Number(Number::ANY);
+            }
+        }
+    }
+
     /// Whether adding the offset to a real base can neither wrap around nor give 0.
     fn is_near(&self, pointer: &Pointer) -> bool {
         let room = match pointer.region {
             Region::Packet => Range::new(-PACKET_MARGIN, PACKET_MARGIN),
+            Region::Kernel { .. } => Range::point(0),
             region => Range::new(-MARGIN, MARGIN + self.size_of(region).unwrap_or(0)),
         };
         room.includes(pointer.offset.scalar.signed())
@@ -65,10 +77,11 @@ impl Step<'_> {
 
     /// Whether the pointer is 0 exactly when its base is.
     fn is_null_only_by_base(&self, pointer: &Pointer) -> bool {
-        if pointer.nullable {
-            pointer.offset.scalar.as_constant() == Some(0)
-        } else {
-            self.is_near(pointer)
+        match pointer.region {
+            _ if pointer.nullable => pointer.offset.scalar.as_constant() == Some(0),
+            // The kernel's own pointers are followed without a check, so they may well be NULL.
+            Region::Kernel { .. } if pointer.identity != pointer.owner => false,
+            _ => self.is_near(pointer),
         }
     }
 }
@@ -106,24 +119,18 @@ impl Comparison {
 }
 
 fn assume_real(mut state: State, checked: &Pointer) -> State {
-    for value in state
-        .values_mut(|value| value.pointer().is_some_and(|p| p.nullable && p.same_base(checked)))
-    {
-        if let Value::Pointer(pointer) = value {
-            pointer.nullable = false;
-        }
-    }
+    state.change(|p| p.nullable && p.same_base(checked), |pointer| pointer.nullable = false);
     state
 }
 
-/// Every copy is then just its offset, and a record that was not granted need not be given back.
+/// Every copy is then just its offset, and a reference that was not granted need not be given back.
 fn assume_null(mut state: State, checked: &Pointer) -> State {
     for value in state.values_mut(|value| value.pointer().is_some_and(|p| p.same_base(checked))) {
         if let Value::Pointer(pointer) = *value {
             *value = Value::Number(pointer.offset);
         }
     }
-    state.held.retain(|held| !held.is_behind(checked));
+    state.held.retain(|held| held.is_lock() || held.identity != checked.identity);
     state
 }
 

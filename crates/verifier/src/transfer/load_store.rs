@@ -1,13 +1,14 @@
 //! Loads, stores and atomic operations.
 
 use kopsc_isa::{Address, AluOp, AtomicOp, Operand, Reg, Size, UnaryOp, Width};
-use kopsc_platform::{Access, FieldValue};
+use kopsc_platform::Access;
 
+use super::fields::untyped;
 use super::memory::Span;
 use super::{Result, Step};
+use crate::ErrorCode;
 use crate::domain::{Bits, Scalar};
-use crate::state::{Number, Pointer, Region, Stack, Value};
-use crate::{ErrorCode, Memory};
+use crate::state::{Number, Pointer, Region, Value, Voided};
 
 /// A load whose address varies reads every place that it could, if there are at most this many.
 const MOST_PLACES: i128 = 256;
@@ -26,19 +27,9 @@ impl Step<'_> {
     }
 
     fn access(&mut self, pointer: &Pointer, size: Size, access: Access) -> Result<Span> {
-        if pointer.region == Region::Context {
-            return Err(
-                self.error(ErrorCode::ContextAccess, "the program may not write its context")
-            );
-        }
         let span = self.span(pointer, &Number::constant(size.bytes().into()), access)?;
         self.see_access(&span, size.bytes(), access)?;
         Ok(span)
-    }
-
-    pub(super) fn stack_of(&mut self, span: &Span) -> Option<&mut Stack> {
-        let Region::Stack(depth) = span.region else { return None };
-        Some(&mut self.state.frames[usize::from(depth)].stack)
     }
 
     pub(super) fn load(
@@ -48,12 +39,17 @@ impl Step<'_> {
         dst: Reg,
         address: Address,
     ) -> Result<()> {
-        let pointer = self.address(address)?;
-        let mut value = if pointer.region == Region::Context {
-            self.context_field(&pointer, size, signed)?
+        let mut value = if matches!(self.state[address.base], Value::Void(Voided::Untyped)) {
+            self.see_memory(None).map(|()| untyped(size))?
         } else {
-            let span = self.access(&pointer, size, Access::Read)?;
-            self.contents(&pointer, &span, size)
+            let pointer = self.address(address)?;
+            match self.load_field(&pointer, size, signed)? {
+                Some(value) => value,
+                None => {
+                    let span = self.access(&pointer, size, Access::Read)?;
+                    self.contents(&pointer, &span, size)
+                }
+            }
         };
         if signed {
             value =
@@ -88,10 +84,12 @@ impl Step<'_> {
             Region::Value(map) if is_few => {
                 self.subject.object.maps[map].constants().and_then(|data| {
                     let word = |at: i64| {
-                        data[at as usize..][..bytes]
-                            .iter()
-                            .rev()
-                            .fold(0, |w, &b| w << 8 | u64::from(b))
+                        let bytes = data[at as usize..][..bytes].iter();
+                        let append = |word, &byte| word << 8 | u64::from(byte);
+                        match self.subject.object.big_endian {
+                            true => bytes.fold(0, append),
+                            false => bytes.rev().fold(0, append),
+                        }
                     };
                     Scalar::of_values(places.map(word))
                 })
@@ -118,50 +116,17 @@ impl Step<'_> {
         value
     }
 
-    fn context_field(&mut self, pointer: &Pointer, size: Size, signed: bool) -> Result<Value> {
-        let hook = self.subject.hook;
-        let record = hook.context().name;
-        let error = |message: String| self.error(ErrorCode::ContextAccess, message);
-        let offset = pointer.offset.scalar.as_constant();
-        let offset =
-            offset.ok_or_else(|| error("the context is read at an offset that varies".into()))?;
-        let holds =
-            |start: u32, size: Size| offset.wrapping_sub(start.into()) < size.bytes().into();
-        let field = hook.context().fields.iter().find(|field| holds(field.offset, field.size));
-        let field = field.ok_or_else(|| {
-            error(format!("`struct {record}` has no field at offset {}", offset as i64))
-        })?;
-        if !field.exists_on(hook) {
-            return Err(error(format!(
-                "programs in section `{}` have no `{}`",
-                self.subject.program.section, field.name
-            )));
-        }
-        if (offset, size) != (field.offset.into(), field.size)
-            || signed && field.value != FieldValue::Number
-        {
-            return Err(error(format!(
-                "`{}` may be read only whole, as {} unsigned bytes",
-                field.name,
-                field.size.bytes()
-            )));
-        }
-        self.see_memory(Memory::Context(field))?;
-        let in_packet = |offset| Value::Pointer(Pointer::to(Region::Packet, offset, self.at));
-        Ok(match field.value {
-            FieldValue::Number => Scalar::of_bytes(size.bytes()).into(),
-            FieldValue::PacketStart => in_packet(Number::constant(0)),
-            FieldValue::PacketEnd => in_packet(self.state.packet_end),
-            FieldValue::PacketMeta => in_packet(self.state.packet_meta),
-            _ => return Err(crate::Finding::unsupported(self.at, "this field")),
-        })
-    }
-
     pub(super) fn store(&mut self, size: Size, address: Address, src: Operand) -> Result<()> {
         let (value, pointer) = (self.operand(src)?, self.address(address)?);
         self.see_pointers([&value, &Value::Unset]);
+        if self.store_field(&pointer, size, &value)? {
+            return Ok(());
+        }
         let span = self.access(&pointer, size, Access::Write)?;
-        let Region::Stack(depth) = span.region else { return Ok(()) };
+        let Region::Stack(depth) = span.region else {
+            self.forget(&span);
+            return Ok(());
+        };
         let bytes = span.frame_bytes();
         let exact =
             (bytes.len() == size.bytes() as usize).then(|| self.read_shared(src)).transpose()?;
@@ -189,33 +154,33 @@ impl Step<'_> {
             self.read(Reg::R0)?;
         }
         let (pointer, size) = (self.address(address)?, width.size());
-        if pointer.region == Region::Packet {
-            return Err(
-                self.error(ErrorCode::Atomic, "atomic operations are not allowed on the packet")
-            );
+        if pointer.region.may_be_packet()
+            || matches!(pointer.region, Region::Context | Region::View(_))
+        {
+            let message =
+                format!("atomic operations are not allowed on {}", self.describe(pointer.region));
+            return Err(self.error(ErrorCode::Atomic, message));
         }
         let span = self.access(&pointer, size, Access::ReadWrite)?;
-        self.check_aligned(&pointer, size, ErrorCode::Atomic)?;
-        if let Some(stack) = self.stack_of(&span) {
-            stack.forget(span.frame_bytes());
-        }
+        self.check_aligned(&pointer, size.bytes(), ErrorCode::Atomic)?;
+        self.forget(&span);
         if let Some(result) = op.result(src) {
             self.state[result] = Scalar::of_bytes(size.bytes()).into();
         }
         Ok(())
     }
 
-    /// Frames, records and values start at multiples of 8. The values of an LPM trie may not, which
-    /// Linux ignores too: on x86-64 the operation is still atomic.
+    /// Frames, records and values start at multiples of 8. Slices and the values of an LPM trie may
+    /// not, which Linux ignores too: on x86-64 the operation is still atomic.
     pub(super) fn check_aligned(
         &self,
         pointer: &Pointer,
-        size: Size,
+        align: u32,
         code: ErrorCode,
     ) -> Result<()> {
-        if pointer.offset.scalar.bits().possible().is_multiple_of(size.bytes().into()) {
+        if pointer.offset.scalar.bits().possible().is_multiple_of(align.max(1).into()) {
             return Ok(());
         }
-        Err(self.error(code, format!("this address may not be a multiple of {}", size.bytes())))
+        Err(self.error(code, format!("this address may not be a multiple of {align}")))
     }
 }

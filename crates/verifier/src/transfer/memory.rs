@@ -1,14 +1,20 @@
 //! Decides whether some bytes behind a pointer may be touched. Loads, stores and helpers share it.
 
 use std::ops;
+use std::rc::Rc;
 
-use kopsc_isa::{FRAME_SIZE, MapId};
-use kopsc_platform::{Access, Special};
+use kopsc_isa::FRAME_SIZE;
+use kopsc_platform::managed::{Field, FieldKind};
+use kopsc_platform::typed::Trust;
+use kopsc_platform::{Access, ProgramType};
 
 use super::{Result, Step};
 use crate::domain::{Linear, Range, View};
-use crate::state::{Number, Pointer, Region, Value, Voided};
+use crate::state::{Number, Pointer, Region, Resident, Slice, Tenure};
 use crate::{Agreed, ErrorCode, Finding, FrameBytes, Memory};
+
+/// The context of a `syscall` program is plain memory of this size.
+const SYSCALL_CONTEXT: i128 = u16::MAX as i128;
 
 /// Bytes that have passed every check.
 pub(super) struct Span {
@@ -20,9 +26,30 @@ pub(super) struct Span {
 }
 
 impl Span {
-    /// All the offsets that may be touched. For the stack alone.
+    /// All the offsets in a frame that may be touched. For a region that has a frame alone.
     pub fn frame_bytes(&self) -> ops::Range<i32> {
-        self.start.lo as i32..self.end as i32
+        let base = match self.region {
+            Region::Slice(Slice { on_stack: Some((_, offset)), .. }) => offset.into(),
+            _ => 0,
+        };
+        base + self.start.lo as i32..base + self.end as i32
+    }
+}
+
+/// The managed fields of a map's values, or of an allocated object.
+pub(super) enum Fields<'a> {
+    Map(&'a [Field]),
+    Object(Rc<[Field]>),
+}
+
+impl ops::Deref for Fields<'_> {
+    type Target = [Field];
+
+    fn deref(&self) -> &[Field] {
+        match self {
+            Self::Map(fields) => fields,
+            Self::Object(fields) => fields,
+        }
     }
 }
 
@@ -35,72 +62,102 @@ fn count(bytes: i128) -> String {
 }
 
 impl Step<'_> {
-    /// The value as a pointer that is not NULL.
-    pub(super) fn real_pointer(&self, value: &Value) -> Result<Pointer> {
-        let stale = |message, at, note| self.error(ErrorCode::Stale, message).note(at, note);
-        Err(match *value {
-            Value::Pointer(pointer) if !pointer.nullable => return Ok(pointer),
-            Value::Pointer(pointer) => self
-                .error(ErrorCode::MaybeNull, "this pointer may be NULL")
-                .note(pointer.origin, "this call may return NULL")
-                .help("compare the pointer with NULL before using it"),
-            Value::Number(number) if number.scalar.as_constant() == Some(0) => {
-                self.error(ErrorCode::MaybeNull, "this pointer is NULL")
-            }
-            Value::Void(Voided::PacketMoved(at)) => stale(
-                "this pointer is from before the packet moved",
-                at,
-                "this call may move the packet",
-            )
-            .help("read `data` and `data_end` again after the call, and check the length again"),
-            Value::Void(Voided::Released(at)) => {
-                stale("this record has been given back", at, "it is given back here")
-            }
-            Value::Void(Voided::FrameEnded(at)) => stale(
-                "this points into the stack of a function that has returned",
-                at,
-                "it returns here",
-            ),
-            Value::Void(Voided::Mangled(at)) => self
-                .error(ErrorCode::NotAPointer, "a number is used as an address")
-                .note(at, "only adding or subtracting a number keeps a pointer; this does not"),
-            Value::Number(_) | Value::Void(Voided::Mixed) | Value::Unset => {
-                self.error(ErrorCode::NotAPointer, "a number is used as an address")
-            }
-        })
-    }
-
     /// The size of a region that starts at offset 0 and never changes.
     pub(super) fn size_of(&self, region: Region) -> Option<i128> {
+        let (object, types) = (self.subject.object, &self.subject.types);
         match region {
-            Region::Value(map) => Some(self.subject.object.maps[map].def.value_size.into()),
-            Region::Record(size) => Some(size.into()),
-            Region::Context
-            | Region::Stack(_)
-            | Region::Packet
-            | Region::Map(_)
-            | Region::Object => None,
+            Region::Value(map) => Some(object.maps[map].def.value_size.into()),
+            Region::Record(size) | Region::Slice(Slice { size, .. }) => Some(size.into()),
+            Region::Object { ty, .. } => object.types.size_of(ty).ok().map(i128::from),
+            Region::Kernel { ty, trust: Trust::Trusted } => {
+                types.btf().size_of(ty).ok().map(i128::from)
+            }
+            Region::Context if self.subject.hook.program_type == ProgramType::Syscall => {
+                Some(SYSCALL_CONTEXT)
+            }
+            _ => None,
         }
     }
 
-    pub(super) fn describe(&self, region: Region) -> String {
-        let maps = &self.subject.object.maps;
+    /// The fields that the kernel manages in a region.
+    pub(super) fn fields_of(&self, region: Region) -> Fields<'_> {
         match region {
-            Region::Context => "the context".into(),
-            Region::Stack(_) => "the stack".into(),
-            Region::Packet => "the packet".into(),
-            Region::Map(map) => format!("map `{}`", maps[map].name),
-            Region::Value(map) if maps[map].data.is_some() => {
-                format!("the globals in `{}`", maps[map].name)
+            Region::Value(map) => {
+                Fields::Map(self.subject.object.maps[map].fields.as_deref().unwrap_or_default())
             }
-            Region::Value(map) => format!("a value of map `{}`", maps[map].name),
-            Region::Record(_) => "a ring-buffer record".into(),
-            Region::Object => "a kernel object".into(),
+            Region::Object { ty, .. } => {
+                Fields::Object(self.subject.types.fields(ty).unwrap_or_default())
+            }
+            _ => Fields::Map(&[]),
         }
+    }
+
+    /// The managed field that starts exactly at `pointer`, if the program may use it.
+    pub(super) fn field_at(&self, pointer: &Pointer) -> Option<Field> {
+        let offset = pointer.offset.scalar.as_constant()?;
+        let field = *self
+            .fields_of(pointer.region)
+            .iter()
+            .find(|field| offset == u64::from(field.offset))?;
+        let fits =
+            i128::from(field.offset) + i128::from(field.size) <= self.size_of(pointer.region)?;
+        let is_usable = self.allows(pointer.region, Access::ReadWrite)
+            && field.offset % field.kind.align() == 0;
+        (fits && is_usable).then_some(field)
+    }
+
+    fn allows(&self, region: Region, access: Access) -> bool {
+        let (readable, writable) = match region {
+            Region::Packet => {
+                let granted = self.subject.hook.packet();
+                (granted.is_some(), granted.is_some_and(Access::writes))
+            }
+            Region::Value(map) => {
+                let def = &self.subject.object.maps[map].def;
+                (def.is_readable(), def.is_writable())
+            }
+            Region::Slice(slice) => (true, slice.writable),
+            Region::Object { per_cpu, tenure, .. } => {
+                (!per_cpu, !per_cpu && tenure != Tenure::Lapsed)
+            }
+            Region::Kernel { .. } => (true, false),
+            _ => (true, true),
+        };
+        (readable || !access.reads()) && (writable || !access.writes())
     }
 
     /// Checks `size` bytes at `pointer`. `size` must be known not to be negative.
     pub(super) fn span(&self, pointer: &Pointer, size: &Number, access: Access) -> Result<Span> {
+        let span = self.bounded(pointer, size, access)?;
+        if !self.allows(span.region, access) {
+            let verb = if self.allows(span.region, Access::Read) || !access.reads() {
+                "write"
+            } else {
+                "read"
+            };
+            let message = format!("the program may not {verb} {}", self.describe(span.region));
+            return Err(self.error(ErrorCode::Forbidden, message));
+        }
+        match span.region {
+            Region::Value(_) | Region::Object { .. } => self.check_unmanaged(&span)?,
+            Region::Stack(depth) => self.check_vacant(depth, &span, access)?,
+            Region::Slice(Slice { on_stack: Some((depth, _)), .. }) if access.writes() => {
+                self.check_vacant(depth, &span, Access::Write)?;
+            }
+            _ => {}
+        }
+        Ok(span)
+    }
+
+    /// The bytes may have changed.
+    pub(super) fn forget(&mut self, span: &Span) {
+        if let Some(depth) = span.region.frame() {
+            self.state.frames[usize::from(depth)].stack.forget(span.frame_bytes());
+        }
+    }
+
+    /// As [`span`](Self::span), with no regard to what the bytes are.
+    pub(super) fn bounded(&self, pointer: &Pointer, size: &Number, access: Access) -> Result<Span> {
         let start = pointer.offset.scalar.signed();
         let mut span =
             Span { region: pointer.region, start, end: start.hi + size.scalar.signed().hi };
@@ -108,14 +165,9 @@ impl Step<'_> {
             (Region::Packet, _) => return self.check_packet(pointer, size, access).map(|()| span),
             (Region::Stack(_), _) => (Range::new(-(FRAME_SIZE as i128), 0), ErrorCode::StackBounds),
             (_, Some(size)) => (Range::new(0, size), ErrorCode::ValueBounds),
-            (Region::Object, None) => {
-                return Err(Finding::unsupported(self.at, "access to the fields of a socket"));
-            }
             (region, None) => {
-                return Err(self.error(
-                    ErrorCode::NotAPointer,
-                    format!("{} is not plain memory", self.describe(region)),
-                ));
+                let message = format!("{} is not plain memory", self.describe(region));
+                return Err(self.error(ErrorCode::NotAPointer, message));
             }
         };
         if span.start.lo < room.lo || span.end > room.hi {
@@ -129,9 +181,6 @@ impl Step<'_> {
         // On a path that cannot be taken the relations may cross. Any bytes in the room will do.
         span.start = span.start.meet(room).unwrap_or(Range::point(room.lo));
         span.end = span.end.max(span.start.lo);
-        if let Region::Value(map) = pointer.region {
-            self.check_value(map, &span, access)?;
-        }
         Ok(span)
     }
 
@@ -210,37 +259,42 @@ impl Step<'_> {
         Err(self.error(ErrorCode::PacketBounds, message).help(help))
     }
 
-    fn check_value(&self, map: MapId, span: &Span, access: Access) -> Result<()> {
-        let def = &self.subject.object.maps[map].def;
-        let forbidden = |what| {
-            self.error(
-                ErrorCode::Forbidden,
-                format!("the program may not {what} {}", self.describe(span.region)),
-            )
+    fn check_unmanaged(&self, span: &Span) -> Result<()> {
+        let is_touched = |field: &&Field| {
+            let start = i128::from(field.offset);
+            span.start.lo < start + i128::from(field.size) && start < span.end
         };
-        if access.writes() && !def.is_writable() {
-            return Err(forbidden("write"));
-        }
-        if access.reads() && !def.is_readable() {
-            return Err(forbidden("read"));
-        }
-        match def.special {
-            Special::Lock(at)
-                if span.start.lo < i128::from(at) + i128::from(Special::LOCK_SIZE)
-                    && i128::from(at) < span.end =>
-            {
-                Err(self.error(ErrorCode::Lock, "this may touch the bytes of a spin lock"))
+        Err(match self.fields_of(span.region).iter().find(is_touched).map(|field| field.kind) {
+            None => return Ok(()),
+            Some(FieldKind::Lock) => {
+                self.error(ErrorCode::Lock, "this may touch the bytes of a spin lock")
             }
-            Special::Lock(_) | Special::None => Ok(()),
-            Special::Unmodelled(ref what) => {
-                Err(Finding::unsupported(self.at, format_args!("values that hold {what}")))
-            }
-        }
+            Some(FieldKind::Kptr { .. }) => self
+                .error(ErrorCode::Managed, "this may touch the bytes of a kptr")
+                .help("a kptr may be loaded whole, and changed with `bpf_kptr_xchg`"),
+            Some(kind) => self.error(
+                ErrorCode::Managed,
+                format!("this may touch the bytes of a `{}`", kind.name()),
+            ),
+        })
     }
 
-    /// What the back ends call the memory of an instruction's own access of `size` bytes.
-    fn memory_of(&self, span: &Span, size: u32) -> Memory {
-        match span.region {
+    /// A dynptr that holds nothing may be written over, which ends it.
+    fn check_vacant(&self, depth: u8, span: &Span, access: Access) -> Result<()> {
+        let mut residents =
+            self.state.frames[usize::from(depth)].stack.residents(span.frame_bytes());
+        let matters =
+            |found: &(Resident, &Pointer)| access.reads() || self.state.owner_of(found.1).is_some();
+        residents.find(matters).map_or(Ok(()), |(resident, word)| {
+            let message = format!("this may {} the bytes of {}", verb(access), resident.noun());
+            Err(self.error(ErrorCode::Managed, message).note(word.origin, "it is set up here"))
+        })
+    }
+
+    /// What the back ends call the memory of an instruction's own access of `size` bytes, unless
+    /// it may overlap memory of any kind.
+    fn memory_of(&self, span: &Span, size: u32) -> Option<Memory> {
+        Some(match span.region {
             Region::Stack(depth)
                 if usize::from(depth) == self.state.depth()
                     && span.frame_bytes().len() == size as usize =>
@@ -253,23 +307,25 @@ impl Step<'_> {
                 Memory::Constants
             }
             Region::Record(_) => Memory::Record,
-            Region::Value(_) | Region::Context | Region::Map(_) | Region::Object => Memory::Value,
-        }
+            Region::Value(_) => Memory::Value,
+            _ => return None,
+        })
     }
 
     /// Notes an access that the instruction makes itself.
     pub(super) fn see_access(&mut self, span: &Span, size: u32, access: Access) -> Result<()> {
         let memory = self.memory_of(span, size);
-        self.see_stack(span, access, memory == Memory::Stack);
+        self.see_stack(span, access, memory == Some(Memory::Stack));
         self.see_memory(memory)
     }
 
-    /// A load of a context field is rewritten, so it must be of that field on every path.
-    pub(super) fn see_memory(&mut self, memory: Memory) -> Result<()> {
-        let is_field = |memory| matches!(memory, Memory::Context(_));
+    /// An access to a context's field is rewritten, so it must be to that field on every path.
+    pub(super) fn see_memory(&mut self, memory: Option<Memory>) -> Result<()> {
+        let is_field = |memory| matches!(memory, Some(Memory::Context(_)));
         let is_mixed = match self.facts.insns[self.at].memory {
             Agreed::Nothing => false,
-            Agreed::One(seen) => seen != memory && (is_field(seen) || is_field(memory)),
+            Agreed::One(seen) if Some(seen) == memory => return Ok(()),
+            Agreed::One(seen) => is_field(Some(seen)) || is_field(memory),
             Agreed::Several => is_field(memory),
         };
         if is_mixed {

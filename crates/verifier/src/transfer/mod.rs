@@ -2,80 +2,68 @@
 
 mod alu;
 mod branch;
-mod helper;
+mod call;
+mod describe;
+mod exit;
+mod fields;
 mod load_store;
 mod memory;
+mod scope;
 
-use kopsc_elf::Unlinked;
-use kopsc_isa::{FuncId, Insn, InsnId, Operand, Reg, Unmodelled, Wide};
+use kopsc_elf::{Extern, Unlinked};
+use kopsc_isa::{ExternId, FuncId, Insn, InsnId, MapId, Operand, Reg, Unmodelled, Wide};
+use kopsc_platform::typed::Trust;
 
 pub(crate) use self::branch::Comparison;
-use crate::state::{Names, Number, Pointer, Region, State, Value};
+pub(crate) use self::call::Round;
+pub(crate) use self::scope::{Deferred, Effects, Scope};
+use crate::state::{Names, Number, Pointer, Region, Slice, State, Value};
 use crate::subject::Subject;
 use crate::{ErrorCode, Facts, Finding};
 
 type Result<T> = std::result::Result<T, Finding>;
+
+/// Where the paths go from an instruction that does not jump.
+pub(crate) enum Next {
+    Instruction,
+    /// Some go on to the next instruction in this state instead.
+    Twice(Box<State>),
+    /// Some return from the function in this state instead.
+    OrReturn(Box<State>),
+    Nothing,
+}
 
 /// One visit to one instruction.
 pub(crate) struct Step<'a> {
     pub subject: &'a Subject<'a>,
     pub facts: &'a mut Facts,
     pub names: &'a mut Names,
+    pub scope: &'a mut Scope,
     pub state: &'a mut State,
     pub at: InsnId,
 }
 
 impl Step<'_> {
-    /// Runs an instruction that goes on to the next.
-    pub fn execute(&mut self) -> Result<()> {
+    /// Runs an instruction that does not jump.
+    pub fn execute(&mut self) -> Result<Next> {
         match self.subject.code[self.at] {
-            Insn::Alu { op, width, dst, src } => self.alu(op, width, dst, src),
-            Insn::Unary { op, dst, src } => self.unary(op, dst, src),
-            Insn::Set { dst, value } => self.wide(value).map(|value| self.state[dst] = value),
-            Insn::Filler => Ok(()),
-            Insn::Load { size, signed, dst, address } => self.load(size, signed, dst, address),
-            Insn::Store { size, address, src } => self.store(size, address, src),
-            Insn::Atomic { op, width, address, src } => self.atomic(op, width, address, src),
-            Insn::CallHelper(id) => self.call_helper(id),
-            insn @ (Insn::LoadPacket { .. } | Insn::MayGoto { .. } | Insn::CallKernel(_)) => {
-                Err(Finding::unsupported(self.at, insn))
-            }
-            Insn::Unmodelled(what) => Err(self.unmodelled(what)),
-            Insn::Jump { .. } | Insn::Branch { .. } | Insn::CallLocal(_) | Insn::Exit => {
-                unreachable!("the engine runs control flow")
-            }
+            Insn::Alu { op, width, dst, src } => self.alu(op, width, dst, src)?,
+            Insn::Unary { op, dst, src } => self.unary(op, dst, src)?,
+            Insn::Set { dst, value } => self.state[dst] = self.wide(value)?,
+            Insn::Filler => {}
+            Insn::Load { size, signed, dst, address } => self.load(size, signed, dst, address)?,
+            Insn::Store { size, address, src } => self.store(size, address, src)?,
+            Insn::Atomic { op, width, address, src } => self.atomic(op, width, address, src)?,
+            Insn::LoadPacket { size, index, .. } => return self.load_packet(size, index),
+            Insn::CallHelper(_) | Insn::CallKernel(_) => return self.call(),
+            Insn::Unmodelled(what) => return Err(self.unmodelled(what)),
+            Insn::Jump { .. }
+            | Insn::Branch { .. }
+            | Insn::MayGoto { .. }
+            | Insn::CallLocal(_)
+            | Insn::Exit => unreachable!("the engine runs control flow"),
         }
-    }
-
-    /// Checks a return. A function may return anything or nothing; a program must give a number
-    /// and hold nothing.
-    pub fn exit(&mut self) -> Result<()> {
-        self.see_pointers([&self.state[Reg::R0].clone(), &Value::Unset]);
-        if self.state.depth() > 0 {
-            return Ok(());
-        }
-        if let Some(held) = self.state.held.first() {
-            let (message, help) = match held.is_lock() {
-                true => (
-                    "this lock is not released on every path",
-                    "call `bpf_spin_unlock` before each return",
-                ),
-                false => (
-                    "this ring-buffer record is not given back on every path",
-                    "call `bpf_ringbuf_submit` or `bpf_ringbuf_discard` before each return",
-                ),
-            };
-            let finding = Finding::new(ErrorCode::Leak, held.since, message);
-            return Err(finding
-                .note(self.at, "the program returns here and still holds it")
-                .help(help));
-        }
-        match self.state[Reg::R0] {
-            Value::Unset => {
-                Err(self.error(ErrorCode::Unset, "the program may return without a value"))
-            }
-            _ => Ok(()),
-        }
+        Ok(Next::Instruction)
     }
 
     fn error(&self, code: ErrorCode, message: impl Into<String>) -> Finding {
@@ -114,27 +102,53 @@ impl Step<'_> {
         self.facts.insns[self.at].pointers.see(values.map(|value| value.pointer().is_some()));
     }
 
-    fn wide(&self, value: Wide) -> Result<Value> {
-        let (id, offset) = match value {
+    fn wide(&mut self, value: Wide) -> Result<Value> {
+        let (region, offset) = match value {
             Wide::Const(value) => return Ok(Value::constant(value)),
-            Wide::Map(id) => (id, None),
-            Wide::MapValue(id, offset) => (id, Some(offset)),
-            Wide::Extern(_) | Wide::Function(_) => {
-                return Err(Finding::unsupported(self.at, self.subject.code[self.at]));
-            }
+            Wide::Extern(id) => return self.external(id),
+            Wide::Function(function) => (Region::Function(function), 0),
+            Wide::Map(id) => (Region::Map(self.usable_map(id, false)?), 0),
+            Wide::MapValue(id, offset) => (Region::Value(self.usable_map(id, true)?), offset),
         };
-        // Only global data has a value at a fixed address, and native code has no map for it.
-        let map =
-            self.subject.object.maps.get(id).filter(|map| map.data.is_some() == offset.is_some());
-        map.ok_or_else(|| {
+        Ok(Value::Pointer(Pointer::to(region, Number::constant(offset.into()), self.at)))
+    }
+
+    /// Only global data has a value at a fixed address, and native code has no map for it.
+    fn usable_map(&self, id: MapId, is_data: bool) -> Result<MapId> {
+        let map = self.subject.object.maps.get(id);
+        let map = map.filter(|map| map.data.is_some() == is_data && !map.is_template);
+        let map = map.ok_or_else(|| {
             self.error(ErrorCode::Undefined, format!("the object has no such map {id}"))
         })?;
-        let region = if offset.is_some() { Region::Value(id) } else { Region::Map(id) };
-        Ok(Value::Pointer(Pointer::to(
-            region,
-            Number::constant(offset.unwrap_or(0).into()),
-            self.at,
-        )))
+        let refusal =
+            |code, why: &str| self.error(code, format!("cannot use `{}`: {why}", map.name));
+        map.fields.as_ref().map_err(|why| refusal(ErrorCode::Managed, why))?;
+        let allowed = self.subject.hook.may_use_map(map.def.map_type);
+        allowed.map(|()| id).map_err(|why| refusal(ErrorCode::Forbidden, why))
+    }
+
+    fn external(&mut self, id: ExternId) -> Result<Value> {
+        let (ty, per_cpu) = match self.subject.object.externs.get(id) {
+            Some(&Extern::Variable { ty, per_cpu, .. }) => (ty, per_cpu),
+            Some(Extern::Function(_)) => {
+                return Ok(self.new_pointer(Region::Slice(Slice::plain(0, false)), false));
+            }
+            Some(Extern::Address(_)) => return Ok(Value::Number(Number::ANY)),
+            None => {
+                return Err(
+                    self.error(ErrorCode::Undefined, format!("the object has no extern {id}"))
+                );
+            }
+        };
+        let btf = self.subject.types.btf();
+        let region = match (btf.strip(ty), btf.size_of(ty).unwrap_or(0)) {
+            (Ok((ty, kind)), _) if kind.is_record() => {
+                Region::Kernel { ty, trust: if per_cpu { Trust::PerCpu } else { Trust::Walked } }
+            }
+            (_, size) if per_cpu => Region::PerCpu(size),
+            (_, size) => Region::Slice(Slice::plain(size, false)),
+        };
+        Ok(self.new_pointer(region, false))
     }
 
     fn unmodelled(&self, what: Unmodelled) -> Finding {
@@ -144,7 +158,7 @@ impl Step<'_> {
                 .help("define it, or link in the object that does with `bpftool gen object`"),
             Some(Unlinked::Unsupported(what)) => Finding::unsupported(self.at, what),
             Some(Unlinked::Missing { message, help }) => {
-                self.error(ErrorCode::Undefined, message.clone()).help(help.clone())
+                self.error(ErrorCode::Missing, message.clone()).help(help.clone())
             }
             None => Finding::unsupported(self.at, what),
         }

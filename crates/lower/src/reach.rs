@@ -1,0 +1,51 @@
+//! The part of what the verifier accepts that native code can do.
+
+use kopsc_isa::{Insn, InsnId, Wide};
+use kopsc_platform::{Special, helpers};
+use kopsc_verifier::{ErrorCode, Finding, Memory, Verified};
+
+/// Names the first thing in a program that no back end can emit. Back ends take only programs that
+/// pass this.
+pub fn check_native(program: &Verified) -> Result<(), Finding> {
+    let whole = if program.object().big_endian {
+        Some("a big-endian object".into())
+    } else if program.program().hook.is_none_or(|hook| !hook.is_native()) {
+        Some(format!("programs in section `{}`", program.program().section))
+    } else {
+        None
+    };
+    let reached = program.code().insns().ids().filter(|&at| program.facts().insns[at].reached);
+    let parts = reached.filter_map(|at| Some((at, lacking(program, at)?)));
+    let first = whole.map(|what| (InsnId(0), what)).into_iter().chain(parts).next();
+    first.map_or(Ok(()), |(at, what)| {
+        Err(Finding::new(ErrorCode::Unsupported, at, format!("kopsc cannot compile or run {what}"))
+            .help("the program is safe, and `kopsc check` accepts it"))
+    })
+}
+
+fn lacking(program: &Verified, at: InsnId) -> Option<String> {
+    let object = program.object();
+    Some(match program.code()[at] {
+        Insn::CallHelper(id) if !helpers::is_native(id) => {
+            format!("a call to `bpf_{}`", helpers::name(id)?)
+        }
+        Insn::CallKernel(id) | Insn::Set { value: Wide::Extern(id), .. } => {
+            format!("a use of the kernel's `{}`", object.externs[id].name())
+        }
+        Insn::Set { value: Wide::Map(id) | Wide::MapValue(id, _), .. } => {
+            let def = &object.maps[id].def;
+            match &def.special {
+                Special::Unmodelled(what) => format!("maps whose values hold {what}"),
+                _ if def.map_type.is_native() => return None,
+                _ => format!("a {}", def.map_type),
+            }
+        }
+        Insn::Set { value: Wide::Function(_), .. } => "callbacks".into(),
+        Insn::MayGoto { .. } => "`may_goto`".into(),
+        Insn::LoadPacket { .. } => "legacy packet loads".into(),
+        _ => match program.facts().insns[at].memory.one()? {
+            Memory::Context(field) if field.path.is_empty() => format!("a use of `{}`", field.name),
+            _ => return None,
+        },
+    })
+}

@@ -1,0 +1,130 @@
+//! What a program must give back: references, locks and sections.
+
+use kopsc_isa::InsnId;
+
+use super::{Identity, Pointer, Region, State, Value, Voided};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Resource {
+    Record,
+    Dynptr,
+    Iterator,
+    Socket,
+    /// A reference to a struct of the kernel's.
+    Kernel,
+    Object,
+    /// The spin lock in this region, at the base that the identity names.
+    Lock(Region),
+    Rcu,
+    Preemption,
+    /// The helper that runs the current callback, and what it lends.
+    Callback,
+}
+
+impl Resource {
+    /// What a message calls it.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Record | Self::Dynptr => "ring-buffer record",
+            Self::Iterator => "iterator",
+            Self::Socket => "socket",
+            Self::Kernel => "reference",
+            Self::Object => "object",
+            Self::Lock(_) => "lock",
+            Self::Rcu => "RCU section",
+            Self::Preemption => "section without preemption",
+            Self::Callback => "callback",
+        }
+    }
+
+    /// What a message calls giving it back, and how that is done.
+    pub fn ending(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Record => ("given back", "call `bpf_ringbuf_submit` or `bpf_ringbuf_discard`"),
+            Self::Dynptr => (
+                "given back",
+                "even if reserving failed, call `bpf_ringbuf_submit_dynptr` or `bpf_ringbuf_discard_dynptr`",
+            ),
+            Self::Iterator => ("destroyed", "call the iterator's `_destroy` function"),
+            Self::Socket => ("released", "call `bpf_sk_release`"),
+            Self::Kernel => ("released", "release it, or put it in a map with `bpf_kptr_xchg`,"),
+            Self::Object => ("dropped", "drop it, or put it in a list, a tree or a map,"),
+            Self::Lock(_) => ("released", "call `bpf_spin_unlock`"),
+            Self::Rcu => ("ended", "call `bpf_rcu_read_unlock`"),
+            Self::Preemption => ("ended", "call `bpf_preempt_enable`"),
+            Self::Callback => ("left", "return from the callback"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Held {
+    pub resource: Resource,
+    /// The `owner` of the pointers that live by it.
+    pub identity: Identity,
+    /// The call that took it.
+    pub since: InsnId,
+}
+
+impl Held {
+    pub fn is_lock(&self) -> bool {
+        matches!(self.resource, Resource::Lock(_))
+    }
+
+    /// Whether this is the lock of the value or object that `pointer` leads into.
+    pub fn is_lock_of(&self, pointer: &Pointer) -> bool {
+        self.resource == Resource::Lock(pointer.region) && self.identity == pointer.identity
+    }
+}
+
+impl State {
+    pub fn lock(&self) -> Option<&Held> {
+        self.held.iter().find(|held| held.is_lock())
+    }
+
+    /// The reference that a pointer lives by, if it is known.
+    pub fn owner_of(&self, pointer: &Pointer) -> Option<&Held> {
+        let owned = pointer.owner != Identity::ONLY;
+        self.held.iter().find(|held| owned && held.identity == pointer.owner && !held.is_lock())
+    }
+
+    /// Whether the two hold the same resources, without which they cannot be merged at all.
+    pub fn holds_same(&self, other: &Self) -> bool {
+        let key = |held: &Held| (held.resource, held.since);
+        self.held.iter().map(key).eq(other.held.iter().map(key))
+    }
+
+    /// Gives back a reference, and voids what lives by it. After a merge, a pointer whose owner is
+    /// none of those that are held may live by this one too.
+    pub fn release(&mut self, owner: Identity, at: InsnId) {
+        let Some(index) = self.held.iter().position(|h| h.identity == owner && !h.is_lock()) else {
+            return;
+        };
+        let why = Voided::Released(self.held.remove(index).resource.noun(), at);
+        let held = std::mem::take(&mut self.held);
+        self.void(why, |pointer| {
+            pointer.owner != Identity::ONLY
+                && !matches!(pointer.region, Region::Value(_))
+                && held.iter().all(|held| held.is_lock() || held.identity != pointer.owner)
+        });
+        self.held = held;
+    }
+
+    /// Whether the program is in an RCU section, which one that cannot sleep always is.
+    pub fn is_in_rcu(&self, sleepable: bool) -> bool {
+        !sleepable || self.held.iter().any(|held| held.is_lock() || held.resource == Resource::Rcu)
+    }
+
+    /// Changes every pointer that is `affected`.
+    pub fn change(
+        &mut self,
+        affected: impl Fn(&Pointer) -> bool + Copy,
+        change: impl Fn(&mut Pointer),
+    ) {
+        for value in self.values_mut(move |value| value.pointer().is_some_and(affected)) {
+            if let Value::Pointer(pointer) = value {
+                change(pointer);
+            }
+        }
+    }
+}

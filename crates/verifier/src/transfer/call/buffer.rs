@@ -1,0 +1,145 @@
+//! Arguments that are plain memory, and their sizes.
+
+use kopsc_isa::{FRAME_SIZE, Reg};
+use kopsc_platform::{Access, Arg, Helper};
+
+use super::Call;
+use crate::domain::{Range, View};
+use crate::state::{Number, Pointer, Region, Value, Voided};
+use crate::transfer::memory::Span;
+use crate::transfer::{Result, Step};
+use crate::{ErrorCode, Finding};
+
+/// Helpers take sizes as 32-bit numbers, some of them signed. Linux has the same limit.
+const MAX_SIZE: i128 = 1 << 29;
+
+impl Step<'_> {
+    /// The argument at `index`, narrowed to the sizes that it is proven to have.
+    pub(super) fn size(&mut self, row: &Helper, index: usize) -> Result<Number> {
+        let Some(&Arg::Size(least)) = row.args.get(index) else {
+            return Err(Finding::unsupported(self.at, "a buffer without a size"));
+        };
+        let size = *self.read_shared(kopsc_isa::Operand::Reg(Reg::ARGS[index]))?.bits();
+        let bounds = self.state.bounds(&size);
+        if !Range::new(0, MAX_SIZE).includes(bounds) {
+            return Err(self
+                .wrong("its size may be negative or huge")
+                .help("check the size against a constant first"));
+        }
+        if bounds.lo < least.into() {
+            return Err(match least {
+                1 => self.wrong("its size may be 0").help("check that the size is not 0 first"),
+                _ => self.wrong(format!("its size may be less than {least}")),
+            });
+        }
+        Ok(Number { scalar: size.scalar.within(View::S64, bounds).unwrap_or(size.scalar), ..size })
+    }
+
+    pub(super) fn constant_size(&self, value: &Value) -> Result<u32> {
+        let size = value.bits().scalar.as_constant().filter(|&size| i128::from(size) < MAX_SIZE);
+        Ok(size.ok_or_else(|| self.wrong("the size must be a constant"))? as u32)
+    }
+
+    pub(super) fn buffer(
+        &mut self,
+        row: &Helper,
+        value: &Value,
+        size: &Number,
+        access: Access,
+        call: &mut Call,
+    ) -> Result<()> {
+        let pointer = self.real_pointer(value)?;
+        if pointer.region == Region::Packet && !self.subject.hook.passes_packet(row) {
+            return Err(self.wrong("this helper does not take a pointer into the packet"));
+        }
+        self.lend(&pointer, size, access, call)
+    }
+
+    pub(super) fn lend(
+        &mut self,
+        pointer: &Pointer,
+        size: &Number,
+        access: Access,
+        call: &mut Call,
+    ) -> Result<()> {
+        let span = self.span(pointer, size, access)?;
+        // A helper that fails leaves its buffer as it was, so a write never counts as the first.
+        self.see_stack(&span, access, true);
+        call.written.extend((access.writes() && span.region.frame().is_some()).then_some(span));
+        Ok(())
+    }
+
+    pub(super) fn sized_buffer(
+        &mut self,
+        row: &Helper,
+        index: usize,
+        value: &Value,
+        access: Access,
+        call: &mut Call,
+    ) -> Result<()> {
+        let size = self.size(row, index + 1)?;
+        call.size.get_or_insert(size);
+        self.buffer(row, value, &size, access, call)
+    }
+
+    pub(super) fn optional_buffer(
+        &mut self,
+        row: &Helper,
+        index: usize,
+        value: &Value,
+        access: Access,
+        call: &mut Call,
+    ) -> Result<()> {
+        let size = self.size(row, index + 1)?;
+        call.size.get_or_insert(size);
+        let checked =
+            if size.scalar.as_constant() == Some(0) { value.unless_null() } else { Some(*value) };
+        checked.map_or(Ok(()), |value| self.buffer(row, &value, &size, access, call))
+    }
+
+    pub(super) fn fixed_buffer(
+        &mut self,
+        row: &Helper,
+        value: &Value,
+        (size, align): (u32, u32),
+        access: Access,
+        call: &mut Call,
+    ) -> Result<()> {
+        self.check_aligned(&self.real_pointer(value)?, align, ErrorCode::Argument)?;
+        self.buffer(row, value, &Number::constant(size.into()), access, call)
+    }
+
+    pub(super) fn text(&self, value: &Value) -> Result<()> {
+        let pointer = self.pointer_to(value, "a constant string")?;
+        let Region::Value(map) = pointer.region else {
+            return Err(self.expected("a constant string", pointer.region));
+        };
+        let constants = self.subject.object.maps[map].constants();
+        let constants =
+            constants.ok_or_else(|| self.expected("a constant string", pointer.region))?;
+        let starts = self.state.bounds(&pointer.offset);
+        let last = usize::try_from(starts.hi).ok().filter(|_| starts.lo >= 0);
+        match last.and_then(|last| constants.get(last..)) {
+            Some(rest) if rest.contains(&0) => Ok(()),
+            _ => Err(self.wrong("the string may not end inside its section")),
+        }
+    }
+
+    /// The callee may read from this address on, so any stack bytes there must really be in memory.
+    pub(super) fn expose(&mut self, value: &Value) {
+        let bottom = -(FRAME_SIZE as i128);
+        let (depths, from) = match *value {
+            Value::Pointer(Pointer { region: Region::Stack(depth), offset, .. }) => {
+                (depth..=depth, offset.scalar.signed().lo.clamp(bottom, 0))
+            }
+            Value::Void(Voided::Mixed | Voided::Mangled(_)) => {
+                (0..=self.state.depth() as u8, bottom)
+            }
+            Value::Pointer(_) | Value::Number(_) | Value::Void(_) | Value::Unset => return,
+        };
+        for depth in depths {
+            let span = Span { region: Region::Stack(depth), start: Range::point(from), end: 0 };
+            self.see_stack(&span, Access::Read, true);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Arguments that are maps, their keys, and the timers in their values.
+
+use kopsc_elf::Map;
+use kopsc_isa::{MapId, Size};
+use kopsc_platform::managed::FieldKind;
+use kopsc_platform::{Access, Helper, MapOp, MapType};
+
+use super::Call;
+use crate::domain::View;
+use crate::state::{Number, Pointer, Region, Value};
+use crate::transfer::{Result, Step};
+use crate::{ErrorCode, Finding};
+
+impl<'a> Step<'a> {
+    pub(super) fn map_of(&self, call: &Call) -> Result<(MapId, &'a Map)> {
+        match call.map.map(|pointer| pointer.region) {
+            Some(Region::Map(id)) => Ok((id, &self.subject.object.maps[id])),
+            _ => Err(Finding::unsupported(self.at, "this helper without a map")),
+        }
+    }
+
+    pub(super) fn map_argument(
+        &mut self,
+        value: &Value,
+        types: &[MapType],
+        access: Access,
+        call: &mut Call,
+    ) -> Result<()> {
+        let pointer = self.base(value, "a map", |region| matches!(region, Region::Map(_)))?;
+        if call.map.replace(pointer).is_some_and(|holder| !holder.same_base(&pointer)) {
+            return Err(self.wrong("this may not be the map whose value holds the timer"));
+        }
+        let (id, Map { name, def, .. }) = self.map_of(call)?;
+        if !types.contains(&def.map_type) {
+            let message =
+                format!("`{name}` is a {}, which this helper does not take", def.map_type);
+            return Err(self.wrong(message));
+        }
+        if def.map_type.storage().is_some() && def.key_size != 4 {
+            return Err(self.wrong(format!("`{name}` is an array, so its key must have 4 bytes")));
+        }
+        if access.writes() && !def.is_writable() {
+            let message = format!("the program may not change map `{name}`");
+            return Err(self.error(ErrorCode::Forbidden, message));
+        }
+        self.facts.see_map(self.function(), self.at, id);
+        Ok(())
+    }
+
+    /// An array lookup is inlined, so there the instruction reads the key itself.
+    pub(super) fn key(&mut self, row: &Helper, value: &Value, call: &mut Call) -> Result<()> {
+        let map = self.map_of(call)?.1;
+        let size = Number::constant(map.def.key_size.into());
+        if row.map_op != Some(MapOp::Lookup) || map.def.map_type.storage().is_none() {
+            return self.buffer(row, value, &size, Access::Read, call);
+        }
+        let pointer = self.real_pointer(value)?;
+        let span = self.span(&pointer, &size, Access::Read)?;
+        self.see_access(&span, 4, Access::Read)?;
+        let key = self.contents(&pointer, &span, Size::B4);
+        // The maps inside another need not all have as many entries as the one that it names.
+        let is_exact = call.map.is_some_and(|map| map.identity == crate::state::Identity::ONLY);
+        call.key_is_present =
+            is_exact && key.bits().scalar.range(View::U64).hi < map.def.max_entries.into();
+        Ok(())
+    }
+
+    /// A timer, or else a work queue.
+    pub(super) fn timer(&self, value: &Value, is_timer: bool, call: &mut Call) -> Result<()> {
+        let (kind, what) = match is_timer {
+            true => (FieldKind::Timer, "the `struct bpf_timer` of a map value"),
+            false => (FieldKind::Workqueue, "the `struct bpf_wq` of a map value"),
+        };
+        let pointer = self.pointer_to(value, what)?;
+        let (Region::Value(map), Some(_)) =
+            (pointer.region, self.field_at(&pointer).filter(|field| field.kind == kind))
+        else {
+            return Err(self.wrong(format!("this is not {what}")));
+        };
+        if self.subject.hook.is_tracing() {
+            return Err(self.error(ErrorCode::Helper, "tracing programs may not use timers"));
+        }
+        let holder = Pointer::to(Region::Map(map), Number::constant(0), self.at);
+        call.map = Some(Pointer { identity: pointer.owner, ..holder });
+        Ok(())
+    }
+}

@@ -1,0 +1,288 @@
+//! Loads and stores that go by fields rather than by bytes: contexts, sockets, the kernel's
+//! structs, and kptrs.
+
+use kopsc_btf::TypeId;
+use kopsc_isa::Size;
+use kopsc_platform::managed::{FieldKind, KptrKind};
+use kopsc_platform::typed::{self, Held, Trust};
+use kopsc_platform::{Access, ContextField, FieldValue, Record, Returns};
+
+use super::{Result, Step};
+use crate::domain::{Range, Scalar, View};
+use crate::state::{Number, Pointer, Region, Resource, Slice, Tenure, Value, Voided};
+use crate::{ErrorCode, Finding, Memory};
+
+/// The most slots that a typed context has: twelve arguments and a result.
+const MAX_SLOTS: u64 = 13;
+
+fn number(size: Size) -> Value {
+    Scalar::of_bytes(size.bytes()).into()
+}
+
+/// What a load gives from the kernel's memory when no type says.
+pub(super) fn untyped(size: Size) -> Value {
+    if size == Size::B8 { Value::Void(Voided::Untyped) } else { number(size) }
+}
+
+impl Step<'_> {
+    /// The value of a load, if its memory goes by fields.
+    pub(super) fn load_field(
+        &mut self,
+        pointer: &Pointer,
+        size: Size,
+        signed: bool,
+    ) -> Result<Option<Value>> {
+        Ok(Some(match pointer.region {
+            Region::Context if self.subject.hook.has_typed_context() => self.slot(pointer, size)?,
+            Region::Context => {
+                self.record_value(self.subject.hook.context(), pointer, size, signed)?
+            }
+            Region::View(view) => self.record_value(view.record(), pointer, size, signed)?,
+            Region::Kernel { ty, trust } => self.member(pointer, (ty, trust), size)?,
+            Region::Value(_) | Region::Object { .. } => return self.load_kptr(pointer, size),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Checks a store, and says so, if its memory goes by fields.
+    pub(super) fn store_field(
+        &mut self,
+        pointer: &Pointer,
+        size: Size,
+        value: &Value,
+    ) -> Result<bool> {
+        match pointer.region {
+            Region::Context if self.subject.hook.has_typed_context() => {
+                return Err(
+                    self.error(ErrorCode::ContextAccess, "the program may not write its arguments")
+                );
+            }
+            Region::Context => {
+                drop(self.field(self.subject.hook.context(), pointer, size, Access::Write)?)
+            }
+            Region::View(view) => drop(self.field(view.record(), pointer, size, Access::Write)?),
+            Region::Kernel { ty, trust } => self.store_member(pointer, (ty, trust), size)?,
+            Region::Value(_) | Region::Object { .. } => {
+                return self.store_kptr(pointer, size, value);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn fixed_offset(&self, pointer: &Pointer, code: ErrorCode) -> Result<u64> {
+        let message =
+            || format!("{} is used at an offset that varies", self.describe(pointer.region));
+        pointer.offset.scalar.as_constant().ok_or_else(|| self.error(code, message()))
+    }
+
+    pub(super) fn new_pointer(&mut self, region: Region, nullable: bool) -> Value {
+        let pointer = Pointer::to(region, Number::constant(0), self.at);
+        Value::Pointer(Pointer { identity: self.names.identity(), ..pointer }.or_null(nullable))
+    }
+
+    fn field(
+        &mut self,
+        record: &'static Record,
+        pointer: &Pointer,
+        size: Size,
+        access: Access,
+    ) -> Result<&'static ContextField> {
+        let offset = self.fixed_offset(pointer, ErrorCode::ContextAccess)?;
+        let field = record.access(self.subject.hook, offset, size, access);
+        let field = field.map_err(|message| self.error(ErrorCode::ContextAccess, message))?;
+        self.see_memory(Some(Memory::Context(field))).map(|()| field)
+    }
+
+    fn record_value(
+        &mut self,
+        record: &'static Record,
+        pointer: &Pointer,
+        size: Size,
+        signed: bool,
+    ) -> Result<Value> {
+        let field = self.field(record, pointer, size, Access::Read)?;
+        if signed && field.value != FieldValue::Number {
+            let message = format!("`{}` is a pointer, so it may not be sign-extended", field.name);
+            return Err(self.error(ErrorCode::ContextAccess, message));
+        }
+        let in_packet = |offset| Value::Pointer(Pointer::to(Region::Packet, offset, self.at));
+        Ok(match field.value {
+            FieldValue::Number => number(size),
+            FieldValue::PacketStart => in_packet(Number::constant(0)),
+            FieldValue::PacketEnd => in_packet(self.state.packet_end),
+            FieldValue::PacketMeta => in_packet(self.state.packet_meta),
+            FieldValue::View { view, nullable } => self.new_pointer(Region::View(view), nullable),
+            FieldValue::Buffer { size } => {
+                self.new_pointer(Region::Slice(Slice::plain(size, true)), false)
+            }
+            FieldValue::Kernel { name, trust, nullable } => self.new_pointer(
+                Region::Kernel { ty: self.subject.types.named(name), trust },
+                nullable,
+            ),
+        })
+    }
+
+    fn slot(&mut self, pointer: &Pointer, size: Size) -> Result<Value> {
+        let offset = self.fixed_offset(pointer, ErrorCode::ContextAccess)?;
+        let slots = self.subject.arguments.as_ref().map(|arguments| &arguments.slots);
+        let count = slots.map_or(MAX_SLOTS, |slots| slots.len() as u64);
+        if offset % 8 != 0 || offset / 8 >= count {
+            let (target, offset) = (&self.subject.program.target, offset as i64);
+            let message = format!("`{target}` has no argument at offset {offset} of the context");
+            return Err(self
+                .error(ErrorCode::ContextAccess, message)
+                .help(format!("it has {count} slots of 8 bytes")));
+        }
+        self.see_memory(None)?;
+        let index = offset as usize / 8;
+        Ok(match (&self.subject.arguments, self.subject.returns) {
+            (None, _) => untyped(size),
+            // What the program before this one returned.
+            (Some(own), Returns::Within { least, most, .. })
+                if own.verdict == Some(index) && size >= Size::B4 =>
+            {
+                let verdict = Scalar::of_bytes(size.bytes())
+                    .within(View::S32, Range::new(least.into(), most.into()));
+                verdict.map_or(number(size), Value::from)
+            }
+            (Some(own), _) if size == Size::B8 => self.typed_value(own.slots[index], size),
+            (Some(_), _) => number(size),
+        })
+    }
+
+    fn typed_value(&mut self, held: Held, size: Size) -> Value {
+        match held {
+            Held::Number => number(size),
+            Held::Pointer { ty, trust, nullable } => {
+                self.new_pointer(Region::Kernel { ty, trust }, nullable)
+            }
+            Held::Buffer { size, writable, nullable } => {
+                self.new_pointer(Region::Slice(Slice::plain(size, writable)), nullable)
+            }
+        }
+    }
+
+    fn member(
+        &mut self,
+        pointer: &Pointer,
+        (ty, trust): (TypeId, Trust),
+        size: Size,
+    ) -> Result<Value> {
+        let types = &self.subject.types;
+        let offset = self.fixed_offset(pointer, ErrorCode::KernelAccess)?;
+        self.see_memory(None)?;
+        // A program declares only the members that it uses, and may do so in several ways.
+        if types.are_stand_ins() {
+            return Ok(untyped(size));
+        } else if types.is_opaque(ty) {
+            let what = format!("`struct {}`, which the kernel's BTF lacks", types.name(ty));
+            return Err(Finding::unsupported(self.at, what));
+        }
+        if !kopsc_platform::is_gpl_compatible(&self.subject.object.license) {
+            let message =
+                "only programs under a GPL-compatible licence may read the kernel's structs";
+            return Err(self
+                .error(ErrorCode::KernelAccess, message)
+                .help("declare one in `SEC(\"license\")`"));
+        }
+        let in_rcu = self.state.is_in_rcu(self.scope.sleepable);
+        let held = typed::load(types.btf(), ty, trust, in_rcu, offset, size.bytes());
+        let held = held.map_err(|message| self.error(ErrorCode::KernelAccess, message))?;
+        let mut value = self.typed_value(held, size);
+        // What is trusted because its holder is lives no longer than that.
+        if let Value::Pointer(
+            member @ Pointer { region: Region::Kernel { trust: Trust::Trusted, .. }, .. },
+        ) = &mut value
+        {
+            match self.state.owner_of(pointer) {
+                Some(held) if held.resource == Resource::Socket => {}
+                _ => member.owner = pointer.owner,
+            }
+        }
+        Ok(value)
+    }
+
+    fn store_member(
+        &mut self,
+        pointer: &Pointer,
+        (ty, trust): (TypeId, Trust),
+        size: Size,
+    ) -> Result<()> {
+        let (types, program) = (&self.subject.types, self.subject.program);
+        let offset = self.fixed_offset(pointer, ErrorCode::KernelAccess)?;
+        if types.are_stand_ins() {
+            return Err(self.not_a_pointer(&untyped(Size::B8)));
+        }
+        let is_alive =
+            matches!(trust, Trust::Trusted | Trust::Rcu | Trust::Walked) && !types.is_opaque(ty);
+        if !is_alive
+            || !typed::may_store(
+                types.btf(),
+                self.subject.hook,
+                &program.target,
+                ty,
+                offset,
+                size.bytes(),
+            )
+        {
+            let message =
+                format!("the program may not write this part of `struct {}`", types.name(ty));
+            return Err(self.error(ErrorCode::KernelAccess, message));
+        }
+        self.see_memory(None)
+    }
+
+    fn kptr_at(&self, pointer: &Pointer, size: Size) -> Option<(KptrKind, TypeId)> {
+        match self.field_at(pointer).filter(|_| size == Size::B8)?.kind {
+            FieldKind::Kptr { kind, pointee } => Some((kind, pointee)),
+            _ => None,
+        }
+    }
+
+    fn load_kptr(&mut self, pointer: &Pointer, size: Size) -> Result<Option<Value>> {
+        let Some((kind, pointee)) = self.kptr_at(pointer, size) else { return Ok(None) };
+        let (types, per_cpu) = (&self.subject.types, kind == KptrKind::PerCpu);
+        let is_kept = kind != KptrKind::Unreferenced && self.state.is_in_rcu(self.scope.sleepable);
+        let region = match types.of_kptr(pointee).filter(|_| !per_cpu) {
+            Some(ty) if is_kept && typed::is_rcu_protected(&types.name(ty)) => {
+                Region::Kernel { ty, trust: Trust::Rcu }
+            }
+            Some(ty) => Region::Kernel { ty, trust: Trust::Untrusted },
+            None => {
+                let tenure = if is_kept { Tenure::Rcu } else { Tenure::Lapsed };
+                Region::Object { ty: self.own_struct(pointee)?, tenure, per_cpu }
+            }
+        };
+        self.see_memory(None)?;
+        Ok(Some(self.new_pointer(region, true)))
+    }
+
+    /// Only a kptr that keeps no reference may be stored to, and its readers trust nothing of it.
+    fn store_kptr(&mut self, pointer: &Pointer, size: Size, value: &Value) -> Result<bool> {
+        let Some((KptrKind::Unreferenced, pointee)) = self.kptr_at(pointer, size) else {
+            return Ok(false);
+        };
+        let types = &self.subject.types;
+        let fits = |stored: &Pointer| match (
+            stored.region,
+            stored.offset.scalar.as_constant(),
+            types.of_kptr(pointee),
+        ) {
+            (Region::Kernel { ty, .. }, Some(offset), Some(wanted)) => {
+                types.holds_at(ty, offset, wanted, false)
+            }
+            _ => false,
+        };
+        if !(value.is_zero()
+            || *value == Value::Void(Voided::Untyped)
+            || value.pointer().is_some_and(fits))
+        {
+            return Err(self.error(
+                ErrorCode::Managed,
+                "a kptr may hold only NULL or a pointer of its own type",
+            ));
+        }
+        self.see_memory(None).map(|()| true)
+    }
+}

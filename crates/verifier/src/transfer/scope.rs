@@ -1,0 +1,52 @@
+//! What is being verified by itself: the program, a global function or a callback that runs later.
+
+use kopsc_isa::{FuncId, InsnId, MapId};
+use kopsc_platform::{Callback, Returns};
+
+/// The rules of the outermost frame, and what has been seen to happen below it.
+#[derive(Clone, Debug)]
+pub(crate) struct Scope {
+    pub sleepable: bool,
+    pub returns: Returns,
+    /// What a message calls it.
+    pub noun: &'static str,
+    /// Whether the kernel calls it after the program, so that there is nothing to unwind to.
+    pub is_deferred: bool,
+    pub effects: Effects,
+}
+
+impl Scope {
+    pub fn new(noun: &'static str, sleepable: bool, returns: Returns) -> Self {
+        Self { sleepable, returns, noun, is_deferred: false, effects: Effects::default() }
+    }
+}
+
+/// What a caller that knows a function only by its signature must know besides.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Effects {
+    pub moves_packet: bool,
+    /// A call that may sleep.
+    pub sleeps: Option<InsnId>,
+    /// A call that throws.
+    pub throws: Option<InsnId>,
+    pub deferred: Vec<Deferred>,
+}
+
+impl Effects {
+    pub fn defer(&mut self, callbacks: impl IntoIterator<Item = Deferred>) {
+        for callback in callbacks {
+            if !self.deferred.contains(&callback) {
+                self.deferred.push(callback);
+            }
+        }
+    }
+}
+
+/// A callback that the kernel will run on a value of a map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Deferred {
+    pub function: FuncId,
+    pub callback: &'static Callback,
+    pub map: MapId,
+    pub sleepable: bool,
+}
