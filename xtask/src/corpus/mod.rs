@@ -13,9 +13,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use kopsc::kernel::LazyKernel;
 use kopsc::{Object, ProgramReport, Verdict, printable};
-use kopsc_btf::Btf;
 use kopsc_elf::Kernel;
 
 use self::find::Found;
@@ -28,7 +28,11 @@ pub struct Args {
     #[arg(required = true, value_name = "DIR")]
     dirs: Vec<PathBuf>,
 
-    /// The BTF of the kernel that kopsc checks for [default: the running kernel's]
+    /// The root of the kernel that kopsc checks for [default: the running kernel]
+    #[arg(long, value_name = "DIR")]
+    kernel: Option<PathBuf>,
+
+    /// That kernel's BTF
     #[arg(long, value_name = "FILE")]
     btf: Option<PathBuf>,
 
@@ -133,21 +137,27 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 /// The kernel that kopsc checks for, read and indexed, so that no one object is charged for it.
-fn target(args: &Args) -> Result<Option<Arc<dyn Kernel>>> {
-    let running = Some(Path::new(kopsc::kernel::RUNNING_BTF)).filter(|path| path.exists());
-    let Some(path) = args.btf.as_deref().or(running) else { return Ok(None) };
+fn target(args: &Args) -> Result<Arc<LazyKernel>> {
     let start = Instant::now();
-    let read = || Ok::<_, anyhow::Error>(Btf::from_vec(kopsc::read_file(path)?)?);
-    let types = read().with_context(|| path.display().to_string())?;
-    types.find_struct("task_struct");
-    println!("kopsc reads its kernel's types once, in {:.1?}.", start.elapsed());
-    Ok(Some(Arc::new(types)))
+    let kernel = LazyKernel::new(args.kernel.as_deref(), args.btf.as_deref())?;
+    kernel.config();
+    match kernel.types() {
+        Some(types) => {
+            types.find_struct("task_struct");
+            println!("kopsc reads its kernel once, in {:.1?}.", start.elapsed());
+        }
+        None => match kernel.failure() {
+            Some(error) => bail!("{error}"),
+            None => println!("kopsc has no kernel's BTF, and takes each object's own types."),
+        },
+    }
+    Ok(Arc::new(kernel))
 }
 
 struct Corpus<'a> {
     args: &'a Args,
     prevail: Option<Prevail>,
-    target: Option<Arc<dyn Kernel>>,
+    target: Arc<LazyKernel>,
 }
 
 impl Corpus<'_> {
@@ -175,10 +185,7 @@ impl Corpus<'_> {
     fn check(&self, bytes: Vec<u8>) -> Result<(Duration, Vec<ProgramReport>, Vec<u8>)> {
         let round = || -> Result<_> {
             let start = Instant::now();
-            let object = match &self.target {
-                Some(kernel) => Object::read_for(&bytes, kernel.clone())?,
-                None => Object::read(&bytes)?,
-            };
+            let object = Object::read_for(&bytes, self.target.clone())?;
             Ok((start.elapsed(), kopsc::check(&object)))
         };
         let (mut reading, mut reports) = round()?;
