@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use goblin::elf::header::{self, EM_BPF, ET_REL};
+use goblin::elf::header::{self, EM_BPF, EM_NONE, ET_REL};
 use goblin::elf::section_header::{SHF_EXECINSTR, SHT_NOBITS, SHT_RELA};
 use goblin::elf::sym::{
     STB_LOCAL, STB_WEAK, STT_FUNC, STT_NOTYPE, STT_OBJECT, STT_SECTION, STV_HIDDEN, STV_INTERNAL,
@@ -174,7 +174,8 @@ fn check_header(bytes: &[u8]) -> Result<()> {
     }
     whole(header::header64::SIZEOF_EHDR as u64)?;
     let header = Elf::parse_header(bytes).map_err(damaged)?;
-    if header.e_machine != EM_BPF {
+    // LLVM named no machine before eBPF had a number.
+    if ![EM_BPF, EM_NONE].contains(&header.e_machine) {
         let machine = header::machine_to_str(header.e_machine).trim_start_matches("EM_");
         return Err(ReadError::WrongMachine(machine.to_lowercase()));
     }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use goblin::elf::header::{EM_BPF, EM_NONE, header64};
 use kopsc::InputError;
 
 use super::common::{Format, ObjectArgs, Outcome, ensure_read};
@@ -90,8 +91,8 @@ fn search(folder: &Path, found: &mut Vec<Found>) {
 
 /// A build folder has host objects too. A damaged file is not one of them, and is reported.
 fn is_for_another_machine(path: &Path) -> bool {
-    let mut header = [0; goblin::elf::header::header64::SIZEOF_EHDR];
+    let mut header = [0; header64::SIZEOF_EHDR];
     fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
         && goblin::elf::Elf::parse_header(&header)
-            .is_ok_and(|header| header.e_machine != goblin::elf::header::EM_BPF)
+            .is_ok_and(|header| ![EM_BPF, EM_NONE].contains(&header.e_machine))
 }

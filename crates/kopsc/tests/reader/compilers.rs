@@ -1,0 +1,104 @@
+//! One source gives the same results however it is built.
+
+use kopsc::{Object, Verdict};
+use kopsc_elf::Unlinked;
+
+use crate::{Build, clang, compile, program, result};
+
+#[track_caller]
+fn check_portable(bytes: &[u8], build: &[&str]) -> Object {
+    let object = Object::read(bytes).unwrap_or_else(|error| panic!("{build:?}: {error}"));
+    assert_eq!([result(&object, "sums"), result(&object, "finds")], [654_321, 302], "{build:?}");
+    let mut verdicts =
+        Vec::from_iter(kopsc::check(&object).into_iter().map(|r| (r.name, r.verdict)));
+    verdicts.sort_by(|a, b| a.0.cmp(&b.0));
+    let expected = [
+        ("finds", Verdict::Accepted),
+        ("overruns", Verdict::Rejected),
+        ("sums", Verdict::Accepted),
+    ];
+    assert_eq!(verdicts, expected.map(|(name, verdict)| (name.into(), verdict)), "{build:?}");
+    object
+}
+
+#[test]
+fn every_compiler_gives_the_same_results() {
+    for build in [
+        "clang-14 --target=bpf -O1 -mcpu=v1 -g",
+        "clang-14 --target=bpf -Os -mcpu=v3 -DLEGACY",
+        "clang-19 --target=bpf -O2 -mcpu=v2 -g -DLEGACY",
+        "clang-19 --target=bpf -O2 -mcpu=v3 -g -ffunction-sections -fdata-sections",
+        "clang-22 --target=bpf -O2 -mcpu=v4 -g",
+        "clang-22 --target=bpf -Os -DLEGACY",
+        "bpf-gcc -O2 -gbtf",
+        "bpf-gcc -O1 -g -DLEGACY",
+        "bpf-gcc -Os -DLEGACY",
+    ] {
+        let build: Vec<_> = build.split(' ').collect();
+        check_portable(&compile(build[0], "portable.c", &build[1..]), &build);
+    }
+}
+
+#[test]
+fn stripping_keeps_the_results_and_btf_keeps_the_lines() {
+    let whole = Build::new(&clang("portable.c", &["-DLEGACY"]));
+    for (flags, has_lines) in [
+        (&["--strip-debug"][..], true),
+        (&["--strip-debug", "--discard-all"], true),
+        (&["--strip-debug", "--discard-all", "-R", ".BTF*"], false),
+    ] {
+        let object = check_portable(&whole.strip(flags), flags);
+        let source = program(&object, "overruns").sources.source(kopsc_isa::InsnId(0));
+        assert_eq!(source.is_some_and(|source| source.file.ends_with("portable.c")), has_lines);
+    }
+}
+
+#[test]
+fn a_big_endian_object_has_the_same_slots_and_its_own_data() {
+    for flags in [&["-mcpu=v3"][..], &["-g0", "-DLEGACY"]] {
+        let read =
+            |target| Object::read(&clang("portable.c", &[flags, &[target]].concat())).unwrap();
+        let (mut little, mut big) = (read("--target=bpfel"), read("--target=bpfeb"));
+        assert!(big.big_endian && !little.big_endian);
+        for name in ["sums", "finds"] {
+            assert_eq!(program(&big, name).slots, program(&little, name).slots);
+        }
+        let defs =
+            |object: &Object| Vec::from_iter(object.maps.values().iter().map(|m| m.def.clone()));
+        assert_eq!(defs(&big), defs(&little));
+        let data = |object: &mut Object| {
+            object.set_global("second", 0x0102).unwrap();
+            let map = object.maps.values().iter().find(|map| map.name == ".data").unwrap();
+            map.data.as_ref().unwrap().bytes[..8].to_vec()
+        };
+        assert_eq!(data(&mut little), [1, 0, 0, 0, 2, 1, 0, 0]);
+        assert_eq!(data(&mut big), [0, 0, 0, 1, 0, 0, 1, 2]);
+    }
+}
+
+#[test]
+fn strong_symbols_replace_weak_ones_in_a_linked_object() {
+    let (weak, strong) = (clang("weak.c", &[]), clang("strong.c", &[]));
+    for (first, second) in [(&weak, &strong), (&strong, &weak)] {
+        let object = Object::read(&Build::new(first).link(second)).unwrap();
+        assert_eq!((object.programs.len(), result(&object, "linked")), (1, 54_321));
+        assert!(kopsc::verify(&object).is_ok());
+    }
+    let alone = Object::read(&weak).unwrap();
+    let undefined = ["shared", "elsewhere"].map(|name| Unlinked::Undefined(name.into()));
+    assert!(alone.programs[0].unlinked.values().eq(&undefined));
+}
+
+#[test]
+fn code_with_no_symbols_is_a_program_named_after_its_section() {
+    let source = ".Lone: r0 = 1\n exit\n .Ltwo: call .Lone\n r0 += 1\n exit
+        .section xdp,\"ax\"\n call .Ltwo\n exit";
+    let object = Object::read(&Build::assemble(source)).unwrap();
+    assert_eq!((object.programs.len(), result(&object, "xdp")), (1, 2));
+}
+
+#[test]
+fn a_slot_in_the_file_cannot_name_a_map_or_an_extern_by_index() {
+    let source = ".section xdp,\"ax\"\n .quad 0x2085, 0x3018, 0, 0x5018, 0, 0x6018, 0\n exit";
+    assert_eq!(Object::read(&Build::assemble(source)).unwrap().programs[0].unlinked.len(), 4);
+}
