@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use goblin::elf::Elf;
-use goblin::elf::header::{EM_BPF, header64};
+use goblin::elf::header::{EM_BPF, EM_NONE, header64};
 
 /// A file of this name keeps all that is under its folder away from this machine's kernel.
 const NO_KERNEL: &str = ".no-kernel";
@@ -48,10 +48,12 @@ fn search(folder: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
+/// Old compilers name no machine in an eBPF object.
 fn is_native(path: &Path) -> bool {
     let mut header = [0; header64::SIZEOF_EHDR];
     fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
-        && Elf::parse_header(&header).is_ok_and(|header| header.e_machine != EM_BPF)
+        && Elf::parse_header(&header)
+            .is_ok_and(|header| ![EM_BPF, EM_NONE].contains(&header.e_machine))
 }
 
 #[cfg(test)]
@@ -74,5 +76,17 @@ mod tests {
         };
         assert_eq!(seen(""), ["a true", "b false", " true"]);
         assert_eq!(seen("b/deep"), ["b/deep false"]);
+    }
+
+    #[test]
+    fn only_objects_of_other_machines_are_left_out() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (machine, is_native) in [(0_u16, false), (247, false), (62, true)] {
+            let mut header = [0; 64];
+            header[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
+            header[18..20].copy_from_slice(&machine.to_le_bytes());
+            fs::write(&file, header).unwrap();
+            assert_eq!(super::is_native(file.path()), is_native, "{machine}");
+        }
     }
 }
