@@ -16,28 +16,30 @@ pub fn prepare() -> Result<()> {
     libbpf::silence()
 }
 
-/// Loads one program of an object, alone, up to `rounds` times.
+/// Loads one program of an object, alone, up to `rounds` times. A rejection has no time: one that
+/// uses up the kernel's budget would flatter kopsc.
 pub fn verify(file: &[u8], program: &ProgramReport, rounds: u32) -> Answer {
     let mut least = Duration::MAX;
     for _ in 0..rounds {
         match load(file, program) {
-            Ok(Answer::Accepted(time)) => least = least.min(time),
-            Ok(other) => return other,
+            Ok(time) => least = least.min(time),
             Err(error) => return Answer::Absent(format!("{error:#}")),
         }
     }
     Answer::Accepted(least)
 }
 
-fn load(file: &[u8], program: &ProgramReport) -> Result<Answer> {
+fn load(file: &[u8], program: &ProgramReport) -> Result<Duration> {
     let mut object = OpenObject::new(file.to_vec())?;
     object.fill_in_sizes()?;
     object.pick(&program.name, &program.section)?;
     let loaded = object.load();
     match (loaded, statistics(&object.log())) {
-        (Ok(()), Some((_, time))) => Ok(Answer::Accepted(time)),
+        (Ok(()), Some((_, time))) => Ok(time),
         (Ok(()), None) => bail!("the kernel's log has no verification time"),
-        (Err(_), Some((complaint, time))) if !complaint.is_empty() => Ok(Answer::Rejected(time)),
+        (Err(_), Some((complaint, _))) if !complaint.is_empty() => {
+            bail!("rejected: {}", complaint.lines().next_back().unwrap_or_default())
+        }
         (Err(error), _) => Err(error.context("libbpf cannot load it")),
     }
 }

@@ -67,7 +67,7 @@ enum Answer {
     Accepted(Duration),
     Rejected(Duration),
     OutOfTime(Duration),
-    /// It gave no verdict, for this reason.
+    /// It has no time that counts, for this reason.
     Absent(String),
 }
 
