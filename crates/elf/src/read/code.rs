@@ -8,7 +8,7 @@ use super::externs::{Externs, Resolved};
 use super::file::{File, Place, Section, SectionIndex, Symbol, damaged};
 use super::maps::Maps;
 use super::{MAX_LINKED_INSNS, ReadError, Result, gas};
-use crate::Unlinked;
+use crate::{Source, Unlinked};
 
 pub(super) const SLOT: u64 = Slot::BYTES as u64;
 
@@ -25,6 +25,8 @@ pub(super) struct CodeSection {
     pub relocated: BTreeSet<usize>,
     /// Those that rest on the kernel's types.
     pub from_kernel: BTreeSet<usize>,
+    /// The first of each run that shares a source.
+    pub lines: BTreeMap<usize, Source>,
 }
 
 pub(super) fn relocate(file: &File, maps: &mut Maps, externs: &mut Externs) -> Result<Code> {

@@ -109,7 +109,8 @@ impl<'a> File<'a> {
             let Some(target) = sections.get_mut(header.sh_info as usize) else {
                 return Err(damaged("it has relocations for a section that does not exist"));
             };
-            if target.name.starts_with(".debug") || target.name.starts_with(".BTF") {
+            let is_debug = target.name.starts_with(".debug") && target.name != ".debug_line";
+            if is_debug || target.name.starts_with(".BTF") {
                 continue;
             }
             if header.sh_type == SHT_RELA && target.is_code {

@@ -1,9 +1,8 @@
 //! Gives each program a copy of the functions that it calls.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use kopsc_btf::{Btf, Ext};
+use kopsc_btf::Btf;
 use kopsc_isa::{Id, InsnId, Slot};
 use kopsc_platform::ProgramType;
 
@@ -12,19 +11,16 @@ use super::file::{File, Place, damaged};
 use super::functions::{Function, Functions};
 use super::struct_ops::Members;
 use super::{MAX_LINKED_INSNS, ReadError, Result, signature};
-use crate::{Program, Source, Unlinked};
+use crate::{Program, Unlinked};
 
 pub(super) struct Linker<'a> {
     file: &'a File<'a>,
     code: &'a Code,
     functions: &'a Functions,
     btf: &'a Btf,
-    ext: &'a Ext<'a>,
     members: &'a Members,
     /// The functions that may be exception callbacks.
     globals: HashMap<&'a str, Place>,
-    /// Source text and paths, each converted once, by their address in the file.
-    strings: HashMap<*const u8, Arc<str>>,
     room: usize,
 }
 
@@ -42,13 +38,11 @@ impl<'a> Linker<'a> {
         code: &'a Code,
         functions: &'a Functions,
         btf: &'a Btf,
-        ext: &'a Ext,
         members: &'a Members,
     ) -> Self {
         let globals = functions.by_start.iter().filter(|(_, f)| f.is_global && !f.is_program);
         let globals = globals.map(|(&place, function)| (function.name.as_str(), place)).collect();
-        let (strings, room) = (HashMap::new(), MAX_LINKED_INSNS);
-        Self { file, code, functions, btf, ext, members, globals, strings, room }
+        Self { file, code, functions, btf, members, globals, room: MAX_LINKED_INSNS }
     }
 
     pub fn programs(mut self) -> Result<Vec<Program>> {
@@ -144,24 +138,11 @@ impl<'a> Linker<'a> {
         if let Some(ty) = function.ty.filter(|_| function.is_global && start != InsnId(0)) {
             program.globals.extend(signature::of(self.btf, ty)?.map(|found| (start, found)));
         }
-        let info = self.ext.sections.get(self.file.sections[place.0].name);
-        let lines = info.map_or(&[][..], |info| &info.lines);
-        let index = |offset: u32| offset as usize / Slot::BYTES;
-        let first_from = |slot| lines.partition_point(|line| index(line.offset) < slot);
-        let lines = &lines[first_from(function.slots.start)..first_from(function.slots.end)];
-        for line in lines.iter().filter(|line| line.line != 0) {
-            let (file, text) = (self.string(line.file), self.string(line.text));
-            let source = Source { file, line: line.line, column: line.column, text };
-            program.sources.lines.push((moved(&index(line.offset)), source));
-        }
+        let lines = code.lines.range(own());
+        program.sources.lines.extend(lines.map(|(i, source)| (moved(i), source.clone())));
         linked.calls.extend(code.callees.range(own()).rev().map(|(i, &callee)| (moved(i), callee)));
         linked.starts.insert(place, start);
         Ok(start)
-    }
-
-    fn string(&mut self, bytes: &[u8]) -> Arc<str> {
-        let entry = self.strings.entry(bytes.as_ptr());
-        entry.or_insert_with(|| String::from_utf8_lossy(bytes).into()).clone()
     }
 }
 

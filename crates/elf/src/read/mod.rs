@@ -10,6 +10,7 @@ mod gas;
 mod globals;
 mod kconfig;
 mod legacy;
+mod lines;
 mod link;
 mod maps;
 mod signature;
@@ -110,10 +111,11 @@ fn read(bytes: &[u8], kernel: KernelLink) -> Result<Object> {
     let mut externs = Externs::new(btf, &kernel, file.big_endian)?;
     let mut code = code::relocate(&file, &mut maps, &mut externs)?;
     core::relocate(&mut code, &file, btf, &ext, &kernel)?;
+    lines::add(&mut code, &file, &ext);
     let functions = Functions::find(&file, &code, btf, &ext)?;
     maps.add_entries(&file, &functions)?;
     let members = struct_ops::members(&file, btf, &variables)?;
-    let programs = Linker::new(&file, &code, &functions, btf, &ext, &members).programs()?;
+    let programs = Linker::new(&file, &code, &functions, btf, &members).programs()?;
 
     let license = contents("license").unwrap_or_default().split(|&byte| byte == 0).next();
     Ok(Object {

@@ -3,7 +3,7 @@
 use kopsc::{Object, Verdict};
 use kopsc_elf::Unlinked;
 
-use crate::{Build, clang, compile, program, result};
+use crate::{Build, clang, compile, fixture, program, result};
 
 #[track_caller]
 fn check_portable(bytes: &[u8], build: &[&str]) -> Object {
@@ -21,6 +21,16 @@ fn check_portable(bytes: &[u8], build: &[&str]) -> Object {
     object
 }
 
+fn marked_line() -> u32 {
+    let source = std::fs::read_to_string(fixture("portable.c")).unwrap();
+    source.lines().position(|line| line.contains("FAULT")).unwrap() as u32 + 1
+}
+
+fn fault_line(object: &Object) -> Option<u32> {
+    let location = kopsc::check(object).into_iter().flat_map(|r| r.diagnostics).next()?.location;
+    location.line.filter(|_| location.file.unwrap().ends_with("fixtures/reader/portable.c"))
+}
+
 #[test]
 fn every_compiler_gives_the_same_results() {
     for build in [
@@ -30,26 +40,27 @@ fn every_compiler_gives_the_same_results() {
         "clang-19 --target=bpf -O2 -mcpu=v3 -g -ffunction-sections -fdata-sections",
         "clang-22 --target=bpf -O2 -mcpu=v4 -g",
         "clang-22 --target=bpf -Os -DLEGACY",
-        "bpf-gcc -O2 -gbtf",
+        "bpf-gcc -O2 -gbtf -g",
         "bpf-gcc -O1 -g -DLEGACY",
         "bpf-gcc -Os -DLEGACY",
     ] {
         let build: Vec<_> = build.split(' ').collect();
-        check_portable(&compile(build[0], "portable.c", &build[1..]), &build);
+        let object = check_portable(&compile(build[0], "portable.c", &build[1..]), &build);
+        assert_eq!(fault_line(&object), build.contains(&"-g").then(marked_line), "{build:?}");
     }
 }
 
 #[test]
-fn stripping_keeps_the_results_and_btf_keeps_the_lines() {
+fn stripping_keeps_the_results_and_either_btf_or_dwarf_gives_lines() {
     let whole = Build::new(&clang("portable.c", &["-DLEGACY"]));
     for (flags, has_lines) in [
         (&["--strip-debug"][..], true),
+        (&["-R", ".BTF*"], true),
         (&["--strip-debug", "--discard-all"], true),
         (&["--strip-debug", "--discard-all", "-R", ".BTF*"], false),
     ] {
         let object = check_portable(&whole.strip(flags), flags);
-        let source = program(&object, "overruns").sources.source(kopsc_isa::InsnId(0));
-        assert_eq!(source.is_some_and(|source| source.file.ends_with("portable.c")), has_lines);
+        assert_eq!(fault_line(&object), has_lines.then(marked_line), "{flags:?}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kopsc::Object;
 use kopsc_elf::ReadError;
 
-use crate::{Build, clang, kernel_types};
+use crate::{Build, clang, compile, kernel_types};
 
 #[test]
 fn damage_gives_an_error_or_a_verdict() {
@@ -29,9 +29,11 @@ fn damage_gives_an_error_or_a_verdict() {
 #[test]
 fn random_damage_to_each_kind_of_linking_gives_an_error_or_a_verdict() {
     let (kernel, mut random) = (Arc::new(kernel_types()), fastrand::Rng::with_seed(1));
-    for name in ["portable.c", "kernel_user.c", "functions.c", "maps.c"] {
-        // Without DWARF, nearly every byte matters.
-        let whole = Build::new(&clang(name, &[])).strip(&["--strip-debug"]);
+    // Without DWARF, nearly every byte matters.
+    let stripped = ["portable.c", "kernel_user.c", "functions.c", "maps.c"]
+        .map(|name| (name, Build::new(&clang(name, &[])).strip(&["--strip-debug"])));
+    let with_dwarf = ("gcc", compile("bpf-gcc", "portable.c", &["-O2", "-g", "-DLEGACY"]));
+    for (name, whole) in stripped.into_iter().chain([with_dwarf]) {
         let (mut errors, mut verdicts) = (0, 0);
         for _ in 0..3000 {
             let mut bytes = whole.clone();
