@@ -141,3 +141,29 @@ impl Object {
         Some(map)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kopsc_platform::ProgramType;
+
+    use super::*;
+
+    #[test]
+    fn declarations_reach_the_object() {
+        let text = ".section fentry/tcp_connect\n.big-endian
+            .map inner array key=4 value=24 max=1 timer=8 lock=0
+            .map outer array_of_maps key=4 value=4 max=1 inner=inner
+            lddw %r1, extern f\n lddw %r1, extern v\n call kfunc f\n exit";
+        let object = Object::from_text("t.s", text).unwrap();
+        let (program, [inner, outer]) = (&object.programs[0], object.maps.values()) else {
+            panic!()
+        };
+        assert_eq!(program.hook.unwrap().program_type, ProgramType::Tracing);
+        assert_eq!((program.target.as_str(), program.big_endian), ("tcp_connect", true));
+        let kinds = inner.fields.iter().flatten().map(|field| (field.offset, field.kind));
+        assert!(kinds.eq([(0, FieldKind::Lock), (8, FieldKind::Timer)]));
+        assert_eq!(outer.inner, Some(MapId(0)));
+        let externs = [Extern::Function("f".into()), Extern::Address("v".into())];
+        assert_eq!(object.externs.values(), externs);
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use goblin::elf::header::{self, EM_BPF, EM_NONE, ET_REL};
-use goblin::elf::section_header::{SHF_EXECINSTR, SHT_NOBITS, SHT_RELA};
+use goblin::elf::section_header::{SHF_EXECINSTR, SHT_NOBITS};
 use goblin::elf::sym::{
     STB_LOCAL, STB_WEAK, STT_FUNC, STT_NOTYPE, STT_OBJECT, STT_SECTION, STV_HIDDEN, STV_INTERNAL,
 };
@@ -110,17 +110,21 @@ impl<'a> File<'a> {
                 return Err(damaged("it has relocations for a section that does not exist"));
             };
             let is_debug = target.name.starts_with(".debug") && target.name != ".debug_line";
-            if is_debug || target.name.starts_with(".BTF") {
+            if is_debug || target.name == ".eh_frame" || target.name.starts_with(".BTF") {
                 continue;
-            }
-            if header.sh_type == SHT_RELA && target.is_code {
-                return Err(damaged(
-                    "its code has relocations with addends, which eBPF does not use",
-                ));
             }
             for relocation in table {
                 if relocation.r_sym >= symbols.len() {
                     return Err(damaged("a relocation names a symbol that does not exist"));
+                }
+                // Old LLVM wrote tables with addends, but kept each in the instruction.
+                if relocation.r_addend.is_some_and(|addend| addend != 0) {
+                    if target.name == ".debug_line" {
+                        continue;
+                    }
+                    return Err(damaged(
+                        "it has relocations with addends, which eBPF does not use",
+                    ));
                 }
                 target.relocations.insert(relocation.r_offset, relocation.r_sym);
             }

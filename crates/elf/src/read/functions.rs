@@ -1,6 +1,6 @@
 //! Finds the functions in the sections of code, and which of them are programs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use kopsc_btf::{Btf, Ext, Linkage, TypeId};
@@ -32,12 +32,14 @@ impl Functions {
         let starts = starts(file, code, &called);
         let is_text = |place: &Place| file.sections[place.0].belongs_to(".text");
         let has_only_text = starts.keys().all(is_text);
+        let labels = labels(file);
         let mut by_start = BTreeMap::new();
         for (&place, symbol) in &starts {
             let section = &file.sections[place.0];
             let ty = function_type(ext, section, place.1).map(|ty| btf.get(ty)).transpose()?;
-            let name = match (symbol.map(|symbol| symbol.name), ty.map(|ty| ty.name)) {
-                (Some(name), _) | (_, Some(name)) if !name.is_empty() => name.into(),
+            let names = [symbol.map(|s| s.name), ty.map(|ty| ty.name), labels.get(&place).copied()];
+            let name = match names.into_iter().flatten().find(|name| !name.is_empty()) {
+                Some(name) => name.into(),
                 _ if place.1 == 0 => section.plain_name().into(),
                 _ => format!("{}+{}", section.plain_name(), place.1 / SLOT),
             };
@@ -98,6 +100,14 @@ fn starts<'a>(
     let unnamed: Vec<_> = unnamed.filter(|&place| is_code(place) && !is_covered(place)).collect();
     starts.extend(unnamed.into_iter().map(|place| (place, None)));
     starts
+}
+
+/// The local symbols of no type that may name a function, as in old objects.
+fn labels<'a>(file: &File<'a>) -> HashMap<Place, &'a str> {
+    let is_block = |name: &str| name.is_empty() || name.starts_with("LBB") || name.starts_with('.');
+    let named =
+        file.symbols.iter().filter(|s| !s.is_function && !s.is_section && !is_block(s.name));
+    named.map(|symbol| (symbol.place(), symbol.name)).collect()
 }
 
 fn function_type(ext: &Ext, section: &Section, offset: u64) -> Option<TypeId> {

@@ -2,6 +2,7 @@
 
 use kopsc::{Object, Verdict};
 use kopsc_elf::Unlinked;
+use kopsc_isa::Slot;
 
 use crate::{Build, clang, compile, fixture, program, result};
 
@@ -104,12 +105,33 @@ fn strong_symbols_replace_weak_ones_in_a_linked_object() {
 fn code_with_no_symbols_is_a_program_named_after_its_section() {
     let source = ".Lone: r0 = 1\n exit\n .Ltwo: call .Lone\n r0 += 1\n exit
         .section xdp,\"ax\"\n call .Ltwo\n exit";
-    let object = Object::read(&Build::assemble(source)).unwrap();
+    let object = Object::read(&Build::assemble("bpf", source)).unwrap();
     assert_eq!((object.programs.len(), result(&object, "xdp")), (1, 2));
 }
 
 #[test]
 fn a_slot_in_the_file_cannot_name_a_map_or_an_extern_by_index() {
     let source = ".section xdp,\"ax\"\n .quad 0x2085, 0x3018, 0, 0x5018, 0, 0x6018, 0\n exit";
-    assert_eq!(Object::read(&Build::assemble(source)).unwrap().programs[0].unlinked.len(), 4);
+    assert_eq!(
+        Object::read(&Build::assemble("bpf", source)).unwrap().programs[0].unlinked.len(),
+        4
+    );
+}
+
+/// The x86 assembler writes what old LLVM did: tables with addends, and symbols of no type.
+#[test]
+fn an_object_of_old_llvm_is_read() {
+    let read = |addend| {
+        let source = format!(
+            ".section maps\n table: .long 2, 4, 8, 1\n .section xdp,\"ax\"
+            old: .reloc 0, R_X86_64_64, table+{addend}\n .quad 0x0118, 0, 0x02000000b7, 0x95"
+        );
+        let mut bytes = Build::assemble("x86_64-linux", &source);
+        // No machine.
+        bytes[18..20].fill(0);
+        Object::read(&bytes)
+    };
+    let object = read(0).unwrap();
+    assert_eq!((result(&object, "old"), object.programs[0].slots[0].src), (2, Slot::SRC_MAP));
+    assert!(read(4).unwrap_err().to_string().contains("addends"));
 }

@@ -65,7 +65,7 @@ fn an_object_that_lost_its_btf_says_so() {
 
 #[test]
 fn what_is_past_a_limit_is_refused_by_name() {
-    let refusal = |source: &str| Object::read(&Build::assemble(source)).unwrap_err();
+    let refusal = |source: &str| Object::read(&Build::assemble("bpf", source)).unwrap_err();
     assert_eq!(refusal(".bss\n.zero 300000000"), ReadError::TooMuchData);
     assert_eq!(refusal(&format!(".globl {0}\n{0}: exit", "x".repeat(5000))), ReadError::LongName);
     let programs: String =

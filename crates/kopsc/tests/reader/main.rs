@@ -49,8 +49,8 @@ impl Build {
         self.with("other.o", other).run(Command::new("/usr/sbin/bpftool").args(args))
     }
 
-    fn assemble(source: &str) -> Vec<u8> {
-        let args = ["--target=bpf", "-c", "in.s", "-o", "out.o"];
+    fn assemble(target: &str, source: &str) -> Vec<u8> {
+        let args = ["-target", target, "-c", "in.s", "-o", "out.o"];
         Self::new(&[]).with("in.s", source.as_bytes()).run(Command::new("clang-19").args(args))
     }
 }
