@@ -103,8 +103,8 @@ fn the_json_has_the_promised_fields() {
     });
     let program = json!({"name": "drop_expiring", "section": "xdp", "verdict": "rejected", "time_us": null, "diagnostics": [diagnostic]});
     let objects = json!([
-        {"path": "short_check.c", "error": null, "programs": [program]},
-        {"path": "missing.o", "error": "No such file or directory (os error 2)", "programs": []},
+        {"path": "short_check.c", "error": null, "own_types": false, "programs": [program]},
+        {"path": "missing.o", "error": "No such file or directory (os error 2)", "own_types": false, "programs": []},
     ]);
     assert_eq!((status, document), (2, json!({"version": 1, "objects": objects})));
 }
