@@ -1,49 +1,117 @@
-//! Runs the cases in `fixtures/verifier`.
+//! Runs the cases in `fixtures/verifier`, which are eBPF text (`*.s`) or C (`*.c`).
 //!
 //! A file starts with declarations that all its cases share. A case starts at `=== accept: WHY`, or
-//! at `=== CODE: WHY`, and then marks the instruction at fault with `# FAULT`. The file's snapshot
+//! at `=== CODE: WHY`, and then has `FAULT` in a comment on the line at fault. The file's snapshot
 //! has the message of each rejection.
+//!
+//! In C that heading is a `//` comment, and each case defines one program. It is checked against
+//! `include/kernel.c`, unless the file has the line `// .no-kernel`.
 
 use std::fmt::Write;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
 
-use kopsc_elf::Object;
-use kopsc_verifier::{ErrorCode, verify};
+use kopsc_btf::Btf;
+use kopsc_elf::{Object, Program};
+use kopsc_verifier::{ErrorCode, limits, verify_within};
 
-/// Appends the message of a rejection, and says what is wrong with the verdict.
-fn check(shared: &str, case: &str, messages: &mut String) -> Option<String> {
-    let (title, body) = case.split_once('\n').unwrap();
-    let object = Object::from_text("case", &format!("{shared}\n{body}"));
-    let object = object.unwrap_or_else(|error| panic!("{title}: {error}"));
-    let program = &object.programs[0];
-    let expected = title.split(':').next().unwrap();
-    match verify(&object, program) {
-        Ok(_) => (expected != "accept").then(|| format!("{title}: accepted")),
-        Err(finding) => {
-            let line = &program.sources.source(finding.at).unwrap().text;
-            writeln!(messages, "{title}\n    {}", finding.message).unwrap();
-            let is_right = finding.code.to_string() == expected && line.contains("# FAULT");
-            (!is_right).then(|| format!("{title}: {} {} at {line}", finding.code, finding.message))
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/verifier");
+
+/// Enough for every case, and soon spent by a loop that does not end.
+const BUDGET: u64 = limits::BASE_BUDGET / 10;
+
+static KERNEL: LazyLock<Arc<Btf>> = LazyLock::new(|| {
+    let object = Object::read(&compile(&Path::new(FOLDER).join("include/kernel.c")));
+    Arc::new(object.unwrap().types)
+});
+
+fn compile(path: &Path) -> Vec<u8> {
+    let mut clang = Command::new("clang-19");
+    clang.args(["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-Werror", "-c", "-o", "-"]);
+    // A fault keeps its line only if its code is not shared with another's.
+    clang.args(["-mllvm", "-simplifycfg-sink-common=false", "-mllvm", "-enable-tail-merge=false"]);
+    let output = clang.arg(path).output().expect("these tests need clang-19");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// What the cases of one file gave.
+#[derive(Default)]
+struct Outcome {
+    messages: String,
+    wrong: Vec<String>,
+}
+
+impl Outcome {
+    fn check(&mut self, title: &str, object: &Object, program: &Program) {
+        let expected = title.split(':').next().unwrap();
+        let found = match verify_within(object, program, BUDGET) {
+            Ok(_) => (expected != "accept").then(|| "accepted".into()),
+            Err(finding) => {
+                let line = program.sources.source(finding.at).map_or("", |source| &source.text);
+                writeln!(self.messages, "{title}\n    {}", finding.message).unwrap();
+                let is_right = finding.code.to_string() == expected && line.contains("FAULT");
+                (!is_right).then(|| format!("{} {} at {line}", finding.code, finding.message))
+            }
+        };
+        self.wrong.extend(found.map(|found| format!("{title}: {found}")));
+    }
+
+    fn check_text(&mut self, text: &str) {
+        let mut parts = text.split("\n=== ");
+        let shared = parts.next().unwrap();
+        for (title, body) in parts.map(|case| case.split_once('\n').unwrap()) {
+            let object = Object::from_text("case", &format!("{shared}\n{body}"));
+            let object = object.unwrap_or_else(|error| panic!("{title}: {error}"));
+            self.check(title, &object, &object.programs[0]);
+        }
+    }
+
+    fn check_c(&mut self, path: &Path, text: &str) {
+        let object = match text.contains("\n// .no-kernel\n") {
+            true => Object::read(&compile(path)),
+            false => Object::read_for(&compile(path), KERNEL.clone()),
+        };
+        let object = object.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        let mut parts = text.split("\n// === ");
+        let mut lines = 0..parts.next().unwrap().split('\n').count() + 1;
+        for case in parts {
+            lines = lines.end..lines.end + case.split('\n').count();
+            let title = case.lines().next().unwrap();
+            let is_its = |program: &&Program| match program.name.strip_prefix("line_") {
+                Some(line) => lines.contains(&line.parse().unwrap()),
+                None => case.contains(&format!(" {}(", program.name)),
+            };
+            let own: Vec<_> = object.programs.iter().filter(is_its).collect();
+            assert_eq!(own.len(), 1, "the programs of {title}");
+            self.check(title, &object, own[0]);
         }
     }
 }
 
 #[test]
 fn every_case_gets_its_verdict_and_every_code_has_a_case() {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/verifier");
-    let (mut all, mut wrong) = (String::new(), Vec::new());
-    insta::glob!(folder, "*.s", |path| {
-        let text = std::fs::read_to_string(path).unwrap();
-        let mut parts = text.split("\n=== ");
-        let (shared, mut messages) = (parts.next().unwrap(), String::new());
-        wrong.extend(parts.filter_map(|case| check(shared, case, &mut messages)));
-        all += &messages;
-        let name = path.file_stem().unwrap().to_str().unwrap();
-        let mut settings = insta::Settings::new();
-        settings.set_snapshot_path(folder);
-        settings.set_prepend_module_to_snapshot(false);
-        settings.bind(|| insta::assert_snapshot!(name, messages));
+    let (mut all, mut wrong, mut snapshots) = (String::new(), Vec::new(), Vec::new());
+    insta::glob!(FOLDER, "*.[sc]", |path| {
+        let (text, mut outcome) = (std::fs::read_to_string(path).unwrap(), Outcome::default());
+        match path.extension().is_some_and(|extension| extension == "c") {
+            true => outcome.check_c(path, &text),
+            false => outcome.check_text(&text),
+        }
+        let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+        wrong.extend(outcome.wrong.iter().map(|line| format!("{name}: {line}")));
+        all += &outcome.messages;
+        snapshots.push((name, outcome.messages));
     });
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    let mut settings = insta::Settings::new();
+    settings.set_snapshot_path(FOLDER);
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    for (name, messages) in snapshots {
+        settings.bind(|| insta::assert_snapshot!(name, messages));
+    }
     for code in ErrorCode::ALL {
         assert!(all.contains(&format!("{code}: ")), "no case has {code}");
     }
