@@ -43,6 +43,7 @@ fn lacking(program: &Verified, at: InsnId) -> Option<String> {
         Insn::Set { value: Wide::Function(_), .. } => "callbacks".into(),
         Insn::MayGoto { .. } => "`may_goto`".into(),
         Insn::LoadPacket { .. } => "legacy packet loads".into(),
+        _ if program.facts().insns[at].may_fault => "a load from the kernel's structs".into(),
         _ => match program.facts().insns[at].memory.one()? {
             Memory::Context(field) if field.path.is_empty() => format!("a use of `{}`", field.name),
             _ => return None,

@@ -150,6 +150,8 @@ pub struct Iter {
     pub size: u32,
     /// Whether it may be used only inside an RCU read section.
     pub needs_rcu: bool,
+    /// Whether it may give elements again after it has given NULL.
+    pub restarts: bool,
 }
 
 /// How a helper calls a function of the program.
@@ -291,6 +293,8 @@ pub struct Helper {
     pub moves_packet: bool,
     /// Whether it may sleep.
     pub sleeps: bool,
+    /// Whether it uses what the hook has set up for this run of the program.
+    pub needs_run: bool,
     /// Whether it may be called while a spin lock is held.
     pub under_lock: bool,
     /// The operation of its map that the kernel calls in its place.

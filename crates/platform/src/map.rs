@@ -65,6 +65,32 @@ impl MapType {
         }
     }
 
+    /// The kernel's struct for such a map. Each starts with a `struct bpf_map`.
+    pub fn kernel_struct(self) -> &'static str {
+        use MapType as M;
+        match self {
+            M::ARRAY | M::PERCPU_ARRAY | M::ARRAY_OF_MAPS => "bpf_array",
+            M::PROG_ARRAY | M::PERF_EVENT_ARRAY | M::CGROUP_ARRAY => "bpf_array",
+            M::HASH | M::PERCPU_HASH | M::HASH_OF_MAPS => "bpf_htab",
+            M::LRU_HASH | M::LRU_PERCPU_HASH => "bpf_htab",
+            M::LPM_TRIE => "lpm_trie",
+            M::STACK_TRACE => "bpf_stack_map",
+            M::DEVMAP | M::DEVMAP_HASH => "bpf_dtab",
+            M::CPUMAP => "bpf_cpu_map",
+            M::XSKMAP => "xsk_map",
+            M::SOCKMAP => "bpf_stab",
+            M::SOCKHASH => "bpf_shtab",
+            M::REUSEPORT_SOCKARRAY => "reuseport_array",
+            M::QUEUE | M::STACK => "bpf_queue_stack",
+            M::RINGBUF | M::USER_RINGBUF => "bpf_ringbuf_map",
+            M::BLOOM_FILTER => "bpf_bloom_filter",
+            M::CGROUP_STORAGE | M::PERCPU_CGROUP_STORAGE => "bpf_cgroup_storage_map",
+            M::SK_STORAGE | M::INODE_STORAGE => "bpf_local_storage_map",
+            M::TASK_STORAGE | M::CGRP_STORAGE => "bpf_local_storage_map",
+            _ => "bpf_map",
+        }
+    }
+
     /// Whether native code can pass such a map to a helper.
     pub fn is_native(self) -> bool {
         use MapType as M;

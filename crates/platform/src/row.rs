@@ -57,6 +57,7 @@ impl Helper {
             takes_packet: false,
             moves_packet: false,
             sleeps: false,
+            needs_run: false,
             under_lock: false,
             map_op: None,
             c_name,
@@ -71,6 +72,10 @@ impl Helper {
 
     pub(crate) const fn sleeps(self) -> Self {
         Self { sleeps: true, ..self }
+    }
+
+    pub(crate) const fn in_run(self) -> Self {
+        Self { needs_run: true, ..self }
     }
 
     pub(crate) const fn effect(self, effect: Effect) -> Self {

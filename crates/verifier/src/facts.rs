@@ -76,6 +76,8 @@ pub struct InsnFacts {
     /// The memory of a load, a store or an atomic operation, or of the key of an array lookup.
     /// It is [`Agreed::Several`] also where it is none of the kinds that are told apart.
     pub memory: Agreed<Memory>,
+    /// Whether a load may be from the kernel's own memory, where it may fault and then gives 0.
+    pub may_fault: bool,
     /// The map that a helper is given.
     pub map: Agreed<MapId>,
 }

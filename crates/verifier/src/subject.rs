@@ -42,12 +42,12 @@ const START: InsnId = InsnId(0);
 
 impl<'a> Subject<'a> {
     pub fn new(object: &'a Object, program: &'a Program) -> Result<Self, Finding> {
-        let hook = hook_of(program)?;
         let code = program.code().map_err(|error| {
             let is_limit = error.kind == MalformedKind::TooLong;
             let code = if is_limit { ErrorCode::Limit } else { ErrorCode::Malformed };
             Finding::new(code, error.at, error.kind.to_string())
         })?;
+        let hook = hook_of(program, &code)?;
         let kernel = hook.has_typed_context().then(|| object.kernel_types()).flatten();
         let arguments = kernel.map(|btf| typed::arguments(btf, hook, &program.target));
         let arguments = arguments.transpose().map_err(|error| match error.is_unsupported() {
@@ -153,8 +153,9 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// The object does not say what a replacement replaces, but the type of its context tells.
-fn hook_of(program: &Program) -> Result<Hook, Finding> {
+/// The object does not say what a replacement replaces, but the type of its context and the
+/// helpers that it calls tell.
+fn hook_of(program: &Program, code: &Code) -> Result<Hook, Finding> {
     let section = &program.section;
     let ask = |what: String| {
         Finding::new(ErrorCode::Unsupported, START, what)
@@ -176,7 +177,12 @@ fn hook_of(program: &Program) -> Result<Hook, Finding> {
     });
     // With no context it can use only what needs none.
     let sections = ["tc"].into_iter().chain(Hook::section_names());
-    let mut hooks = sections.filter_map(Hook::of_section);
-    let found = hooks.find(|hook| context.is_none_or(|name| hook.context().name == name));
+    let hooks = sections.filter_map(Hook::of_section);
+    let hooks = hooks.filter(|hook| context.is_none_or(|name| hook.context().name == name));
+    let lacks = |hook: &Hook| {
+        let is_lacking = |insn: &Insn| matches!(*insn, Insn::CallHelper(id) if helpers::find(*hook, id).is_none());
+        code.insns().values().iter().any(is_lacking)
+    };
+    let found = hooks.min_by_key(lacks);
     found.ok_or_else(|| ask("cannot tell what type of program this replaces".into()))
 }

@@ -84,9 +84,9 @@ pub(super) const ROWS: &[Helper] = helpers! {
     124 sk_assign(Context, AnySocket, Number) -> Number, TC;
     124 sk_assign(Context, OrNull(&Socket { full: true }), Number) -> Number, SK_LOOKUP;
 
-    81 get_local_storage(LOCAL, Zero) -> Value, CGROUP | at(LsmCgroup);
-    186 get_retval() -> Number, DECIDERS;
-    187 set_retval(Number) -> Number, DECIDERS;
+    81 get_local_storage(LOCAL, Zero) -> Value, CGROUP | at(LsmCgroup), in_run;
+    186 get_retval() -> Number, DECIDERS, in_run;
+    187 set_retval(Number) -> Number, DECIDERS, in_run;
     101 sysctl_get_name(Context, Buffer(Write), Size(1), Number) -> Number, SYSCTL;
     102 sysctl_get_current_value(Context, Buffer(Write), Size(1)) -> Number, SYSCTL;
     103 sysctl_get_new_value(Context, Buffer(Write), Size(1)) -> Number, SYSCTL;

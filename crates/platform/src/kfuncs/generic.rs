@@ -9,8 +9,8 @@ use crate::managed::Graph::{List, Tree};
 use crate::row::kfuncs;
 use crate::{Arg, Effect, Helper, Iter, MapType as M, Param, Ret, Returns, Runs};
 
-const NUMBERS: &Iter = &Iter { name: "bpf_iter_num", size: 8, needs_rcu: false };
-const BITS: &Iter = &Iter { name: "bpf_iter_bits", size: 16, needs_rcu: false };
+const NUMBERS: &Iter = &Iter { name: "bpf_iter_num", size: 8, needs_rcu: false, restarts: false };
+const BITS: &Iter = &Iter { name: "bpf_iter_bits", size: 16, needs_rcu: false, restarts: false };
 
 const LESS: Arg = Callback(&crate::Callback {
     params: &[Param::Node, Param::Node],

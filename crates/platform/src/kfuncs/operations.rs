@@ -7,7 +7,7 @@ use crate::hook_set::*;
 use crate::row::{kernel, kfuncs};
 use crate::{Arg, Helper, Iter};
 
-const QUEUED: &Iter = &Iter { name: "bpf_iter_scx_dsq", size: 48, needs_rcu: true };
+const QUEUED: &Iter = &Iter { name: "bpf_iter_scx_dsq", size: 48, needs_rcu: true, restarts: true };
 const TASK: Arg = rcu("task_struct");
 const MASK: Arg = rcu("cpumask");
 const OBSERVERS: HookSet = STRUCT_OPS | TRACERS | SYSCALL;

@@ -8,10 +8,11 @@ use crate::hook_set::*;
 use crate::row::{kernel, kfuncs};
 use crate::{Arg, Helper, Iter};
 
-const AREAS: &Iter = &Iter { name: "bpf_iter_task_vma", size: 8, needs_rcu: false };
-const MEMBERS: &Iter = &Iter { name: "bpf_iter_css_task", size: 8, needs_rcu: false };
-const STATES: &Iter = &Iter { name: "bpf_iter_css", size: 24, needs_rcu: true };
-const TASKS: &Iter = &Iter { name: "bpf_iter_task", size: 24, needs_rcu: true };
+const AREAS: &Iter = &Iter { name: "bpf_iter_task_vma", size: 8, needs_rcu: false, restarts: true };
+const MEMBERS: &Iter =
+    &Iter { name: "bpf_iter_css_task", size: 8, needs_rcu: false, restarts: false };
+const STATES: &Iter = &Iter { name: "bpf_iter_css", size: 24, needs_rcu: true, restarts: true };
+const TASKS: &Iter = &Iter { name: "bpf_iter_task", size: 24, needs_rcu: true, restarts: false };
 
 const TASK: Arg = rcu("task_struct");
 const LIVE_TASK: Arg = trusted("task_struct");

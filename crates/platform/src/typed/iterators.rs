@@ -17,6 +17,9 @@ enum Slot {
     Value,
 }
 
+const MAX_KEY: u32 = 512;
+const MAX_VALUE: u32 = 4 << 20;
+
 const TRUSTED: Slot = Item(Trust::Trusted);
 const WALKED: Slot = Item(Trust::Walked);
 
@@ -56,8 +59,8 @@ pub(super) fn arguments(btf: &Btf, hook: Hook, name: &str) -> Result<Arguments, 
         *held = match *slot {
             Plain => *held,
             Item(trust) => held.with_trust(trust).or_null(),
-            Key => Held::Buffer { size: 0, writable: false, nullable: true },
-            Value => Held::Buffer { size: 0, writable: true, nullable: true },
+            Key => Held::Buffer { size: MAX_KEY, writable: false, nullable: true },
+            Value => Held::Buffer { size: MAX_VALUE, writable: true, nullable: true },
         };
     }
     Ok(Arguments::new(slots))

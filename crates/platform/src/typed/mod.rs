@@ -44,7 +44,8 @@ pub enum Held {
     Number,
     /// A pointer to the struct or union `ty`.
     Pointer { ty: TypeId, trust: Trust, nullable: bool },
-    /// An iterator's key or value. `size` is 0 if it is not known.
+    /// An iterator's key or value, at its largest. Linux compares what the program uses of it with
+    /// the map when it attaches the program.
     Buffer { size: u32, writable: bool, nullable: bool },
 }
 

@@ -66,7 +66,13 @@ pub fn load(
     let (trust, nullable) = match trust {
         Trust::Untrusted => (Trust::Untrusted, false),
         Trust::Walked => (unvouched(&pointer), false),
-        _ => vouched(listed(btf, record.name, &pointer).map_err(damaged)?, &pointer, in_rcu),
+        _ => {
+            match vouched(listed(btf, record.name, &pointer).map_err(damaged)?, &pointer, in_rcu) {
+                // A member lives no longer than its holder.
+                (Trust::Trusted, nullable) => (trust, nullable),
+                other => other,
+            }
+        }
     };
     Ok(Held::Pointer { ty: pointer.pointee, trust, nullable })
 }

@@ -216,9 +216,13 @@ impl<'a> Engine<'a> {
         state: State,
         at: InsnId,
     ) -> Result<bool> {
-        let partner = match invariant.states[source].is_like(&state) {
-            true => Some(source),
-            false => self.partner(&invariant.states, &state, 1, at)?,
+        // A state that holds it already loses nothing by the merge.
+        let holds = |old: &State| old.is_like(&state) && old.distance(&state) == 0;
+        let holder = self.strategy.patient.then(|| invariant.states.iter().position(holds));
+        let partner = match holder.flatten() {
+            Some(holder) => Some(holder),
+            None if invariant.states[source].is_like(&state) => Some(source),
+            None => self.partner(&invariant.states, &state, 1, at)?,
         };
         let Some(index) = partner else {
             invariant.states.push(state);

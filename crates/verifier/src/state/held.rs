@@ -18,7 +18,9 @@ pub(crate) enum Resource {
     Rcu,
     Preemption,
     /// The helper that runs the current callback, and what it lends.
-    Callback,
+    Callback {
+        may_sleep: bool,
+    },
 }
 
 impl Resource {
@@ -33,7 +35,7 @@ impl Resource {
             Self::Lock(_) => "lock",
             Self::Rcu => "RCU section",
             Self::Preemption => "section without preemption",
-            Self::Callback => "callback",
+            Self::Callback { .. } => "callback",
         }
     }
 
@@ -52,7 +54,7 @@ impl Resource {
             Self::Lock(_) => ("released", "call `bpf_spin_unlock`"),
             Self::Rcu => ("ended", "call `bpf_rcu_read_unlock`"),
             Self::Preemption => ("ended", "call `bpf_preempt_enable`"),
-            Self::Callback => ("left", "return from the callback"),
+            Self::Callback { .. } => ("left", "return from the callback"),
         }
     }
 }
@@ -69,6 +71,15 @@ pub(crate) struct Held {
 impl Held {
     pub fn is_lock(&self) -> bool {
         matches!(self.resource, Resource::Lock(_))
+    }
+
+    pub fn is_callback(&self) -> bool {
+        matches!(self.resource, Resource::Callback { .. })
+    }
+
+    pub fn forbids_sleep(&self) -> bool {
+        use Resource::*;
+        matches!(self.resource, Lock(_) | Rcu | Preemption | Callback { may_sleep: false })
     }
 
     /// Whether this is the lock of the value or object that `pointer` leads into.
@@ -94,20 +105,24 @@ impl State {
         self.held.iter().map(key).eq(other.held.iter().map(key))
     }
 
-    /// Gives back a reference, and voids what lives by it. After a merge, a pointer whose owner is
-    /// none of those that are held may live by this one too.
-    pub fn release(&mut self, owner: Identity, at: InsnId) {
-        let Some(index) = self.held.iter().position(|h| h.identity == owner && !h.is_lock()) else {
-            return;
-        };
-        let why = Voided::Released(self.held.remove(index).resource.noun(), at);
-        let held = std::mem::take(&mut self.held);
-        self.void(why, |pointer| {
+    /// Tells the pointers that may live by a reference. After a merge, so may one whose owner is
+    /// none of those that are held.
+    pub fn may_live_by(&self, owner: Identity) -> impl Fn(&Pointer) -> bool + use<> {
+        let others = self.held.iter().filter(|held| !held.is_lock() && held.identity != owner);
+        let others: Vec<Identity> = others.map(|held| held.identity).collect();
+        move |pointer| {
             pointer.owner != Identity::ONLY
                 && !matches!(pointer.region, Region::Value(_))
-                && held.iter().all(|held| held.is_lock() || held.identity != pointer.owner)
-        });
-        self.held = held;
+                && !others.contains(&pointer.owner)
+        }
+    }
+
+    /// Gives back a reference, and voids what may live by it.
+    pub fn release(&mut self, owner: Identity, at: InsnId) {
+        if let Some(index) = self.held.iter().position(|h| h.identity == owner && !h.is_lock()) {
+            let why = Voided::Released(self.held.remove(index).resource.noun(), at);
+            self.void(why, &self.may_live_by(owner));
+        }
     }
 
     /// Whether the program is in an RCU section, which one that cannot sleep always is.

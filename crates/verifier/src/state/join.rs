@@ -124,6 +124,12 @@ impl Joiner<'_> {
             }
             (Value::Pointer(a), _) if b.is_null_for(a) => self.or_null(a, 0),
             (_, Value::Pointer(b)) if a.is_null_for(b) => self.or_null(b, 1),
+            (Value::Void(Voided::Untyped), number @ Value::Number(_))
+            | (number @ Value::Number(_), Value::Void(Voided::Untyped))
+                if !number.is_zero() =>
+            {
+                Value::Number(Number::ANY)
+            }
             (Value::Void(Voided::Untyped), Value::Void(why)) => Value::Void(*why),
             (Value::Void(why), _) | (_, Value::Void(why)) => Value::Void(*why),
             _ => Value::Void(Voided::Mixed),

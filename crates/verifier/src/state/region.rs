@@ -83,7 +83,8 @@ pub(crate) enum Resident {
     Dynptr(Dynptr),
     Iterator {
         kind: &'static Iter,
-        /// How many loops were running when it was made. It bounds only those that began later.
+        /// How many loops were running when it was made. It bounds only those that began later,
+        /// and none once it may start again.
         loops: u16,
         /// Whether the RCU section that it needs has ended.
         lapsed: bool,

@@ -13,6 +13,8 @@ pub(crate) enum Comparison {
     Numbers { tests: [Test; 2], operands: [Number; 2] },
     /// A pointer with NULL.
     Null { pointer: Pointer, jumps_if_null: bool },
+    /// A pointer that may be NULL with one that is not.
+    Same { pointer: Pointer, jumps_if_same: bool },
     /// Anything else.
     Opaque,
 }
@@ -49,6 +51,15 @@ impl Step<'_> {
                     && self.is_null_only_by_base(&pointer) =>
             {
                 Comparison::Null { pointer, jumps_if_null: cond == Cond::Eq }
+            }
+            (Value::Pointer(a), Value::Pointer(b))
+                if is_equality
+                    && a.nullable != b.nullable
+                    && self.is_null_only_by_base(&a)
+                    && self.is_null_only_by_base(&b) =>
+            {
+                let pointer = if a.nullable { a } else { b };
+                Comparison::Same { pointer, jumps_if_same: cond == Cond::Eq }
             }
             _ => Comparison::Opaque,
         })
@@ -95,6 +106,10 @@ impl Comparison {
                 let null = pointer.nullable.then(|| assume_null(state.clone(), pointer));
                 let real = Some(assume_real(state, pointer));
                 if *jumps_if_null { [null, real] } else { [real, null] }
+            }
+            Self::Same { pointer, jumps_if_same } => {
+                let (same, other) = (Some(assume_real(state.clone(), pointer)), Some(state));
+                if *jumps_if_same { [same, other] } else { [other, same] }
             }
             Self::Numbers { tests, operands } => {
                 let assume = |mut state: State, outcome: usize, refined| {

@@ -5,7 +5,7 @@ use kopsc_platform::Returns;
 
 use super::{Next, Result, Step};
 use crate::domain::{Range, Scalar, View};
-use crate::state::{Held, Number, Region, Resource, Value};
+use crate::state::{Held, Number, Region, Value};
 use crate::{ErrorCode, Finding};
 
 impl Step<'_> {
@@ -36,7 +36,7 @@ impl Step<'_> {
     /// For an instruction that may leave the function by a way that releases nothing.
     pub(super) fn check_nothing_held(&self, note: &str) -> Result<()> {
         match self.state.held.first() {
-            Some(held) if held.resource == Resource::Callback => {
+            Some(held) if held.is_callback() => {
                 Err(self.error(ErrorCode::Helper, "a callback may end only by returning"))
             }
             Some(held) => Err(self.leak(held, note)),

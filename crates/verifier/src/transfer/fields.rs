@@ -39,6 +39,14 @@ impl Step<'_> {
             }
             Region::View(view) => self.record_value(view.record(), pointer, size, signed)?,
             Region::Kernel { ty, trust } => self.member(pointer, (ty, trust), size)?,
+            Region::Map(map) => {
+                let name = self.subject.object.maps[map].def.map_type.kernel_struct();
+                self.member(pointer, (self.subject.types.named(name), Trust::Walked), size)?
+            }
+            Region::Object { tenure: Tenure::Lapsed, .. } => {
+                self.facts.insns[self.at].may_fault = true;
+                return Ok(None);
+            }
             Region::Value(_) | Region::Object { .. } => return self.load_kptr(pointer, size),
             _ => return Ok(None),
         }))
@@ -58,9 +66,9 @@ impl Step<'_> {
                 );
             }
             Region::Context => {
-                drop(self.field(self.subject.hook.context(), pointer, size, Access::Write)?)
+                self.field(self.subject.hook.context(), pointer, size, Access::Write)?;
             }
-            Region::View(view) => drop(self.field(view.record(), pointer, size, Access::Write)?),
+            Region::View(view) => _ = self.field(view.record(), pointer, size, Access::Write)?,
             Region::Kernel { ty, trust } => self.store_member(pointer, (ty, trust), size)?,
             Region::Value(_) | Region::Object { .. } => {
                 return self.store_kptr(pointer, size, value);
@@ -172,6 +180,7 @@ impl Step<'_> {
         let types = &self.subject.types;
         let offset = self.fixed_offset(pointer, ErrorCode::KernelAccess)?;
         self.see_memory(None)?;
+        self.facts.insns[self.at].may_fault = true;
         // A program declares only the members that it uses, and may do so in several ways.
         if types.are_stand_ins() {
             return Ok(untyped(size));
@@ -240,11 +249,23 @@ impl Step<'_> {
         }
     }
 
+    /// The kernel's struct that a kptr leads to, unless that is one of the object's own.
+    pub(super) fn kptr_target(&self, kind: KptrKind, pointee: TypeId) -> Result<Option<TypeId>> {
+        let types = &self.subject.types;
+        match types.of_kptr(pointee).filter(|_| kind != KptrKind::PerCpu) {
+            Some(ty) if kind == KptrKind::Referenced && !typed::has_destructor(&types.name(ty)) => {
+                let message = format!("a kptr cannot own a `struct {}`", types.name(ty));
+                Err(self.error(ErrorCode::Managed, message).help("make it `__kptr_untrusted`"))
+            }
+            target => Ok(target),
+        }
+    }
+
     fn load_kptr(&mut self, pointer: &Pointer, size: Size) -> Result<Option<Value>> {
         let Some((kind, pointee)) = self.kptr_at(pointer, size) else { return Ok(None) };
         let (types, per_cpu) = (&self.subject.types, kind == KptrKind::PerCpu);
         let is_kept = kind != KptrKind::Unreferenced && self.state.is_in_rcu(self.scope.sleepable);
-        let region = match types.of_kptr(pointee).filter(|_| !per_cpu) {
+        let region = match self.kptr_target(kind, pointee)? {
             Some(ty) if is_kept && typed::is_rcu_protected(&types.name(ty)) => {
                 Region::Kernel { ty, trust: Trust::Rcu }
             }

@@ -40,6 +40,7 @@ impl Step<'_> {
         address: Address,
     ) -> Result<()> {
         let mut value = if matches!(self.state[address.base], Value::Void(Voided::Untyped)) {
+            self.facts.insns[self.at].may_fault = true;
             self.see_memory(None).map(|()| untyped(size))?
         } else {
             let pointer = self.address(address)?;

@@ -123,7 +123,7 @@ impl Step<'_> {
         let refusal =
             |code, why: &str| self.error(code, format!("cannot use `{}`: {why}", map.name));
         map.fields.as_ref().map_err(|why| refusal(ErrorCode::Managed, why))?;
-        let allowed = self.subject.hook.may_use_map(map.def.map_type);
+        let allowed = self.hook().may_use_map(map.def.map_type);
         allowed.map(|()| id).map_err(|why| refusal(ErrorCode::Forbidden, why))
     }
 

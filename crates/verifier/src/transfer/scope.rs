@@ -12,12 +12,21 @@ pub(crate) struct Scope {
     pub noun: &'static str,
     /// Whether the kernel calls it after the program, so that there is nothing to unwind to.
     pub is_deferred: bool,
+    /// Whether it is a timer or work, which runs outside any run of the program's hook.
+    pub is_after_run: bool,
     pub effects: Effects,
 }
 
 impl Scope {
     pub fn new(noun: &'static str, sleepable: bool, returns: Returns) -> Self {
-        Self { sleepable, returns, noun, is_deferred: false, effects: Effects::default() }
+        Self {
+            sleepable,
+            returns,
+            noun,
+            is_deferred: false,
+            is_after_run: false,
+            effects: Effects::default(),
+        }
     }
 }
 
@@ -29,6 +38,9 @@ pub(crate) struct Effects {
     pub sleeps: Option<InsnId>,
     /// A call that throws.
     pub throws: Option<InsnId>,
+    pub tail_calls: bool,
+    /// Whether it uses what the hook has set up for this run.
+    pub needs_run: bool,
     pub deferred: Vec<Deferred>,
 }
 

@@ -4,8 +4,9 @@ use kopsc_isa::{FRAME_SIZE, Reg};
 use kopsc_platform::{Access, Arg, Helper};
 
 use super::Call;
+use super::resident::DYNPTR_SIZE;
 use crate::domain::{Range, View};
-use crate::state::{Number, Pointer, Region, Value, Voided};
+use crate::state::{Number, Pointer, Region, Tenure, Value, Voided};
 use crate::transfer::memory::Span;
 use crate::transfer::{Result, Step};
 use crate::{ErrorCode, Finding};
@@ -52,7 +53,39 @@ impl Step<'_> {
         if pointer.region == Region::Packet && !self.subject.hook.passes_packet(row) {
             return Err(self.wrong("this helper does not take a pointer into the packet"));
         }
+        call.takes_slice |= matches!(pointer.region, Region::Slice(slice) if slice.in_packet);
         self.lend(&pointer, size, access, call)
+    }
+
+    /// Checks that a call does not pull one argument from under another.
+    pub(super) fn check_apart(&self, row: &Helper, call: &Call) -> Result<()> {
+        let name = row.c_name();
+        if call.moves_packet && call.takes_slice {
+            return Err(self
+                .wrong(format!("`{name}` may move the packet before it uses this slice of it"))
+                .help("copy the bytes to the stack first"));
+        }
+        let Some((_, Some((depth, start)))) = call.resident else { return Ok(()) };
+        let is_hit = |span: &Span| {
+            let bytes = span.frame_bytes();
+            span.region.frame() == Some(depth)
+                && bytes.start.max(start) < bytes.end.min(start + DYNPTR_SIZE as i32)
+        };
+        if call.written.iter().any(is_hit) {
+            return Err(self.wrong(format!("`{name}` may write over the dynptr that it is using")));
+        }
+        Ok(())
+    }
+
+    /// Only a load instruction survives a fault, so nothing else may touch what may be freed.
+    pub(super) fn check_alive(&self, pointer: &Pointer) -> Result<()> {
+        if !matches!(pointer.region, Region::Object { tenure: Tenure::Lapsed, .. }) {
+            return Ok(());
+        }
+        Err(self
+            .error(ErrorCode::Untrusted, "nothing is known to keep this object alive")
+            .note(pointer.origin, "it comes from here")
+            .help("read it and use it between `bpf_rcu_read_lock` and `bpf_rcu_read_unlock`"))
     }
 
     pub(super) fn lend(
@@ -62,6 +95,7 @@ impl Step<'_> {
         access: Access,
         call: &mut Call,
     ) -> Result<()> {
+        self.check_alive(pointer)?;
         let span = self.span(pointer, size, access)?;
         // A helper that fails leaves its buffer as it was, so a write never counts as the first.
         self.see_stack(&span, access, true);

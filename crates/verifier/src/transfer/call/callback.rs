@@ -73,8 +73,11 @@ impl Step<'_> {
 
     /// The callback's arguments. From here until [`end_round`](Self::end_round) it is running.
     pub fn begin_round(&mut self, round: &Round) -> Result<[Value; 5]> {
-        let lender = self.hold(Resource::Callback);
         let map = round.call.map.zip(self.map_of(&round.call).ok());
+        // The kernel walks a hash table inside an RCU section.
+        let walks_hash = round.callback.params.contains(&Param::Key)
+            && map.is_some_and(|(_, (_, map))| map.def.map_type.storage().is_none());
+        let lender = self.hold(Resource::Callback { may_sleep: !walks_hash });
         let map = map.map(|(pointer, (id, _))| (id, pointer.identity));
         let mut arguments = [Value::Unset; 5];
         for (argument, &param) in arguments.iter_mut().zip(round.callback.params) {
@@ -99,6 +102,7 @@ impl Step<'_> {
 
     /// The arguments of a callback that runs later.
     pub fn begin_deferred(&mut self, deferred: &Deferred) -> Result<()> {
+        self.scope.is_after_run = true;
         let is_inner =
             self.subject.object.maps.values().iter().any(|map| map.inner == Some(deferred.map));
         let map = (deferred.map, if is_inner { self.names.identity() } else { Identity::ONLY });
@@ -140,9 +144,12 @@ impl Step<'_> {
 
     /// Checks that a callback holds just the `before` resources that its caller did.
     pub fn end_round(&mut self, before: usize) -> Result<()> {
-        let is_callback = |held: &Held| held.resource == Resource::Callback;
-        let own =
-            self.state.held.iter().rposition(is_callback).expect("`begin_round` put it there");
+        let own = self
+            .state
+            .held
+            .iter()
+            .rposition(Held::is_callback)
+            .expect("`begin_round` put it there");
         if let Some(kept) = self.state.held.get(own + 1) {
             return Err(self.leak(kept, "the callback of this call returns and still holds it"));
         }

@@ -6,7 +6,8 @@ use kopsc_platform::Access;
 use kopsc_platform::typed::Trust;
 
 use super::Call;
-use crate::state::{Identity, Number, Pointer, Region, Slice, Value};
+use crate::ErrorCode;
+use crate::state::{Held, Identity, Number, Pointer, Region, Slice, Value};
 use crate::transfer::{Effects, Result, Step};
 
 impl Step<'_> {
@@ -47,6 +48,14 @@ impl Step<'_> {
         self.check_unlocked(|| format!("`{name}`"))?;
         if effects.sleeps.is_some() {
             self.check_may_sleep(|| format!("`{name}`"))?;
+        }
+        if effects.needs_run {
+            self.check_in_run(|| format!("`{name}`"))?;
+        }
+        self.scope.effects.tail_calls |= effects.tail_calls;
+        if effects.tail_calls && self.state.held.iter().any(Held::is_callback) {
+            let message = format!("`{name}` may make a tail call, so a callback may not call it");
+            return Err(self.error(ErrorCode::Helper, message));
         }
         effects.throws.map_or(Ok(()), |thrown| self.check_may_throw(thrown))?;
         let mut call = Call::default();

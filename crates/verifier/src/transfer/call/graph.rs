@@ -40,7 +40,7 @@ impl Step<'_> {
     /// A tree calls its comparison in the middle of an insertion, so that must leave it alone.
     fn check_not_comparing(&self) -> Result<()> {
         let mut since_lock = self.state.held.iter().skip_while(|held| !held.is_lock());
-        if since_lock.any(|held| held.resource == Resource::Callback) {
+        if since_lock.any(Held::is_callback) {
             let message = "a tree's comparison may not touch its lock, or any list or tree";
             return Err(self.error(ErrorCode::Lock, message));
         }

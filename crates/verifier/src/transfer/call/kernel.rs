@@ -151,7 +151,7 @@ impl Step<'_> {
             );
         };
         let per_cpu = kind == KptrKind::PerCpu;
-        call.result = Some(match (kind, self.subject.types.of_kptr(pointee)) {
+        call.result = Some(match (kind, self.kptr_target(kind, pointee)?) {
             (KptrKind::Unreferenced, _) => {
                 return Err(self.wrong("a `__kptr_untrusted` keeps no reference to exchange"));
             }

@@ -55,6 +55,7 @@ impl<'a> Step<'a> {
             return self.buffer(row, value, &size, Access::Read, call);
         }
         let pointer = self.real_pointer(value)?;
+        self.check_alive(&pointer)?;
         let span = self.span(&pointer, &size, Access::Read)?;
         self.see_access(&span, 4, Access::Read)?;
         let key = self.contents(&pointer, &span, Size::B4);

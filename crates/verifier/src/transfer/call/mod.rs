@@ -35,6 +35,8 @@ struct Call {
     record_size: Option<u32>,
     /// What the call may write, which is forgotten.
     written: Vec<Span>,
+    /// Whether a buffer is a slice that may lie in the packet.
+    takes_slice: bool,
     moves_packet: bool,
     /// What the first argument lives by.
     first_owner: Option<Identity>,
@@ -71,10 +73,7 @@ impl Step<'_> {
         if let Some(owner) = call.released {
             self.state.release(owner, self.at);
         }
-        // A tail call that fails has moved nothing, and a dynptr's kind decides for it.
-        let always_moves =
-            row.moves_packet && row.effect != Effect::TailCall && call.resident.is_none();
-        if always_moves || call.moves_packet {
+        if call.moves_packet {
             self.move_packet();
         }
         let mut next = self.effect(row.effect)?;
@@ -108,6 +107,9 @@ impl Step<'_> {
         if row.sleeps {
             self.check_may_sleep(|| format!("`{}`", row.c_name()))?;
         }
+        if row.needs_run {
+            self.check_in_run(|| format!("`{}`", row.c_name()))?;
+        }
         let mut call = Call::default();
         for (index, &arg) in row.args.iter().enumerate() {
             self.argument(row, index, arg, &mut call).map_err(|mut finding| {
@@ -116,6 +118,11 @@ impl Step<'_> {
                 finding
             })?;
         }
+        // A tail call that fails has moved nothing, and a dynptr's kind decides for it.
+        call.moves_packet = row.moves_packet
+            && row.effect != Effect::TailCall
+            && call.resident.is_none_or(|(dynptr, _)| resident::may_be_skb(&dynptr));
+        self.check_apart(row, &call)?;
         Ok((row, call))
     }
 
@@ -195,13 +202,19 @@ impl Step<'_> {
             return Err(error(&format!("and this {} may not", self.scope.noun))
                 .help("use a sleepable section, such as `uprobe.s`, `fentry.s` or `lsm.s`"));
         }
-        let is_atomic = |held: &&Held| {
-            matches!(held.resource, Resource::Lock(_) | Resource::Rcu | Resource::Preemption)
-        };
-        self.state.held.iter().find(is_atomic).map_or(Ok(()), |held| {
-            Err(error(&format!("and the {} forbids that", held.resource.noun()))
-                .note(held.since, "it starts here"))
+        self.state.held.iter().find(|held| held.forbids_sleep()).map_or(Ok(()), |held| {
+            let noun = if held.is_callback() { "walk over a hash" } else { held.resource.noun() };
+            Err(error(&format!("and the {noun} forbids that")).note(held.since, "it starts here"))
         })
+    }
+
+    fn check_in_run(&mut self, callee: impl Fn() -> String) -> Result<()> {
+        self.scope.effects.needs_run = true;
+        if self.scope.is_after_run {
+            let message = format!("{} works only while the program's hook runs", callee());
+            return Err(self.error(ErrorCode::Helper, message).help("call it before the callback"));
+        }
+        Ok(())
     }
 
     fn argument(&mut self, row: &Helper, index: usize, arg: Arg, call: &mut Call) -> Result<()> {
@@ -227,8 +240,9 @@ impl Step<'_> {
     ) -> Result<()> {
         match arg {
             // A size is checked with the buffer before it.
-            Arg::Number | Arg::Unused | Arg::CallbackData | Arg::Size(_) => Ok(()),
-            Arg::Optional => {
+            Arg::Unused | Arg::CallbackData | Arg::Size(_) => Ok(()),
+            Arg::Number if value.pointer().is_none() => Ok(()),
+            Arg::Number | Arg::Optional => {
                 self.expose(value);
                 Ok(())
             }
@@ -286,7 +300,7 @@ impl Step<'_> {
             Arg::DynptrSource => self.dynptr_source(row, index, value, call),
             Arg::NewDynptr(kind) => self.lodging(value, Resident::Dynptr(kind), call),
             Arg::CloneDynptr => self.dynptr_clone(value, call),
-            Arg::Dynptr(access) => self.dynptr(value, access, row.ret, call),
+            Arg::Dynptr(_) => self.any_dynptr(value, call).map(drop),
             Arg::ReleaseDynptr => self.released_dynptr(value, call),
             Arg::SliceBuffer => self.slice_buffer(index, value, call),
             Arg::NewIterator(kind) => self.new_iterator(value, kind, call),
@@ -389,6 +403,7 @@ impl Step<'_> {
     /// The other program takes the place of the running function, and may do all that this one may.
     fn tail_call(&mut self) -> Result<Next> {
         self.check_nothing_held("the tail call may leave the program here")?;
+        self.scope.effects.tail_calls = true;
         let mut replaced = self.state.clone();
         std::mem::swap(self.state, &mut replaced);
         self.move_packet();
@@ -408,8 +423,7 @@ impl Step<'_> {
 
     fn check_may_throw(&mut self, thrown: kopsc_isa::InsnId) -> Result<()> {
         self.scope.effects.throws = Some(thrown);
-        let is_callback = |held: &Held| held.resource == Resource::Callback;
-        if self.scope.is_deferred || self.state.held.iter().any(is_callback) {
+        if self.scope.is_deferred || self.state.held.iter().any(Held::is_callback) {
             return Err(self.error(ErrorCode::Helper, "a callback may not throw an exception"));
         }
         self.check_nothing_held("an exception may end the program here")

@@ -2,14 +2,14 @@
 
 use kopsc_isa::Reg;
 use kopsc_platform::typed::Trust;
-use kopsc_platform::{Access, Arg, Dynptr, Helper, Iter, Ret};
+use kopsc_platform::{Access, Arg, Dynptr, Helper, Iter};
 
 use super::Call;
 use crate::ErrorCode;
 use crate::state::{Identity, Number, Pointer, Region, Resident, Resource, Value, Voided};
 use crate::transfer::{Next, Result, Step};
 
-const DYNPTR_SIZE: u32 = 16;
+pub(super) const DYNPTR_SIZE: u32 = 16;
 
 fn size_of(resident: Resident) -> u32 {
     match resident {
@@ -24,6 +24,11 @@ pub(super) fn kind_of(dynptr: &Pointer) -> Option<Dynptr> {
         Region::Resident(Resident::Dynptr(kind)) => Some(kind),
         _ => None,
     }
+}
+
+/// Whether writing to a dynptr may give a socket buffer a new copy of its data.
+pub(super) fn may_be_skb(dynptr: &Pointer) -> bool {
+    matches!(kind_of(dynptr), None | Some(Dynptr::Skb))
 }
 
 impl Step<'_> {
@@ -96,33 +101,6 @@ impl Step<'_> {
         match self.lodger(value, DYNPTR_SIZE, "a dynptr", call)? {
             (Resident::Dynptr(_), word) => Ok(word),
             _ => Err(self.wrong("expected a dynptr, found an iterator")),
-        }
-    }
-
-    pub(super) fn dynptr(
-        &self,
-        value: &Value,
-        access: Access,
-        ret: Ret,
-        call: &mut Call,
-    ) -> Result<()> {
-        let kind = kind_of(&self.any_dynptr(value, call)?);
-        match (ret, kind) {
-            (Ret::Slice { may_copy: false, .. }, Some(Dynptr::Skb | Dynptr::Xdp)) => Err(self
-                .wrong("a packet's dynptr has no plain data")
-                .help("call `bpf_dynptr_slice` instead")),
-            (Ret::Slice { writable: true, .. }, Some(Dynptr::Skb))
-                if self.subject.hook.packet() != Some(Access::ReadWrite) =>
-            {
-                Err(self
-                    .error(ErrorCode::Forbidden, "programs of this type may not write the packet"))
-            }
-            (Ret::Slice { .. }, _) => Ok(()),
-            // Writing to a socket buffer may give it a new copy of its data.
-            (_, kind) => {
-                call.moves_packet |= access.writes() && matches!(kind, None | Some(Dynptr::Skb));
-                Ok(())
-            }
         }
     }
 
@@ -200,8 +178,8 @@ impl Step<'_> {
     pub(super) fn effect_on_residents(&mut self, row: &Helper, call: &Call) {
         // An iterator keeps only its latest element alive.
         if let ([Arg::NextOf(_)], Some((word, _))) = (row.args, call.resident) {
-            let is_element =
-                |p: &Pointer| p.owner == word.owner && matches!(p.region, Region::Kernel { .. });
+            let is_its = self.state.may_live_by(word.owner);
+            let is_element = |p: &Pointer| is_its(p) && matches!(p.region, Region::Kernel { .. });
             self.state.change(is_element, |element| {
                 if let Region::Kernel { trust, .. } = &mut element.region {
                     (*trust, element.owner) = (Trust::Untrusted, Identity::ONLY);
@@ -223,13 +201,17 @@ impl Step<'_> {
     /// Parts the paths on which an iterator gives an element, which pays for a round of each loop
     /// that began after it, from those on which it has run out.
     pub(super) fn advance(&mut self, word: &Pointer) -> Next {
-        let (Region::Resident(Resident::Iterator { loops, .. }), Some(element)) =
+        let (Region::Resident(Resident::Iterator { kind, loops, lapsed }), Some(element)) =
             (word.region, self.state[Reg::R0].unless_null())
         else {
             return Next::Instruction;
         };
         let mut drained = self.state.clone();
         drained[Reg::R0] = Value::constant(0);
+        if kind.restarts {
+            let spent = Region::Resident(Resident::Iterator { kind, loops: u16::MAX, lapsed });
+            drained.change(|own| own.same_base(word), |own| own.region = spent);
+        }
         self.state[Reg::R0] = element;
         self.state.pay(loops.into());
         Next::Twice(drained.into())
