@@ -160,7 +160,7 @@ impl Orderer {
         for size in sizes.into_iter().rev() {
             let component;
             (rest, component) = rest.split_at(rest.len() - size);
-            let head = component[0];
+            let head = self.head_of(component);
             let start = self.order.len();
             self.order.push(head);
             self.blocks[head].inside = parent;
@@ -174,12 +174,21 @@ impl Orderer {
             let blocks = BlockId::new(start)..BlockId::new(start + size);
             let inside = Some(self.loops.push(Loop { blocks, parent }));
             self.blocks[head].inside = inside;
-            for &member in &component[1..] {
+            for &member in component.iter().filter(|&&member| member != head) {
                 self.marks[member] = Mark::default();
             }
             self.place(&Vec::from_iter(successors), inside, depth + 1)?;
         }
         Ok(())
+    }
+
+    /// An instruction that leads to itself stays a loop of its own, unless it is the entry.
+    fn head_of(&self, component: &[BlockId]) -> BlockId {
+        let may_lead = |&&id: &&BlockId| {
+            let block = &self.blocks[id];
+            id == Flow::ENTRY || block.first != block.last || block.taken != Some(id)
+        };
+        *component.iter().find(may_lead).unwrap_or(&component[0])
     }
 
     /// The members of all components, and the size of each. A component comes after those that

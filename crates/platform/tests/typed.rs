@@ -66,7 +66,7 @@ fn loads_keep_to_members() {
 fn trust_passes_only_to_members_that_are_vouched_for() {
     for (name, offset, trust, in_rcu, expected) in [
         ("file", 0, Trusted, false, "Trusted inode"),
-        ("file", 0, Rcu, true, "Trusted inode"),
+        ("file", 0, Rcu, true, "Rcu inode"),
         ("file", 0, Walked, true, "Walked inode"),
         ("file", 0, Untrusted, true, "Untrusted inode"),
         ("file", 8, Trusted, true, "Walked inode"),

@@ -9,7 +9,9 @@ use kopsc_isa::{
     MalformedKind, Reg, RegSet,
 };
 use kopsc_platform::typed::{self, Arguments};
-use kopsc_platform::{Arg, Helper, Hook, ProgramType, Returns, Runs, helpers, kfuncs};
+use kopsc_platform::{
+    Arg, Helper, Hook, ProgramType, Returns, Runs, helpers, is_gpl_compatible, kfuncs,
+};
 
 use crate::types::Types;
 use crate::{ErrorCode, Finding};
@@ -48,6 +50,13 @@ impl<'a> Subject<'a> {
             Finding::new(code, error.at, error.kind.to_string())
         })?;
         let hook = hook_of(program, &code)?;
+        if matches!(hook.program_type, ProgramType::Lsm | ProgramType::StructOps)
+            && !is_gpl_compatible(&object.license)
+        {
+            let message = "programs of this type need a GPL-compatible licence";
+            return Err(Finding::new(ErrorCode::Forbidden, START, message)
+                .help("declare one in `SEC(\"license\")`"));
+        }
         let kernel = hook.has_typed_context().then(|| object.kernel_types()).flatten();
         let arguments = kernel.map(|btf| typed::arguments(btf, hook, &program.target));
         let arguments = arguments.transpose().map_err(|error| match error.is_unsupported() {
@@ -114,6 +123,14 @@ impl<'a> Subject<'a> {
             let message = format!("loops nest deeper than the limit of {MAX_LOOP_DEPTH}");
             Finding::new(ErrorCode::Limit, error.at, message)
         })?;
+        // Its count of calls would be taken for that of the loop's rounds.
+        for flow in flows.values() {
+            let first = flow.blocks[Flow::ENTRY].first;
+            let around = flow.loop_at(Flow::ENTRY).map(|id| &flow.loops[id].blocks);
+            if self.repeats(&code[first]) && around.is_some_and(|all| all.end.0 > 1) {
+                return Err(Finding::unsupported(first, "a jump to a call that starts a function"));
+            }
+        }
         let mut counts: IdVec<FuncId, usize> = vec![Reg::ARGS.len(); flows.len()].into();
         let mut solved = Vec::new();
         for _ in 0..MAX_FRAMES {

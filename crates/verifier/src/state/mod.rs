@@ -307,6 +307,7 @@ impl State {
         let mut facts = self.relations.bounds().iter();
         in_frames.sum::<usize>()
             + usize::from(self.paid & !other.paid != 0)
+            + usize::from(!self.has_aliases_of(other))
             + usize::from(!self.packet_end.scalar.includes(&other.packet_end.scalar))
             + usize::from(
                 facts.len() > other.relations.bounds().len()

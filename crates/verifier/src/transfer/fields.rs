@@ -5,7 +5,7 @@ use kopsc_btf::TypeId;
 use kopsc_isa::Size;
 use kopsc_platform::managed::{FieldKind, KptrKind};
 use kopsc_platform::typed::{self, Held, Trust};
-use kopsc_platform::{Access, ContextField, FieldValue, Record, Returns};
+use kopsc_platform::{Access, ContextField, FieldValue, ProgramType, Record, Returns};
 
 use super::{Result, Step};
 use crate::domain::{Range, Scalar, View};
@@ -223,9 +223,12 @@ impl Step<'_> {
         if types.are_stand_ins() {
             return Err(self.not_a_pointer(&untyped(Size::B8)));
         }
+        // A store has no exception entry. Operations reach what they write by plain members too.
+        let is_operation = self.subject.hook.program_type == ProgramType::StructOps;
         let is_alive =
-            matches!(trust, Trust::Trusted | Trust::Rcu | Trust::Walked) && !types.is_opaque(ty);
+            matches!(trust, Trust::Trusted | Trust::Rcu) || trust == Trust::Walked && is_operation;
         if !is_alive
+            || types.is_opaque(ty)
             || !typed::may_store(
                 types.btf(),
                 self.subject.hook,

@@ -162,11 +162,18 @@ impl Step<'_> {
                 format!("atomic operations are not allowed on {}", self.describe(pointer.region));
             return Err(self.error(ErrorCode::Atomic, message));
         }
-        let span = self.access(&pointer, size, Access::ReadWrite)?;
+        let old = if let Region::Kernel { .. } = pointer.region {
+            self.store_field(&pointer, size, &Value::Unset)?;
+            Scalar::of_bytes(size.bytes())
+        } else {
+            let span = self.access(&pointer, size, Access::ReadWrite)?;
+            let old = self.contents(&pointer, &span, size).bits().scalar;
+            self.forget(&span);
+            old
+        };
         self.check_aligned(&pointer, size.bytes(), ErrorCode::Atomic)?;
-        self.forget(&span);
         if let Some(result) = op.result(src) {
-            self.state[result] = Scalar::of_bytes(size.bytes()).into();
+            self.state[result] = old.into();
         }
         Ok(())
     }

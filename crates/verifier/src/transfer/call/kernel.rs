@@ -75,6 +75,8 @@ impl Step<'_> {
             _ => types.holds_at(ty, offset, types.named(name), false),
         };
         if !pointer.offset.scalar.as_constant().is_some_and(fits) || rank(trust).is_none() {
+            // If the type is right, this gives the fault of the offset.
+            self.base(value, &what, |_| fits(0))?;
             return Err(self.expected(&what, pointer.region));
         }
         if rank(trust) >= rank(needs) {
