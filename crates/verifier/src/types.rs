@@ -9,13 +9,16 @@ use kopsc_elf::Object;
 use kopsc_platform::managed::{self, Field};
 use kopsc_platform::typed;
 
+/// A struct's managed fields, or why Linux would refuse them.
+type OwnFields = Result<Rc<[Field]>, String>;
+
 #[derive(Debug)]
 pub(crate) struct Types<'a> {
     object: &'a Object,
     /// The names that have been looked up. One that the BTF lacks gets a number beyond it.
     known: RefCell<Vec<(String, TypeId)>>,
     /// The managed fields of the object's own structs, as far as they have been asked for.
-    fields: RefCell<HashMap<TypeId, Result<Rc<[Field]>, String>>>,
+    fields: RefCell<HashMap<TypeId, OwnFields>>,
 }
 
 impl<'a> Types<'a> {
@@ -66,8 +69,8 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// The managed fields of one of the object's own structs, or why Linux would refuse them.
-    pub fn fields(&self, own: TypeId) -> Result<Rc<[Field]>, String> {
+    /// The managed fields of one of the object's own structs.
+    pub fn fields(&self, own: TypeId) -> OwnFields {
         let find = || managed::object_fields(&self.object.types, own);
         let find = || find().map(Rc::from).map_err(|error| error.to_string());
         self.fields.borrow_mut().entry(own).or_insert_with(find).clone()
