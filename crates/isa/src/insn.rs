@@ -41,6 +41,11 @@ impl Reg {
 pub struct RegSet(u16);
 
 impl RegSet {
+    /// No register.
+    pub const NONE: Self = Self(0);
+    /// Every register.
+    pub const ALL: Self = Self((1 << Reg::COUNT) - 1);
+
     /// Whether `reg` is a member.
     pub fn contains(self, reg: Reg) -> bool {
         self.0 >> reg.0 & 1 == 1

@@ -18,12 +18,37 @@ pub struct Live {
 }
 
 impl Live {
+    /// Every word of the frame.
+    pub const STACK: Self = Self { regs: RegSet::NONE, words: u128::MAX };
+    /// Every word and every register.
+    pub const ALL: Self = Self { regs: RegSet::ALL, words: u128::MAX };
+
+    /// The members of either set.
+    pub fn union(self, other: Self) -> Self {
+        Self { regs: self.regs.union(other.regs), words: self.words | other.words }
+    }
+
+    /// With the words that `size` bytes at `offset` from `r10` overlap.
+    pub fn with_stack(self, offset: i32, size: i32) -> Self {
+        Self { words: self.words | words(offset, offset + size), ..self }
+    }
+
+    /// Without them.
+    pub fn without_stack(self, offset: i32, size: i32) -> Self {
+        Self { words: self.words & !words(offset, offset + size), ..self }
+    }
+
     /// Whether any of `size` bytes at `offset` from `r10` is likely to be read.
     ///
     /// This is an estimate: it expects that a pointer into the frame is not used to read below the
     /// lowest address that the function takes. Use it only where forgetting a value is harmless.
     pub fn stack(&self, offset: i32, size: i32) -> bool {
-        self.words & words(offset, offset + size) != 0
+        let first = (offset + FRAME_SIZE as i32).div_euclid(WORD);
+        let count = (offset.rem_euclid(WORD) + size + WORD - 1) / WORD;
+        match (first, count) {
+            (0..128, 1..4) => (self.words >> first) as u32 & ((1 << count) - 1) != 0,
+            _ => self.words & words(offset, offset + size) != 0,
+        }
     }
 }
 
@@ -43,10 +68,8 @@ impl Liveness {
         loop {
             let mut head_changed = false;
             for (id, block) in flow.blocks.iter().rev() {
-                let after = block.successors().fold(Live::default(), |all, next| Live {
-                    regs: all.regs.union(live[next].regs),
-                    words: all.words | live[next].words,
-                });
+                let after =
+                    block.successors().fold(Live::default(), |all, next| all.union(live[next]));
                 let mut before = effects[id].before(after);
                 before.words |= exposed;
                 head_changed |= before != live[id] && flow.loop_at(id).is_some();

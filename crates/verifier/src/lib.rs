@@ -10,11 +10,13 @@
 //! | `transfer` | What each instruction requires and does. |
 //! | `engine` | The order in which blocks, loops and calls are visited. |
 //! | `strategy` | What to try next when a proof fails. |
+//! | `focus` | The values that a failed proof turned on. |
 
 mod domain;
 mod engine;
 mod facts;
 mod finding;
+mod focus;
 mod frame_bytes;
 pub mod limits;
 mod state;

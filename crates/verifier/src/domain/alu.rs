@@ -39,6 +39,9 @@ impl Scalar {
     }
 
     pub fn truncate(&self, size: Size) -> Self {
+        if self.range(View::U64).hi >> size.bits() == 0 {
+            return *self;
+        }
         self.extend(size, false, self.bits().permute(|bits| size.truncate(bits)))
     }
 
@@ -64,19 +67,22 @@ impl Scalar {
 
 /// Addition, subtraction and multiplication commute with wrapping, so each view goes its own way.
 fn ring(op: AluOp, a: &Scalar, b: &Scalar) -> Option<Scalar> {
-    let mut parts = Parts::new(match op {
+    let bits = match op {
         AluOp::Add => a.bits().add(b.bits()),
         AluOp::Sub => a.bits().sub(b.bits()),
         _ => a.bits().mul(b.bits()),
-    });
+    };
+    let exact = |view| match (op, a.range(view), b.range(view)) {
+        (AluOp::Add, a, b) => Some(a.add(b)),
+        (AluOp::Sub, a, b) => Some(a.sub(b)),
+        (_, a, b) => a.mul(b),
+    };
+    if a.is_small() && b.is_small() {
+        return Scalar::of_bits_in(bits, exact(View::S64)?);
+    }
+    let mut parts = Parts::new(bits);
     for view in View::ALL {
-        let (a, b) = (a.range(view), b.range(view));
-        let exact = match op {
-            AluOp::Add => Some(a.add(b)),
-            AluOp::Sub => Some(a.sub(b)),
-            _ => a.mul(b),
-        };
-        if let Some(exact) = exact {
+        if let Some(exact) = exact(view) {
             parts.congruent(exact, view.bits())?;
         }
     }

@@ -32,11 +32,16 @@ impl Linear {
     }
 
     pub fn len(&self) -> usize {
-        self.factors.iter().take_while(|&&factor| factor != 0).count()
+        self.factors.iter().filter(|&&factor| factor != 0).count()
     }
 
-    pub fn terms(&self) -> impl Iterator<Item = (Sym, i64)> + use<> {
-        self.symbols.into_iter().zip(self.factors).take_while(|term| term.1 != 0)
+    pub fn terms(&self) -> impl Iterator<Item = (Sym, i64)> {
+        (0..self.len()).map(|at| (self.symbols[at], self.factors[at]))
+    }
+
+    /// The symbol, if this is one plus a constant.
+    pub fn lone_symbol(&self) -> Option<Sym> {
+        (self.factors[..2] == [1, 0]).then_some(self.symbols[0])
     }
 
     pub fn factor(&self, symbol: Sym) -> i64 {
@@ -79,12 +84,27 @@ impl Linear {
     /// `self + by × other`.
     pub fn add_scaled(&self, other: &Self, by: i64) -> Option<Self> {
         let mut out = Self::constant(self.constant.checked_add(other.constant.checked_mul(by)?)?);
-        let (mut left, mut right) = (self.terms().peekable(), other.terms().peekable());
-        let mut len = 0;
-        while let Some(symbol) = left.peek().into_iter().chain(right.peek()).map(|t| t.0).min() {
-            let own = left.next_if(|term| term.0 == symbol).map_or(0, |term| term.1);
-            let added = right.next_if(|term| term.0 == symbol).map_or(0, |term| term.1);
-            let factor = own.checked_add(added.checked_mul(by)?)?;
+        if other.factors[0] == 0 {
+            return Some(self.with_constant(out.constant));
+        }
+        let next =
+            |of: &Self, at: usize| (at < MAX_TERMS && of.factors[at] != 0).then(|| of.symbols[at]);
+        let (mut left, mut right, mut len) = (0, 0, 0);
+        loop {
+            let (ours, theirs) = (next(self, left), next(other, right));
+            let symbol = match (ours, theirs) {
+                (Some(ours), Some(theirs)) => ours.min(theirs),
+                (Some(symbol), None) | (None, Some(symbol)) => symbol,
+                (None, None) => return Some(out),
+            };
+            let mut factor = 0;
+            if ours == Some(symbol) {
+                (factor, left) = (self.factors[left], left + 1);
+            }
+            if theirs == Some(symbol) {
+                (factor, right) =
+                    (factor.checked_add(other.factors[right].checked_mul(by)?)?, right + 1);
+            }
             if factor != 0 {
                 if len == MAX_TERMS || factor.unsigned_abs() > MAX_FACTOR {
                     return None;
@@ -93,7 +113,6 @@ impl Linear {
                 len += 1;
             }
         }
-        Some(out)
     }
 
     /// The greatest common divisor of the factors and of `with`.

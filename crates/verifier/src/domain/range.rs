@@ -44,7 +44,12 @@ impl View {
     }
 
     pub fn full(self) -> Range {
-        Range::of_bits(self.bits(), matches!(self, Self::S64 | Self::S32))
+        match self {
+            Self::U64 => Range::new(0, u64::MAX as i128),
+            Self::S64 => Range::new(i64::MIN as i128, i64::MAX as i128),
+            Self::U32 => Range::new(0, u32::MAX as i128),
+            Self::S32 => Range::new(i32::MIN as i128, i32::MAX as i128),
+        }
     }
 }
 
@@ -111,12 +116,17 @@ impl Range {
     /// Moves both ends inwards to members that equal a member of `other` modulo `2^bits`.
     ///
     /// Every deduction from one view to another, and every wrap-around, is a case of this.
+    #[inline]
     pub fn meet_modulo(self, other: Self, bits: u32) -> Option<Self> {
-        let (modulus, span) = (1i128 << bits, other.hi - other.lo);
-        let gap = |distance: i128| match distance & (modulus - 1) {
-            inside if inside <= span => 0,
-            outside => modulus - outside,
+        let mask = u64::MAX.checked_shr(64 - bits).unwrap_or(0);
+        let span = match u64::try_from(other.hi.wrapping_sub(other.lo)) {
+            Ok(span) if span < mask => span,
+            _ => return Some(self),
         };
-        Self::checked(self.lo + gap(self.lo - other.lo), self.hi - gap(other.hi - self.hi))
+        let gap = |from: i128, to: i128| match (to as u64).wrapping_sub(from as u64) & mask {
+            inside if inside <= span => 0,
+            outside => i128::from(mask - outside) + 1,
+        };
+        Self::checked(self.lo + gap(other.lo, self.lo), self.hi - gap(self.hi, other.hi))
     }
 }

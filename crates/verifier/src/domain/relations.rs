@@ -29,11 +29,16 @@ impl Relations {
         &self.bounds
     }
 
-    pub fn range(&self, symbol: Sym) -> Range {
+    fn ends(&self, symbol: Sym) -> (i64, i64) {
         match self.ranges.binary_search_by_key(&symbol, |entry| entry.0) {
-            Ok(at) => Range::new(self.ranges[at].1.into(), self.ranges[at].2.into()),
-            Err(_) => View::S64.full(),
+            Ok(at) => (self.ranges[at].1, self.ranges[at].2),
+            Err(_) => (i64::MIN, i64::MAX),
         }
+    }
+
+    pub fn range(&self, symbol: Sym) -> Range {
+        let (lo, hi) = self.ends(symbol);
+        Range::new(lo.into(), hi.into())
     }
 
     /// Narrows a symbol's range, and says whether that changed it.
@@ -64,10 +69,15 @@ impl Relations {
 
     /// The values of an expression, by its symbols' ranges alone.
     pub fn interval(&self, expr: &Linear) -> Range {
-        expr.terms().fold(Range::point(expr.constant.into()), |sum, (symbol, factor)| {
-            let (range, factor) = (self.range(symbol), i128::from(factor));
-            sum.add(Range::around([range.lo * factor, range.hi * factor]))
-        })
+        // Factors are so small that nothing here can overflow.
+        let (mut lo, mut hi) = (i128::from(expr.constant), i128::from(expr.constant));
+        for (symbol, factor) in expr.terms() {
+            let (least, most) = self.ends(symbol);
+            let (least, most) = if factor > 0 { (least, most) } else { (most, least) };
+            lo += i128::from(least) * i128::from(factor);
+            hi += i128::from(most) * i128::from(factor);
+        }
+        Range::new(lo, hi)
     }
 
     /// The values of an expression, by all that is known. Contradictions are not reported.
@@ -162,6 +172,9 @@ impl Relations {
     /// The expression with every symbol that has only one value replaced by it.
     pub fn simplify(&self, expr: &Linear) -> Linear {
         let is_fixed = |symbol| self.range(symbol).single().is_some();
+        if !expr.terms().any(|term| is_fixed(term.0)) {
+            return *expr;
+        }
         let fixed = self.interval(&expr.select(|symbol, _| is_fixed(symbol))).lo;
         let free = expr.select(|symbol, _| !is_fixed(symbol)).with_constant(expr.constant);
         free.plus(fixed).unwrap_or(*expr)

@@ -8,9 +8,14 @@ use super::{Bits, Range, View};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Scalar {
     bits: Bits,
-    /// The ends of each [`View`]'s range, as 64-bit patterns.
-    ends: [(u64, u64); 4],
+    u64: (u64, u64),
+    s64: (i64, i64),
+    u32: (u32, u32),
+    s32: (i32, i32),
 }
+
+/// The numbers that read the same in every view. Most are, so they have short cuts.
+const SMALL: Range = Range::new(0, i32::MAX as i128);
 
 /// A [`Scalar`] in the making, whose parts have not yet tightened each other.
 #[derive(Clone, Copy)]
@@ -24,31 +29,40 @@ impl Parts {
         Self { bits, ranges: View::ALL.map(View::full) }
     }
 
-    /// Adds that the number, read in `view`, equals a member of `range` modulo `2^bits`.
-    pub fn limit(&mut self, view: View, range: Range, bits: u32) -> Option<()> {
-        let own = &mut self.ranges[view as usize];
-        *own = own.meet_modulo(range, bits)?;
+    /// Adds that the number's low `bits` equal those of a member of `range`.
+    pub fn congruent(&mut self, range: Range, bits: u32) -> Option<()> {
+        let [u64, s64, u32, s32] = &mut self.ranges;
+        if range.hi.wrapping_sub(range.lo) >> bits == 0 {
+            (*u64, *s64) = (u64.meet_modulo(range, bits)?, s64.meet_modulo(range, bits)?);
+            let bits = bits.min(32);
+            (*u32, *s32) = (u32.meet_modulo(range, bits)?, s32.meet_modulo(range, bits)?);
+        }
         Some(())
     }
 
-    /// Adds that the number's low `bits` equal those of a member of `range`.
-    pub fn congruent(&mut self, range: Range, bits: u32) -> Option<()> {
-        View::ALL.into_iter().try_for_each(|view| self.limit(view, range, bits.min(view.bits())))
-    }
-
     pub fn finish(mut self) -> Option<Scalar> {
+        let [u64, s64, u32, s32] = self.ranges;
+        if SMALL.includes(u64) || SMALL.includes(s64) {
+            return Scalar::small(self.bits, u64.meet(s64)?.meet(u32)?.meet(s32)?);
+        }
         self.ranges_from_bits()?;
         for view in [View::U64, View::S64, View::U32, View::S32] {
             self.congruent(self.ranges[view as usize], view.bits())?;
         }
-        let [wide, _, narrow, _] = self.ranges;
+        let [wide, signed, narrow, narrow_signed] = self.ranges;
         if wide.lo == wide.hi {
             let value = wide.lo as u64;
             return self.bits.includes(Bits::constant(value)).then(|| Scalar::constant(value));
         }
         let low = Bits::between(narrow.lo as u64, narrow.hi as u64).forget(u64::MAX << 32);
         let bits = self.bits.meet(Bits::between(wide.lo as u64, wide.hi as u64))?.meet(low)?;
-        Some(Scalar { bits, ends: self.ranges.map(|range| (range.lo as u64, range.hi as u64)) })
+        Some(Scalar {
+            bits,
+            u64: (wide.lo as u64, wide.hi as u64),
+            s64: (signed.lo as i64, signed.hi as i64),
+            u32: (narrow.lo as u32, narrow.hi as u32),
+            s32: (narrow_signed.lo as i32, narrow_signed.hi as i32),
+        })
     }
 
     fn ranges_from_bits(&mut self) -> Option<()> {
@@ -67,17 +81,46 @@ impl Parts {
 impl Scalar {
     pub const ANY: Self = Self {
         bits: Bits::ANY,
-        ends: [
-            (0, u64::MAX),
-            (i64::MIN as u64, i64::MAX as u64),
-            (0, u32::MAX as u64),
-            (i32::MIN as u64, i32::MAX as u64),
-        ],
+        u64: (0, u64::MAX),
+        s64: (i64::MIN, i64::MAX),
+        u32: (0, u32::MAX),
+        s32: (i32::MIN, i32::MAX),
     };
 
     pub fn constant(value: u64) -> Self {
-        let ends = View::ALL.map(|view| (view.read(value) as u64, view.read(value) as u64));
-        Self { bits: Bits::constant(value), ends }
+        Self::between(Bits::constant(value), value, value)
+    }
+
+    /// No view may wrap between the ends.
+    fn between(bits: Bits, lo: u64, hi: u64) -> Self {
+        let (s64, u32, s32) =
+            ((lo as i64, hi as i64), (lo as u32, hi as u32), (lo as i32, hi as i32));
+        Self { bits, u64: (lo, hi), s64, u32, s32 }
+    }
+
+    /// The members of a range within [`SMALL`] that have these bits.
+    fn small(bits: Bits, range: Range) -> Option<Self> {
+        let bits = bits.meet(Bits::between(range.lo as u64, range.hi as u64))?;
+        let range = range.meet(Range::new(bits.ones.into(), bits.possible().into()))?;
+        let range =
+            range.meet_modulo(Range::point(bits.ones.into()), bits.unknown.trailing_zeros())?;
+        let (lo, hi) = (range.lo as u64, range.hi as u64);
+        Some(Self::between(bits.meet(Bits::between(lo, hi))?, lo, hi))
+    }
+
+    /// The numbers with these bits that equal a member of `range` modulo 2^64.
+    pub(super) fn of_bits_in(bits: Bits, range: Range) -> Option<Self> {
+        if SMALL.includes(range) {
+            return Self::small(bits, range);
+        }
+        let mut parts = Parts::new(bits);
+        parts.congruent(range, 64)?;
+        parts.finish()
+    }
+
+    /// Whether every view reads its members alike.
+    pub(super) fn is_small(&self) -> bool {
+        self.u64.1 <= i32::MAX as u64
     }
 
     /// The numbers with these known bits.
@@ -87,7 +130,7 @@ impl Scalar {
 
     /// The numbers that equal a member of `range` modulo 2^64.
     pub fn of_range(range: Range) -> Self {
-        Self::ANY.congruent(range).unwrap_or(Self::ANY)
+        Self::of_bits_in(Bits::ANY, range).unwrap_or(Self::ANY)
     }
 
     /// A set that holds all of `values`, if there are any.
@@ -102,7 +145,13 @@ impl Scalar {
 
     /// Any number that this many bytes can hold.
     pub fn of_bytes(bytes: u32) -> Self {
-        Self::of_bits(Bits { ones: 0, unknown: u64::MAX >> (64 - 8 * bytes) })
+        let most = u64::MAX >> (64 - 8 * bytes);
+        let own = Self::between(Bits { ones: 0, unknown: most }, 0, most);
+        match bytes {
+            ..4 => own,
+            4..8 => Self { s32: Self::ANY.s32, ..own },
+            8.. => Self::ANY,
+        }
     }
 
     pub fn bits(&self) -> Bits {
@@ -110,8 +159,12 @@ impl Scalar {
     }
 
     pub fn range(&self, view: View) -> Range {
-        let (lo, hi) = self.ends[view as usize];
-        Range::new(view.read(lo), view.read(hi))
+        match view {
+            View::U64 => Range::new(self.u64.0.into(), self.u64.1.into()),
+            View::S64 => Range::new(self.s64.0.into(), self.s64.1.into()),
+            View::U32 => Range::new(self.u32.0.into(), self.u32.1.into()),
+            View::S32 => Range::new(self.s32.0.into(), self.s32.1.into()),
+        }
     }
 
     pub fn signed(&self) -> Range {
@@ -127,8 +180,14 @@ impl Scalar {
     }
 
     pub fn includes(&self, other: &Self) -> bool {
+        fn holds<T: Ord>(outer: (T, T), inner: (T, T)) -> bool {
+            outer.0 <= inner.0 && inner.1 <= outer.1
+        }
         self.bits.includes(other.bits)
-            && View::ALL.into_iter().all(|view| self.range(view).includes(other.range(view)))
+            && holds(self.u64, other.u64)
+            && holds(self.s64, other.s64)
+            && holds(self.u32, other.u32)
+            && holds(self.s32, other.s32)
     }
 
     #[cfg(test)]
@@ -139,6 +198,9 @@ impl Scalar {
     pub fn join(&self, other: &Self) -> Self {
         if self.includes(other) {
             return *self;
+        }
+        if other.includes(self) {
+            return *other;
         }
         let ranges = View::ALL.map(|view| self.range(view).join(other.range(view)));
         Parts { bits: self.bits.join(other.bits), ranges }.finish().unwrap_or(Self::ANY)
@@ -169,6 +231,9 @@ impl Scalar {
         if other.includes(self) {
             return Some(*self);
         }
+        if self.includes(other) {
+            return Some(*other);
+        }
         let mut parts = Parts { bits: self.bits.meet(other.bits)?, ..self.parts() };
         for view in View::ALL {
             parts.ranges[view as usize] = self.range(view).meet(other.range(view))?;
@@ -191,8 +256,13 @@ impl Scalar {
         if range.includes(self.signed()) {
             return Some(*self);
         }
+        self.congruent_modulo(range, 64)
+    }
+
+    /// The members whose low `bits` equal those of a member of `range`.
+    pub fn congruent_modulo(&self, range: Range, bits: u32) -> Option<Self> {
         let mut parts = self.parts();
-        parts.congruent(range, 64)?;
+        parts.congruent(range, bits)?;
         parts.finish()
     }
 }

@@ -2,7 +2,7 @@
 //! themselves the functions that the kernel enters or that are taken by their signatures.
 
 use kopsc_elf::{Param, Signature};
-use kopsc_isa::{BlockId, Cond, FuncId, InsnId, MAX_FRAMES, Operand, Reg, Width};
+use kopsc_isa::{BlockId, Cond, FuncId, InsnId, Live, MAX_FRAMES, Operand, Reg, Width};
 use kopsc_platform::{Returns, Runs};
 
 use super::{Engine, Failure, Result, Visit, fault};
@@ -188,7 +188,7 @@ impl<'a> Engine<'a> {
         state.leave_loops(loops);
         state[Reg::R0] = result;
         state.void(Voided::FrameEnded(at), |pointer| pointer.region.frame() == Some(ended));
-        self.gather(&mut visit.returned, state, at)
+        self.gather(&mut visit.returned, state, Live::ALL, at)
     }
 
     /// Runs the block of a call that repeats a callback. It may return at any time, or else run

@@ -4,10 +4,10 @@
 //! proven to end exactly when its invariant bounds that count, and needs no other argument.
 //! A round that uses up a step of something finite, such as an iterator, sets the count back to 0.
 
-use kopsc_isa::{AluOp, BlockId, Insn, InsnId, LoopId, Operand, Width};
+use kopsc_isa::{AluOp, BlockId, Insn, InsnId, Live, LoopId, Operand, Width};
 
 use super::waiting::Waiting;
-use super::{Engine, Failure, Result, Visit, failure};
+use super::{Engine, Result, Visit, failure};
 use crate::domain::{Scalar, View};
 use crate::limits::{MAX_PACKET, MAX_ROUNDS, PACKET_ROUNDS};
 use crate::state::{Merge, Number, State, Widening};
@@ -44,7 +44,7 @@ pub(super) fn count_round(state: &mut State) {
     let is_paid = state.take_payment();
     let count = state.rounds.last_mut().expect("an edge goes back only inside a loop");
     let scalar = Scalar::alu(AluOp::Add, Width::W64, &count.scalar, &Scalar::constant(1));
-    let next = Number { scalar, form: count.form.and_then(|form| form.plus(1)) };
+    let next = Number { scalar, form: count.form.and_then(|form| form.plus(1)), low: None };
     *count = if is_paid { Number::constant(0) } else { next };
 }
 
@@ -114,7 +114,7 @@ impl<'a> Engine<'a> {
             let states = visit.waiting.take(head);
             let is_old = |state: &State| {
                 let mut alike = earlier.iter().filter(|old| old.is_like(state));
-                alike.any(|old| old.distance(state) == 0 && state.distance(old) == 0)
+                alike.any(|old| old.difference(state, Live::ALL, true).is_none())
             };
             let was_paid =
                 |state: &State| self.is_repeat(visit, id) || self::rounds(state).0 < rounds.into();
@@ -148,6 +148,7 @@ impl<'a> Engine<'a> {
     fn solve(&mut self, visit: &mut Visit<'a>, id: LoopId, entries: Vec<State>) -> Result<i128> {
         let head = visit.flow.loops[id].blocks.start;
         let at = visit.flow.blocks[head].first;
+        self.trail.widened = true;
         let mut invariant = Invariant::default();
         for mut state in entries {
             state.share_all(&mut self.names);
@@ -160,7 +161,6 @@ impl<'a> Engine<'a> {
             }
             let mut pass = Visit { waiting: Waiting::default(), returned: Vec::new(), ..*visit };
             let arrivals = self.pass(&mut pass, id, &mut invariant)?;
-            let merges = arrivals.first().map(|arrival| arrival.1.merges).unwrap_or_default();
             let mut has_grown = false;
             for (source, state) in arrivals {
                 has_grown |= self.absorb(&mut invariant, source, state, at)?;
@@ -169,8 +169,8 @@ impl<'a> Engine<'a> {
             let (most, weight) =
                 bounds.fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
             if most > MAX_ROUNDS && !self.is_repeat(visit, id) {
-                let finding = unbounded(at, "cannot prove that this loop ends");
-                return Err(Box::new(Failure { finding, is_final: false, merges }));
+                self.trail.latest = at;
+                return Err(failure(unbounded(at, "cannot prove that this loop ends"), false));
             }
             if !has_grown {
                 self.hand_over(&mut pass, visit)?;
@@ -217,12 +217,14 @@ impl<'a> Engine<'a> {
         at: InsnId,
     ) -> Result<bool> {
         // A state that holds it already loses nothing by the merge.
-        let holds = |old: &State| old.is_like(&state) && old.distance(&state) == 0;
+        let holds = |old: &State| {
+            old.is_like(&state) && old.difference(&state, Live::ALL, true).left_holds_right()
+        };
         let holder = self.strategy.patient.then(|| invariant.states.iter().position(holds));
         let partner = match holder.flatten() {
             Some(holder) => Some(holder),
             None if invariant.states[source].is_like(&state) => Some(source),
-            None => self.partner(&invariant.states, &state, 1, at)?,
+            None => self.partner(&invariant.states, &state, None, at)?.map(|found| found.0),
         };
         let Some(index) = partner else {
             invariant.states.push(state);
@@ -242,7 +244,12 @@ impl<'a> Engine<'a> {
         let all = BlockId(0)..BlockId(u32::MAX);
         while let Some(block) = from.waiting.first_in(&all) {
             for state in from.waiting.take(block) {
-                self.gather(to.waiting.at(block), state, to.flow.blocks[block].first)?;
+                self.gather(
+                    to.waiting.at(block),
+                    state,
+                    self.focus.at(to.function, block),
+                    to.flow.blocks[block].first,
+                )?;
             }
         }
         Ok(())

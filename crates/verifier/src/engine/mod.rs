@@ -2,9 +2,10 @@
 
 mod calls;
 mod loops;
+mod trail;
 mod waiting;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId};
@@ -12,9 +13,11 @@ use kopsc_platform::Returns;
 
 use self::calls::Summary;
 use self::loops::Running;
+pub(crate) use self::trail::Trail;
 use self::waiting::Waiting;
+use crate::focus::Focus;
 use crate::limits::MAX_WAITING;
-use crate::state::{Merges, Names, Number, State};
+use crate::state::{Names, Number, State};
 use crate::strategy::Strategy;
 use crate::subject::Subject;
 use crate::transfer::{Next, Scope, Step};
@@ -25,32 +28,28 @@ pub(crate) struct Failure {
     pub finding: Finding,
     /// Whether no other strategy would fare better.
     pub is_final: bool,
-    /// The merges that led to the fault.
-    pub merges: Merges,
 }
 
 type Result<T> = std::result::Result<T, Box<Failure>>;
 
 fn failure(finding: Finding, is_final: bool) -> Box<Failure> {
-    Box::new(Failure { finding, is_final, merges: Merges::default() })
+    Box::new(Failure { finding, is_final })
 }
 
 /// A fault of an instruction in a state.
 fn fault(finding: Finding, state: &State) -> Box<Failure> {
-    Box::new(Failure { finding, is_final: !state.merged, merges: state.merges })
+    failure(finding, !state.merged)
 }
 
 struct Engine<'a> {
     subject: &'a Subject<'a>,
     strategy: Strategy,
-    /// The instructions at which more states are kept apart than the strategy says.
-    apart: &'a HashSet<InsnId>,
+    focus: &'a Focus,
     names: Names,
     facts: Facts,
     budget: u64,
     spent: u64,
-    /// Whether any states have been merged. Until then, every later strategy does the same work.
-    has_merged: bool,
+    trail: Trail,
     /// The loops whose invariant is being sought, outermost first.
     running: Vec<Running>,
     /// The rounds, nested ones included, of the loops that have ended in the current round of the
@@ -83,19 +82,19 @@ struct Visit<'a> {
 pub(crate) fn run(
     subject: &Subject,
     strategy: Strategy,
-    apart: &HashSet<InsnId>,
+    focus: &Focus,
     budget: u64,
     spent: &mut u64,
-) -> Result<Facts> {
+) -> (Facts, Trail, Result<()>) {
     let mut engine = Engine {
         subject,
         strategy,
-        apart,
+        focus,
         names: Names::default(),
         facts: Facts::new(&subject.code),
         budget,
         spent: *spent,
-        has_merged: false,
+        trail: Trail::new(&subject.code),
         running: Vec::new(),
         nested: 0,
         heaviest: 0,
@@ -107,7 +106,7 @@ pub(crate) fn run(
     };
     let outcome = engine.program();
     *spent = engine.spent;
-    outcome.map(|()| engine.facts)
+    (engine.facts, engine.trail, outcome)
 }
 
 impl<'a> Engine<'a> {
@@ -119,12 +118,13 @@ impl<'a> Engine<'a> {
         let message = format!("the analysis used up its budget of {} steps", self.budget);
         Err(failure(
             Finding::new(ErrorCode::Limit, at, message),
-            !self.has_merged && self.apart.is_empty(),
+            !self.trail.merged && !self.trail.widened && self.focus.is_empty(),
         ))
     }
 
     fn step<'s>(&'s mut self, state: &'s mut State, at: InsnId) -> Step<'s> {
         self.facts.insns[at].reached = true;
+        self.trail.latest = at;
         let Self { subject, facts, names, scope, .. } = self;
         Step { subject, facts, names, scope, state, at }
     }
@@ -231,7 +231,10 @@ impl<'a> Engine<'a> {
                 let comparison = self.step(&mut state, at).comparison(cond, width, lhs, rhs);
                 let comparison = comparison.map_err(|finding| fault(finding, &state))?;
                 self.observe_branch(visit, id, &comparison, &state);
-                comparison.outcomes(state)
+                let is_merged = state.merged;
+                let outcomes = comparison.outcomes(state);
+                self.trail.see_branch(at, outcomes.iter().all(Option::is_some), is_merged);
+                outcomes
             }
             // Its count belongs to this call of the function, so it bounds no loop of a caller.
             Insn::MayGoto { .. } => {
@@ -276,13 +279,13 @@ impl<'a> Engine<'a> {
             loops::count_round(&mut state);
         }
         let live = self.subject.functions[visit.function].liveness.at(to);
-        state.drop_dead(live, !self.strategy.is_exhaustive());
+        state.drop_dead(live, !self.strategy.is_exhaustive);
         let at = flow.blocks[to].first;
         if visit.waiting.block_count() * state.weight() > MAX_WAITING {
             let message =
                 "the analysis would pass its limit on memory: too many branches are open at once";
             return Err(failure(Finding::new(ErrorCode::Limit, at, message), true));
         }
-        self.gather(visit.waiting.at(to), state, at)
+        self.gather(visit.waiting.at(to), state, self.focus.at(visit.function, to), at)
     }
 }

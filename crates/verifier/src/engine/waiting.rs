@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kopsc_isa::{BlockId, InsnId};
+use kopsc_isa::{BlockId, InsnId, Live};
 
 use super::{Engine, Result, failure};
 use crate::limits::MAX_STATES;
 use crate::state::{Merge, State};
-use crate::strategy::REFINED_WIDTH;
 use crate::{ErrorCode, Finding};
 
 /// How many states that differ in their kinds of pointers are kept apart, beyond a strategy's
@@ -41,60 +40,71 @@ impl Waiting {
 
 impl Engine<'_> {
     pub(super) fn spend_on_merge(&mut self, state: &State, at: InsnId) -> Result<()> {
-        self.has_merged = true;
         self.spend(MERGE_WORK * state.weight(), at)
     }
 
-    /// Adds a state to those at one instruction.
+    /// Adds a state to those at one instruction, where the values in `focus` matter.
     pub(super) fn gather(
         &mut self,
         states: &mut Vec<State>,
         state: State,
+        focus: Live,
         at: InsnId,
     ) -> Result<()> {
-        let refined = if self.apart.contains(&at) { REFINED_WIDTH } else { 1 };
-        match self.partner(states, &state, self.strategy.width.max(refined), at)? {
-            Some(index) => {
+        if states.is_empty() {
+            states.push(state);
+            return Ok(());
+        }
+        let focus = if self.strategy.is_exhaustive { Live::ALL } else { focus };
+        match self.partner(
+            states,
+            &state,
+            (self.strategy.is_exhaustive || !self.focus.is_empty()).then_some(focus),
+            at,
+        )? {
+            Some((index, is_lossless)) => {
                 self.spend_on_merge(&state, at)?;
+                self.trail.merged = true;
+                self.trail.overflowed |= !is_lossless && !self.focus.is_empty();
+                let was_merged = states[index].merged || state.merged;
                 states[index] = states[index].join(&state, Merge::Paths, &mut self.names).0;
-                let merges = &mut states[index].merges;
-                if !merges.contains(&Some(at)) && !self.apart.contains(&at) {
-                    merges.rotate_right(1);
-                    merges[0] = Some(at);
-                }
+                states[index].merged = was_merged || !is_lossless || !self.strategy.is_exhaustive;
             }
             None => states.push(state),
         }
         Ok(())
     }
 
-    /// The one of `states` that `state` should be merged into, if any.
+    /// The one of `states` that `state` should be merged into, if any, and whether that is known to
+    /// lose nothing in `focus`.
     pub(super) fn partner(
         &mut self,
         states: &[State],
         state: &State,
-        width: usize,
+        focus: Option<Live>,
         at: InsnId,
-    ) -> Result<Option<usize>> {
+    ) -> Result<Option<(usize, bool)>> {
         self.spend(states.len() * state.weight(), at)?;
-        let mut alike = (0..states.len()).filter(|&index| states[index].is_like(state));
-        let partner = if width == 1 {
-            alike.next()
-        } else {
-            let distance =
-                |index: usize| states[index].distance(state).min(state.distance(&states[index]));
-            let distances: Vec<_> = alike.map(|index| (distance(index), index)).collect();
-            let nearest =
-                distances.iter().min().filter(|best| best.0 == 0 || distances.len() >= width);
-            nearest.map(|best| best.1)
-        };
+        let (mut nearest, mut alike) = (None, 0);
+        for (index, other) in states.iter().enumerate().filter(|(_, other)| other.is_like(state)) {
+            let Some(focus) = focus else { return Ok(Some((index, false))) };
+            let loss = other
+                .difference(state, focus, self.focus.packet || self.strategy.is_exhaustive)
+                .loss();
+            if loss == 0 {
+                return Ok(Some((index, true)));
+            }
+            (nearest, alike) = (nearest.into_iter().chain([(loss, index)]).min(), alike + 1);
+        }
+        let width = if focus.is_some() { self.strategy.width } else { 1 };
         let is_crowded = states.len() >= width.saturating_add(MAX_SHAPES);
-        let partner = partner
+        let nearest = nearest.filter(|_| alike >= width || is_crowded).map(|nearest| nearest.1);
+        let partner = nearest
             .or_else(|| is_crowded.then(|| states.iter().rposition(|s| s.holds_same(state)))?);
         if partner.is_none() && states.len() >= MAX_STATES {
             let message = format!("more than {MAX_STATES} different states reach this instruction");
             return Err(failure(Finding::new(ErrorCode::Limit, at, message), false));
         }
-        Ok(partner)
+        Ok(partner.map(|index| (index, false)))
     }
 }

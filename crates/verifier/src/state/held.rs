@@ -105,23 +105,6 @@ impl State {
         self.held.iter().map(key).eq(other.held.iter().map(key))
     }
 
-    /// Whether the pointers that share a base or an owner here do so in `other` too.
-    pub fn has_aliases_of(&self, other: &Self) -> bool {
-        let mut pairs = vec![(Identity::ONLY, Identity::ONLY)];
-        pairs.extend(self.held.iter().zip(&other.held).map(|(a, b)| (a.identity, b.identity)));
-        let mut see = |a: &Value, b: &Value| {
-            if let (Value::Pointer(a), Value::Pointer(b)) = (a, b) {
-                pairs.extend([(a.identity, b.identity), (a.owner, b.owner)]);
-            }
-        };
-        for (a, b) in self.frames.iter().zip(&other.frames) {
-            a.regs.iter().zip(&b.regs).for_each(|(a, b)| see(a, b));
-            a.stack.common(&b.stack).for_each(|(a, b)| see(&a.value, &b.value));
-        }
-        pairs.sort_unstable_by_key(|pair| pair.0.0);
-        pairs.windows(2).all(|two| two[0].0 != two[1].0 || two[0].1 == two[1].1)
-    }
-
     /// Tells the pointers that may live by a reference. After a merge, so may one whose owner is
     /// none of those that are held.
     pub fn may_live_by(&self, owner: Identity) -> impl Fn(&Pointer) -> bool + use<> {

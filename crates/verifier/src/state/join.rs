@@ -54,7 +54,7 @@ impl State {
             inputs: [&self.relations, &other.relations],
             merge,
             names,
-            definitions: Vec::new(),
+            definitions: Vec::with_capacity(16),
             relations: Relations::default(),
             is_reshaped: false,
             widened: Vec::new(),
@@ -82,7 +82,6 @@ impl State {
                 .collect(),
             relations: Relations::default(),
             merged: true,
-            merges: self.merges,
         };
         joiner.relate(&joined);
         let narrowed = joiner.narrow();
@@ -166,6 +165,10 @@ impl Joiner<'_> {
     }
 
     fn number(&mut self, a: &Number, b: &Number) -> Number {
+        if a == b && self.widening().is_none() {
+            let is_kept = a.form.as_ref().is_none_or(|form| self.carry(form).is_some());
+            return if is_kept { *a } else { a.scalar.into() };
+        }
         let form = a.linear().zip(b.linear()).and_then(|(a, b)| self.form(&a, &b));
         let form = form.filter(|form| form.len() > 0);
         let scalar = match self.widening() {
@@ -175,7 +178,7 @@ impl Joiner<'_> {
             }
             _ => a.scalar.join(&b.scalar),
         };
-        Number { scalar, form }
+        Number { scalar, form, low: None }
     }
 
     /// An expression over the result's symbols that is `a` on the left and `b` on the right.
@@ -190,7 +193,13 @@ impl Joiner<'_> {
         }
         let rest =
             [self.inputs[0].simplify(&a.sub(&shared)?), self.inputs[1].simplify(&b.sub(&shared)?)];
-        for (symbol, _) in shared.terms() {
+        self.carry(&shared)?;
+        shared.add(&self.difference(rest)?).filter(|form| form.len() <= Number::MAX_TERMS)
+    }
+
+    /// Lets the symbols of an expression mean in the result what they do in each input.
+    fn carry(&mut self, expr: &Linear) -> Option<()> {
+        for (symbol, _) in expr.terms() {
             if !self.definitions.iter().any(|known| known.symbol == symbol) {
                 self.define(Definition {
                     symbol,
@@ -199,7 +208,7 @@ impl Joiner<'_> {
                 })?;
             }
         }
-        shared.add(&self.difference(rest)?).filter(|form| form.len() <= Number::MAX_TERMS)
+        Some(())
     }
 
     /// As [`form`](Self::form), with at most one symbol.
@@ -233,7 +242,7 @@ impl Joiner<'_> {
     fn define(&mut self, definition: Definition) -> Option<()> {
         let Definition { symbol, sides, .. } = definition;
         let [left, right] = [0, 1].map(|side| match self.inputs[side] {
-            input if definition.shared && self.widening().is_none() => input.interval(&sides[side]),
+            input if definition.shared && self.widening().is_none() => input.range(symbol),
             input if side == 0 && self.widening().is_some() => input.interval(&sides[side]),
             input => input.values(&sides[side]),
         });

@@ -5,6 +5,7 @@
 
 mod held;
 mod join;
+mod likeness;
 mod region;
 mod stack;
 mod value;
@@ -18,7 +19,7 @@ pub(crate) use self::held::{Held, Resource};
 pub(crate) use self::join::Merge;
 pub(crate) use self::region::{Region, Resident, Slice, Tenure};
 pub(crate) use self::stack::Stack;
-pub(crate) use self::value::{Identity, Number, Pointer, Value, Voided};
+pub(crate) use self::value::{Identity, LowBits, Number, Pointer, Value, Voided};
 pub(crate) use self::widen::Widening;
 use crate::domain::{Infeasible, Linear, Range, Relations, Scalar, Sym, View};
 use crate::limits::{MAX_METADATA, MAX_PACKET};
@@ -71,13 +72,9 @@ pub(crate) struct State {
     pub paid: u64,
     /// Oldest first.
     pub held: Vec<Held>,
-    /// Whether it stands for more than one path, so that a fault may be the merge's doing.
+    /// Whether a merge may have blurred something that matters, so that a fault may be its doing.
     pub merged: bool,
-    pub merges: Merges,
 }
-
-/// The last few instructions at which a state's paths were merged, newest first.
-pub(crate) type Merges = [Option<InsnId>; 3];
 
 impl State {
     /// The state on entry to a function that is verified by itself, with no argument set.
@@ -91,7 +88,6 @@ impl State {
             paid: 0,
             held: Vec::new(),
             merged: false,
-            merges: Merges::default(),
         };
         state.forget_packet(names);
         state
@@ -163,7 +159,7 @@ impl State {
     pub fn values(&self) -> impl Iterator<Item = &Value> {
         self.frames
             .iter()
-            .flat_map(|f| f.regs.iter().chain(f.stack.cells().iter().map(|c| &c.value)))
+            .flat_map(|f| f.regs.iter().chain(f.stack.cells().iter().map(|c| &*c.value)))
     }
 
     /// Every value that is `wanted`, to change.
@@ -200,7 +196,8 @@ impl State {
 
     /// Passes on to every number with the same terms that one with `form` is a member of `scalar`.
     pub fn spread(&mut self, form: &Linear, scalar: &Scalar) -> Result<(), Infeasible> {
-        for number in self.numbers_mut(|number| number.form.is_some_and(|own| own.same_terms(form)))
+        for number in
+            self.numbers_mut(|number| number.form.as_ref().is_some_and(|own| own.same_terms(form)))
         {
             let distance = number.form.map_or(0, |own| own.constant.wrapping_sub(form.constant));
             let moved = match distance {
@@ -214,6 +211,31 @@ impl State {
         Ok(())
     }
 
+    /// Passes on what is known of the low bits of `known`, where one of the two has lost its form.
+    /// Returns the numbers that this narrows.
+    pub fn spread_low_bits(&mut self, known: &Number) -> Result<Vec<Number>, Infeasible> {
+        let mut narrowed = Vec::new();
+        for link in known.links() {
+            let is_whole = known.low != Some(link);
+            let tie = move |number: &Number| match is_whole {
+                true => number.low.filter(|own| own.symbol == link.symbol),
+                false => number.links().find(|own| own.symbol == link.symbol),
+            };
+            for number in self.numbers_mut(move |number| tie(number).is_some()) {
+                let Some(own) = tie(number) else { continue };
+                let distance = Range::point(own.constant.wrapping_sub(link.constant).into());
+                let (old, bits) = (number.scalar, own.bits.min(link.bits).get().into());
+                for view in [View::U32, View::S32] {
+                    let range = known.scalar.range(view).add(distance);
+                    number.scalar =
+                        number.scalar.congruent_modulo(range, bits).ok_or(Infeasible)?;
+                }
+                narrowed.extend((number.scalar != old).then_some(*number));
+            }
+        }
+        Ok(narrowed)
+    }
+
     /// Brings every number up to date with symbols whose ranges have narrowed.
     pub fn refresh(&mut self, narrowed: &[Sym]) -> Result<(), Infeasible> {
         if narrowed.is_empty() {
@@ -221,7 +243,7 @@ impl State {
         }
         let relations = std::mem::take(&mut self.relations);
         let is_stale = |number: &Number| {
-            number.form.is_some_and(|f| f.terms().any(|t| narrowed.contains(&t.0)))
+            number.form.as_ref().is_some_and(|f| f.terms().any(|t| narrowed.contains(&t.0)))
         };
         for number in self.numbers_mut(is_stale) {
             let range = number.form.map_or(View::S64.full(), |form| relations.interval(&form));
@@ -243,6 +265,9 @@ impl State {
     /// The signed values of a number, by all that is known.
     pub fn bounds(&self, number: &Number) -> Range {
         let plain = number.scalar.signed();
+        if number.form.is_none() {
+            return plain;
+        }
         let related = self.exact(number, View::S64).map(|form| self.relations.values(&form));
         related.and_then(|related| related.meet(plain)).unwrap_or(plain)
     }
@@ -269,50 +294,12 @@ impl State {
         if self.relations.bounds().len() <= FEW_BOUNDS && self.relations.symbol_count() <= room {
             return;
         }
-        let forms = self.numbers().filter_map(|number| number.form);
+        let forms = self.numbers().filter_map(|number| number.form.as_ref());
         let mut used: Vec<Sym> = forms.flat_map(|form| form.terms().map(|term| term.0)).collect();
         used.sort_unstable();
         self.relations.retain(|symbol| used.binary_search(&symbol).is_ok());
         let end = self.packet_end.form.unwrap_or_default();
         self.relations.shed(MOST_BOUNDS, |bound| end.terms().any(|term| bound.factor(term.0) != 0));
-    }
-
-    /// Whether merging the two keeps every pointer.
-    pub fn is_like(&self, other: &Self) -> bool {
-        self.holds_same(other)
-            && self.frames.iter().zip(&other.frames).all(|(a, b)| {
-                a.regs.iter().zip(&b.regs).all(|(a, b)| a.is_like(b)) && a.stack.is_like(&b.stack)
-            })
-    }
-
-    /// How many values of `other` are not already among this state's: a guess at what a merge loses.
-    pub fn distance(&self, other: &Self) -> usize {
-        let differs = |a: &Value, b: &Value| match (a, b) {
-            (Value::Unset, _) | (_, Value::Unset) => a != b,
-            (Value::Pointer(a), Value::Pointer(b)) if b.nullable && !a.nullable => true,
-            (Value::Pointer(a), Value::Number(_)) => !a.nullable,
-            (Value::Number(_), Value::Pointer(_)) => true,
-            _ => {
-                matches!((a.part(), b.part()), (Some(a), Some(b)) if !a.scalar.includes(&b.scalar))
-            }
-        };
-        let in_frames = self.frames.iter().zip(&other.frames).map(|(a, b)| {
-            let regs = a.regs.iter().zip(&b.regs).filter(|(a, b)| differs(a, b)).count();
-            let (mut matched, mut cells) = (0, 0);
-            for (a, b) in a.stack.common(&b.stack) {
-                (matched, cells) = (matched + 1, cells + usize::from(differs(&a.value, &b.value)));
-            }
-            regs + cells + a.stack.cells().len().saturating_sub(matched)
-        });
-        let mut facts = self.relations.bounds().iter();
-        in_frames.sum::<usize>()
-            + usize::from(self.paid & !other.paid != 0)
-            + usize::from(!self.has_aliases_of(other))
-            + usize::from(!self.packet_end.scalar.includes(&other.packet_end.scalar))
-            + usize::from(
-                facts.len() > other.relations.bounds().len()
-                    && !facts.all(|b| other.relations.proves(b)),
-            )
     }
 }
 

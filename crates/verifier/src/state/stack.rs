@@ -3,18 +3,19 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use kopsc_isa::{AluOp, Width};
+use kopsc_isa::{AluOp, Live, Width};
 
 use super::{Pointer, Region, Resident, Value};
 use crate::FrameBytes;
 use crate::domain::{Bits, Scalar};
 
 /// One to eight bytes that hold `value`, zero-extended. Only eight can hold a pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cell {
     pub offset: i32,
     pub size: i32,
-    pub value: Value,
+    /// Shared, so that copying a stack copies little.
+    pub value: Rc<Value>,
 }
 
 impl Cell {
@@ -22,22 +23,30 @@ impl Cell {
         self.offset + self.size
     }
 
-    /// How far the bits of `part`, which lies inside it, are from its lowest.
-    fn shift_of(&self, part: Range<i32>, big_endian: bool) -> u64 {
-        8 * if big_endian { self.end() - part.end } else { part.start - self.offset } as u64
+    fn bytes(&self) -> Range<i32> {
+        self.offset..self.end()
     }
 
     /// Its bytes that lie in `bytes`, of which there must be some.
     fn slice(&self, bytes: &Range<i32>, big_endian: bool) -> Self {
         let (offset, end) = (self.offset.max(bytes.start), self.end().min(bytes.end));
         if (offset, end) == (self.offset, self.end()) {
-            return *self;
+            return self.clone();
         }
-        let (skipped, size) = (self.shift_of(offset..end, big_endian), end - offset);
+        let (skipped, size) = (shift_of(offset..end, self.bytes(), big_endian), end - offset);
         let apply = |op, a: &Scalar, b| Scalar::alu(op, Width::W64, a, &Scalar::constant(b));
         let shifted = apply(AluOp::Rsh, &self.value.bits().scalar, skipped);
-        Self { offset, size, value: apply(AluOp::And, &shifted, (1 << (size * 8)) - 1).into() }
+        Self {
+            offset,
+            size,
+            value: Rc::new(apply(AluOp::And, &shifted, (1 << (size * 8)) - 1).into()),
+        }
     }
+}
+
+/// How far the bits of `part` are from the lowest of `whole`, in which it lies.
+fn shift_of(part: Range<i32>, whole: Range<i32>, big_endian: bool) -> u64 {
+    8 * if big_endian { whole.end - part.end } else { part.start - whole.start } as u64
 }
 
 /// Offsets count from `r10`, so they are negative.
@@ -97,7 +106,7 @@ impl Stack {
 
     fn overlapping(&self, bytes: &Range<i32>) -> Range<usize> {
         let first = self.cells.partition_point(|cell| cell.end() <= bytes.start);
-        first..first + self.cells[first..].partition_point(|cell| cell.offset < bytes.end)
+        first..first + self.cells[first..].iter().take_while(|cell| cell.offset < bytes.end).count()
     }
 
     /// The value of the cell that covers exactly these bytes, if there is one.
@@ -116,13 +125,12 @@ impl Stack {
     /// The value of one to eight bytes.
     pub fn read(&self, bytes: Range<i32>) -> Value {
         let mut bits = Scalar::of_bytes(bytes.len() as u32).bits();
-        let whole = Cell { offset: bytes.start, size: bytes.len() as i32, value: Value::Unset };
         for cell in &self.cells[self.overlapping(&bytes)] {
             let part = cell.slice(&bytes, self.big_endian);
             if (part.offset..part.end()) == bytes {
-                return part.value;
+                return *part.value;
             }
-            let shift = whole.shift_of(part.offset..part.end(), self.big_endian);
+            let shift = shift_of(part.bytes(), bytes.clone(), self.big_endian);
             let elsewhere = !(((1 << (part.size * 8)) - 1) << shift);
             let placed = part.value.bits().scalar.bits().permute(|bits| bits << shift);
             bits = bits.and(Bits::constant(elsewhere)).or(placed);
@@ -138,7 +146,10 @@ impl Stack {
 
     /// Notes a value that the bytes already hold.
     pub fn remember(&mut self, bytes: Range<i32>, value: Value) {
-        self.replace(&bytes, Some(Cell { offset: bytes.start, size: bytes.len() as i32, value }));
+        self.replace(
+            &bytes,
+            Some(Cell { offset: bytes.start, size: bytes.len() as i32, value: Rc::new(value) }),
+        );
     }
 
     /// Any of these bytes may have changed.
@@ -155,12 +166,19 @@ impl Stack {
         let after = old.last().filter(|cell| cell.end() > bytes.end);
         let before = before.map(|cell| cell.slice(&(i32::MIN..bytes.start), self.big_endian));
         let after = after.map(|cell| cell.slice(&(bytes.end..0), self.big_endian));
-        Rc::make_mut(&mut self.cells).splice(hit, before.into_iter().chain(with).chain(after));
+        let cells = Rc::make_mut(&mut self.cells);
+        match (before, with, after) {
+            (None, Some(cell), None) if hit.len() == 1 => cells[hit.start] = cell,
+            (None, Some(cell), None) if hit.is_empty() => cells.insert(hit.start, cell),
+            (before, with, after) => {
+                drop(cells.splice(hit, before.into_iter().chain(with).chain(after)))
+            }
+        }
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Cell) -> bool) {
         let is_resident = |cell: &Cell| {
-            matches!(cell.value, Value::Pointer(Pointer { region: Region::Resident(_), .. }))
+            matches!(*cell.value, Value::Pointer(Pointer { region: Region::Resident(_), .. }))
         };
         let keep = |cell: &Cell| keep(cell) || is_resident(cell);
         if !self.cells.iter().all(keep) {
@@ -175,36 +193,84 @@ impl Stack {
     ) -> impl Iterator<Item = &mut Value> {
         let is_needed = self.cells.iter().any(|cell| wanted(&cell.value));
         let cells = is_needed.then(|| Rc::make_mut(&mut self.cells));
-        cells.into_iter().flatten().map(|cell| &mut cell.value)
+        let cells = cells.into_iter().flatten().filter(move |cell| wanted(&cell.value));
+        cells.map(|cell| Rc::make_mut(&mut cell.value))
+    }
+
+    /// Each cell, with the one of `other` that covers exactly the same bytes if there is one.
+    pub fn paired<'a>(
+        &'a self,
+        other: &'a Self,
+    ) -> impl Iterator<Item = (&'a Cell, Option<&'a Cell>)> {
+        let mut rest = other.cells.as_slice();
+        self.cells.iter().map(move |own| {
+            while rest.first().is_some_and(|theirs| theirs.offset < own.offset) {
+                rest = &rest[1..];
+            }
+            (own, rest.first().filter(|theirs| theirs.bytes() == own.bytes()))
+        })
     }
 
     /// Whether every pointer in either stack has its like in the other.
     pub fn is_like(&self, other: &Self) -> bool {
         let is_matched = |own: &Self, other: &Self| {
-            let mut pointers = own.cells.iter().filter(|cell| cell.value.pointer().is_some());
-            pointers.all(|cell| cell.value.is_like(&other.read(cell.offset..cell.end())))
+            own.paired(other).all(|(cell, twin)| match twin {
+                Some(twin) => {
+                    Rc::ptr_eq(&cell.value, &twin.value) || cell.value.is_like(&twin.value)
+                }
+                None => {
+                    cell.value.pointer().is_none() || cell.value.is_like(&other.read(cell.bytes()))
+                }
+            })
         };
         Rc::ptr_eq(&self.cells, &other.cells) || is_matched(self, other) && is_matched(other, self)
     }
 
-    /// The parts of both stacks that cover the same bytes, in pairs.
-    pub fn common<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (Cell, Cell)> + 'a {
-        self.cells.iter().flat_map(move |own| {
-            let bytes = own.offset..own.end();
-            other.cells[other.overlapping(&bytes)].iter().map(move |theirs| {
-                let order = self.big_endian;
-                (own.slice(&(theirs.offset..theirs.end()), order), theirs.slice(&bytes, order))
-            })
-        })
+    /// Shows `compare` the two values of each cell in `focus` that either stack has.
+    pub fn compare(&self, other: &Self, focus: Live, mut compare: impl FnMut(&Value, &Value)) {
+        if Rc::ptr_eq(&self.cells, &other.cells) {
+            return;
+        }
+        for (cell, twin) in self.paired(other) {
+            match twin {
+                Some(twin) if Rc::ptr_eq(&cell.value, &twin.value) => {}
+                _ if !focus.stack(cell.offset, cell.size) => {}
+                Some(twin) => compare(&cell.value, &twin.value),
+                None => compare(&cell.value, &other.read(cell.bytes())),
+            }
+        }
+        for (cell, twin) in other.paired(self) {
+            if twin.is_none() && focus.stack(cell.offset, cell.size) {
+                compare(&self.read(cell.bytes()), &cell.value);
+            }
+        }
     }
 
-    /// Merges two stacks, given a way to merge two values.
+    /// Merges two stacks, given a way to merge two values. It keeps the bytes that both know.
     pub fn join(&self, other: &Self, mut join: impl FnMut(&Value, &Value) -> Value) -> Self {
-        let cells = self.common(other).map(|(a, b)| Cell { value: join(&a.value, &b.value), ..a });
-        let cells: Vec<Cell> = cells.collect();
-        let cells = if cells == *self.cells { self.cells.clone() } else { Rc::new(cells) };
+        let mut cells = Vec::with_capacity(self.cells.len());
+        let mut add = |a: &Cell, b: &Cell| {
+            let is_plain =
+                matches!(&*a.value, Value::Number(own) if own.form.is_none() && own.low.is_none());
+            let joined = (!is_plain || a.value != b.value).then(|| join(&a.value, &b.value));
+            let changed = joined.filter(|joined| *joined != *a.value);
+            cells.push(Cell { value: changed.map_or_else(|| a.value.clone(), Rc::new), ..*a });
+        };
+        for (own, twin) in self.paired(other) {
+            match twin {
+                Some(twin) => add(own, twin),
+                None => other.cells[other.overlapping(&own.bytes())].iter().for_each(|theirs| {
+                    let order = self.big_endian;
+                    add(&own.slice(&theirs.bytes(), order), &theirs.slice(&own.bytes(), order));
+                }),
+            }
+        }
+        let is_same =
+            |(a, b): (&Cell, &Cell)| a.bytes() == b.bytes() && Rc::ptr_eq(&a.value, &b.value);
+        let is_same =
+            cells.len() == self.cells.len() && cells.iter().zip(&*self.cells).all(is_same);
         Self {
-            cells,
+            cells: if is_same { self.cells.clone() } else { Rc::new(cells) },
             written: self.written.intersection(&other.written),
             big_endian: self.big_endian,
             has_residents: self.has_residents || other.has_residents,

@@ -1,24 +1,55 @@
 //! What a register or a stack cell holds.
 
+use std::num::NonZeroU8;
+
 use kopsc_isa::InsnId;
 
 use super::Region;
-use crate::domain::{Linear, Scalar};
+use crate::domain::{Linear, Scalar, Sym};
 
 /// A 64-bit number: a member of `scalar` that equals `form` modulo 2^64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Number {
     pub scalar: Scalar,
     pub form: Option<Linear>,
+    pub low: Option<LowBits>,
+}
+
+/// What is left of a form that may have wrapped around: the number's low `bits` are those of
+/// `symbol + constant`. So a check of `(u32)(n - 1) < 64` still bounds `n`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LowBits {
+    pub symbol: Sym,
+    pub constant: u32,
+    /// At most 32.
+    pub bits: NonZeroU8,
+}
+
+impl LowBits {
+    pub fn of(form: &Linear, bits: u32) -> Option<Self> {
+        let bits = NonZeroU8::new(bits.min(32) as u8)?;
+        Some(Self { symbol: form.lone_symbol()?, constant: form.constant as u32, bits })
+    }
+
+    /// The same for the low `bits` of the number plus `step`.
+    pub fn moved(self, step: u64, bits: u32) -> Option<Self> {
+        let bits = NonZeroU8::new(bits.min(self.bits.get().into()) as u8)?;
+        Some(Self { constant: self.constant.wrapping_add(step as u32), bits, ..self })
+    }
 }
 
 impl Number {
-    pub const ANY: Self = Self { scalar: Scalar::ANY, form: None };
+    pub const ANY: Self = Self { scalar: Scalar::ANY, form: None, low: None };
     /// A form leaves room for one more term, so that it can be compared with the packet's length.
     pub const MAX_TERMS: usize = 3;
 
     pub fn constant(value: u64) -> Self {
         Scalar::constant(value).into()
+    }
+
+    /// All that its low bits are known to equal.
+    pub fn links(&self) -> impl Iterator<Item = LowBits> {
+        self.low.into_iter().chain(self.form.as_ref().and_then(|form| LowBits::of(form, 32)))
     }
 
     /// Its form, or the constant that it is.
@@ -29,7 +60,7 @@ impl Number {
 
 impl From<Scalar> for Number {
     fn from(scalar: Scalar) -> Self {
-        Self { scalar, form: None }
+        Self { scalar, form: None, low: None }
     }
 }
 

@@ -4,7 +4,7 @@ use kopsc_isa::{AluOp, Operand, Reg, Size, UnaryOp, Width};
 
 use super::{Result, Step};
 use crate::domain::{Linear, Range, Scalar, View};
-use crate::state::{Number, Pointer, Region, Value, Voided};
+use crate::state::{LowBits, Number, Pointer, Region, Value, Voided};
 
 /// Sums of larger numbers are hashes rather than sizes, and their forms would prove nothing.
 const MODEST: Range = Range::new(-(1 << 40), 1 << 40);
@@ -73,7 +73,7 @@ impl Step<'_> {
     pub(super) fn convert(&self, op: UnaryOp, a: &Number) -> Number {
         let extend = |a: &Number, size: Size, signed: bool| {
             let scalar = if signed { a.scalar.sign_extend(size) } else { a.scalar.truncate(size) };
-            self.low_bits_of(a.form, size.bits(), scalar)
+            self.low_bits_of(a.form, a.low, size.bits(), scalar)
         };
         match op {
             UnaryOp::Neg(width) => self.arithmetic(AluOp::Sub, width, &Number::constant(0), a),
@@ -85,13 +85,13 @@ impl Step<'_> {
 
     pub(super) fn arithmetic(&self, op: AluOp, width: Width, a: &Number, b: &Number) -> Number {
         let scalar = Scalar::alu(op, width, &a.scalar, &b.scalar);
-        if a.form.is_none() && b.form.is_none() {
+        if a.form.is_none() && b.form.is_none() && a.low.is_none() {
             return scalar.into();
         }
         let constant = b.scalar.as_constant().map(|value| width.size().truncate(value));
         let form = match (op, constant) {
             (AluOp::And, Some(mask)) if mask.wrapping_add(1).is_power_of_two() => {
-                return self.low_bits_of(a.form, mask.count_ones(), scalar);
+                return self.low_bits_of(a.form, a.low, mask.count_ones(), scalar);
             }
             (AluOp::Add | AluOp::Sub, _) => sum(op, a, b),
             (_, Some(constant)) => self.scaled(op, width, a, constant),
@@ -100,7 +100,16 @@ impl Step<'_> {
             }
             (_, None) => None,
         };
-        let mut result = self.low_bits_of(form, width.bits(), scalar);
+        let low = match (op, constant) {
+            (AluOp::Add, Some(step)) => a.low.and_then(|low| low.moved(step, 32)),
+            (AluOp::Sub, Some(step)) => a.low.and_then(|low| low.moved(step.wrapping_neg(), 32)),
+            // Before `mov32`, a pair of shifts is how the upper half is cleared.
+            (AluOp::Rsh | AluOp::Arsh, Some(32)) if width == Width::W64 => {
+                a.form.and_then(|form| LowBits::of(&form.divide(1 << 32)?, 32))
+            }
+            _ => None,
+        };
+        let mut result = self.low_bits_of(form, low, width.bits(), scalar);
         // Terms may have cancelled, as in `(p + n) - p`, which the operands' ranges cannot show.
         if op == AluOp::Sub && a.form.is_some() && b.form.is_some() {
             result.scalar = result.scalar.congruent(self.state.bounds(&result)).unwrap_or(scalar);
@@ -127,18 +136,26 @@ impl Step<'_> {
         }
     }
 
-    /// A member of `scalar` whose low `bits` are those of `form`. It keeps a form if no wrap-around
-    /// can have come between them.
-    fn low_bits_of(&self, form: Option<Linear>, bits: u32, scalar: Scalar) -> Number {
-        let relations = &self.state.relations;
-        let form = match bits {
+    /// A member of `scalar` whose low `bits` are those of `form`, and as `low` says. It keeps a
+    /// form if no wrap-around can have come between them.
+    fn low_bits_of(
+        &self,
+        form: Option<Linear>,
+        low: Option<LowBits>,
+        bits: u32,
+        scalar: Scalar,
+    ) -> Number {
+        let exact = match bits {
             64 => form,
-            _ => form.and_then(|form| relations.exact(&form, scalar.signed(), bits)),
+            _ => form.and_then(|form| self.state.relations.exact(&form, scalar.signed(), bits)),
         };
-        match form {
+        let low = low.and_then(|low| low.moved(0, bits));
+        match exact {
             Some(form) if form.len() == 0 => Number::constant(form.constant as u64),
-            Some(form) if form.len() <= Number::MAX_TERMS => Number { scalar, form: Some(form) },
-            _ => scalar.into(),
+            Some(form) if form.len() <= Number::MAX_TERMS => {
+                Number { scalar, form: Some(form), low }
+            }
+            _ => Number { scalar, form: None, low: low.or_else(|| LowBits::of(&form?, bits)) },
         }
     }
 }

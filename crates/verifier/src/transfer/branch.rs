@@ -162,6 +162,9 @@ fn assume(
             state.spread(&form, &new.scalar)?;
             narrow_symbol(state, new, &mut narrowed)?;
         }
+        for linked in state.spread_low_bits(new)? {
+            narrow_symbol(state, &linked, &mut narrowed)?;
+        }
     }
     let [a, b] = new.map(|number| state.exact(&number, test.view));
     if let Some(difference) = a.zip(b).and_then(|(a, b)| a.sub(&b)) {
