@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use crate::bytes::{Order, entries, swap, words};
 use crate::index::Indexes;
 use crate::types::{Info, code};
@@ -16,7 +18,7 @@ const FIXED_BYTES: usize = 12;
 /// The contents of a `.BTF` section, or a kernel's types.
 #[derive(Clone, Default)]
 pub struct Btf {
-    bytes: Vec<u8>,
+    bytes: Bytes,
     types: Range<usize>,
     strings: Range<usize>,
     /// Where each type from 1 on starts in `types`.
@@ -40,11 +42,18 @@ impl Btf {
     }
 
     /// Reads `bytes`, in either byte order.
-    pub fn from_vec(mut bytes: Vec<u8>) -> Result<Self, Error> {
+    pub fn from_vec(bytes: Vec<u8>) -> Result<Self, Error> {
+        Self::from_shared(bytes.into())
+    }
+
+    /// Reads `bytes` where they lie, such as in a mapped file. Only big-endian ones are copied.
+    pub fn from_shared(mut bytes: Bytes) -> Result<Self, Error> {
         let order = Order::of(&bytes)?;
         let (types, strings) = (order.part(&bytes, 0)?, order.part(&bytes, 1)?);
         if order == Order::Big {
-            swap(&mut bytes, types.clone())?;
+            let mut swapped = Vec::from(bytes);
+            swap(&mut swapped, types.clone())?;
+            bytes = swapped.into();
         }
         let most = types.len() / FIXED_BYTES;
         let (mut starts, mut codes) = (Vec::with_capacity(most), Vec::with_capacity(most));

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
+use bytes::Bytes;
 use goblin::elf::Elf;
 use goblin::elf::header::{ELFMAG, EM_X86_64};
 use kopsc_btf::Btf;
 use kopsc_platform::{Profile, Unserved};
 
-use super::{Problem, read_all};
+use super::Problem;
+use super::file::read_all;
 
 fn word(bytes: &[u8], offset: usize) -> Option<u32> {
     bytes.get(offset..)?.first_chunk().copied().map(u32::from_le_bytes)
@@ -18,25 +20,37 @@ fn text(bytes: &[u8]) -> Option<&str> {
     CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok()
 }
 
-/// The compressed kernel in a bzImage. The offsets are those of the x86 boot protocol.
+/// The offsets in a bzImage are those of the x86 boot protocol.
+const SECTOR: usize = 512;
+
+fn is_bzimage(image: &[u8]) -> bool {
+    image.get(0x202..0x206).is_some_and(|magic| magic == b"HdrS")
+}
+
+/// The compressed kernel in a bzImage.
 fn payload(image: &[u8]) -> Option<&[u8]> {
-    const SECTOR: usize = 512;
-    image.get(0x202..0x206).filter(|magic| magic == b"HdrS")?;
-    let start = (usize::from(image[0x1f1]) + 1) * SECTOR + word(image, 0x248)? as usize;
+    let setup_sectors = is_bzimage(image).then(|| usize::from(image[0x1f1]))?;
+    let start = (setup_sectors + 1) * SECTOR + word(image, 0x248)? as usize;
     image.get(start..)?.get(..word(image, 0x24c)? as usize)
 }
 
+/// `RELEASE (BUILDER) VERSION`, which a bzImage keeps outside its compressed part.
+pub(super) fn banner(image: &[u8]) -> Option<&str> {
+    let offset = image.get(0x20e..)?.first_chunk().filter(|_| is_bzimage(image))?;
+    text(image.get(SECTOR + usize::from(u16::from_le_bytes(*offset))..)?)
+}
+
 /// The kernel's ELF file, from a bzImage or from itself.
-pub(super) fn unpack(image: Vec<u8>) -> Result<Vec<u8>, Problem> {
+pub(super) fn unpack(image: Bytes) -> Result<Bytes, Problem> {
     if image.starts_with(ELFMAG) {
         return Ok(image);
     }
     let payload = payload(&image).ok_or(Problem::NotAKernel)?;
     let unpacked = match payload {
-        [0x1f, 0x8b, ..] => read_all(flate2::read::GzDecoder::new(payload)),
-        [0xfd, b'7', b'z', ..] => read_all(lzma_rust2::XzReader::new(payload, false)),
+        [0x1f, 0x8b, ..] => read_all(flate2::read::GzDecoder::new(payload), 0),
+        [0xfd, b'7', b'z', ..] => read_all(lzma_rust2::XzReader::new(payload, false), 0),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => match ruzstd::decoding::StreamingDecoder::new(payload) {
-            Ok(decoder) => read_all(decoder),
+            Ok(decoder) => read_all(decoder, 0),
             Err(error) => Err(Problem::Damaged(error.to_string())),
         },
         _ => Err(Problem::Compression),

@@ -7,7 +7,7 @@ use kopsc_btf::Btf;
 use kopsc_elf::Kernel;
 
 use super::{
-    KernelError, Problem, RUNNING_BTF, Target, at, config, find_image, target_with, types,
+    KernelError, Problem, RUNNING_BTF, Target, at, config, find_image, headers, target_with, types,
 };
 
 /// A kernel whose files are each read once, on first use. After using it, ask for its
@@ -63,13 +63,17 @@ impl LazyKernel {
     fn read_types(&self) -> Result<Option<Btf>, KernelError> {
         match (&self.btf, &self.image) {
             (Some(path), _) => at(path, types::read).map(Some),
-            (None, Some(image)) => match at(image, types::read) {
-                Err(KernelError { problem: Problem::NoTypes, .. }) => Ok(None),
-                types => types.map(Some),
-            },
+            (None, Some(image)) => at(image, types_of_image),
             (None, None) if self.is_running() => Ok(types::read(RUNNING_BTF.as_ref()).ok()),
             (None, None) => Ok(None),
         }
+    }
+}
+
+fn types_of_image(image: &Path) -> Result<Option<Btf>, Problem> {
+    match headers::types_for(image).map_or_else(|| types::read(image), Ok) {
+        Err(Problem::NoTypes) => Ok(None),
+        types => types.map(Some),
     }
 }
 

@@ -1,12 +1,14 @@
 //! Finds the kernel that objects are checked against, and that a module is written for.
 
 mod config;
+mod file;
+mod headers;
 mod image;
 mod lazy;
 mod types;
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use kopsc_btf::Btf;
@@ -126,7 +128,7 @@ fn running() -> Result<Profile, String> {
 
 /// Reads the only kernel under a root folder, or a kernel's image.
 pub fn profile(root: &Path) -> Result<Profile, KernelError> {
-    at(&at(root, find_image)?, |path| image::profile(&image::unpack(read(path)?)?))
+    at(&at(root, find_image)?, |path| image::profile(&image::unpack(file::read(path)?)?))
 }
 
 /// Reads layouts from a file of BTF, or from a kernel's image.
@@ -154,25 +156,6 @@ fn find_image(root: &Path) -> Result<PathBuf, Problem> {
         [] => Err(Problem::NoImage),
         [image] => Ok(boot.join(image)),
         _ => Err(Problem::SeveralImages(images)),
-    }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, Problem> {
-    let file = File::open(path)?;
-    match file.metadata()?.len() {
-        size @ ..=MAX_KERNEL_BYTES => read_into(Vec::with_capacity(size as usize), file),
-        _ => Err(Problem::TooLarge),
-    }
-}
-
-fn read_all(source: impl Read) -> Result<Vec<u8>, Problem> {
-    read_into(Vec::new(), source)
-}
-
-fn read_into(mut bytes: Vec<u8>, source: impl Read) -> Result<Vec<u8>, Problem> {
-    match source.take(MAX_KERNEL_BYTES + 1).read_to_end(&mut bytes)? as u64 {
-        ..=MAX_KERNEL_BYTES => Ok(bytes),
-        _ => Err(Problem::TooLarge),
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use goblin::elf::Elf;
 use kopsc_btf::Btf;
 
-use super::{Problem, image};
+use super::{Problem, file, image};
 
 const MAGIC: u16 = 0xeb9f;
 
@@ -20,9 +20,9 @@ fn byte_order(bytes: &[u8]) -> Option<fn([u8; 4]) -> u32> {
 }
 
 pub(super) fn read(path: &Path) -> Result<Btf, Problem> {
-    let bytes = super::read(path)?;
+    let bytes = file::read(path)?;
     if byte_order(&bytes).is_some() {
-        return Ok(Btf::from_vec(bytes)?);
+        return Ok(Btf::from_shared(bytes)?);
     }
     let bytes = image::unpack(bytes).map_err(|problem| match problem {
         Problem::NotAKernel => kopsc_btf::Error::BadMagic.into(),
@@ -32,7 +32,7 @@ pub(super) fn read(path: &Path) -> Result<Btf, Problem> {
     let mut headers = elf.section_headers.iter();
     let header = headers.find(|header| elf.shdr_strtab.get_at(header.sh_name) == Some(".BTF"));
     let section = header.and_then(|header| bytes.get(header.file_range()?));
-    Ok(Btf::parse(section.ok_or(Problem::NoTypes)?)?)
+    Ok(Btf::from_shared(bytes.slice_ref(section.ok_or(Problem::NoTypes)?))?)
 }
 
 /// Whether a file has the header of BTF and the length that this gives, so that reading the rest
