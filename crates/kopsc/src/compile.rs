@@ -1,6 +1,6 @@
 //! From a verified object to machine code, and to the files that hold it.
 
-use kopsc_elf::Native;
+use kopsc_elf::{Native, Unfit};
 use kopsc_jit_llvm::{BASELINE_CPU, Optimised, Settings};
 use kopsc_lower::MAX_NATIVE_STACK;
 use kopsc_platform::{Layouts, Profile};
@@ -48,6 +48,8 @@ pub enum CompileError {
     #[error("this CPU lacks `{0}`, which the code needs; pick an older one with `--cpu`")]
     HostLacks(String),
     #[error(transparent)]
+    Unfit(#[from] Unfit),
+    #[error(transparent)]
     Llvm(#[from] kopsc_jit_llvm::Error),
     #[error("internal error: the machine code failed its audit: {0}")]
     Audit(#[from] kopsc_audit::Violation),
@@ -85,6 +87,7 @@ fn optimise(
 
 /// Makes and audits the machine code of an object.
 pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, CompileError> {
+    verified.object.fit_to_run()?;
     let attempt = |small_frames| {
         let native = optimise(verified, options, small_frames)?.native()?;
         let report = kopsc_audit::audit(&native)?;
@@ -111,6 +114,7 @@ pub fn compile(
     profile: &Profile,
     emit: Emit,
 ) -> Result<Vec<u8>, CompileError> {
+    verified.object.fit_to_compile()?;
     let options = Options { cpu: cpu.into(), layouts: profile.layouts.clone() };
     let Compiled { native, cpu_features, small_frames } = codegen(verified, &options)?;
     Ok(match emit {

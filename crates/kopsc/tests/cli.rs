@@ -28,33 +28,23 @@ fn cases(kind: &str) -> Vec<(String, Value)> {
     let check = |entry: std::io::Result<fs::DirEntry>| {
         let path = entry.unwrap().path();
         let mut command = Command::new(env!("CARGO_BIN_EXE_kopsc"));
-        let output = command
-            .env("CPATH", &folder)
-            .args(["check", "--format=json"])
-            .arg(&path)
-            .output()
-            .unwrap();
-        let program =
-            &serde_json::from_slice::<Value>(&output.stdout).unwrap()["objects"][0]["programs"][0];
-        assert_eq!(
-            output.status.code(),
-            Some(i32::from(program["verdict"] != "accepted")),
-            "{path:?}"
-        );
-        (fs::read_to_string(path).unwrap(), program.clone())
+        command.env("CPATH", &folder).args(["check", "--format=json"]).arg(&path);
+        let output = command.output().unwrap();
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let programs = report["objects"][0]["programs"].as_array().unwrap().clone();
+        let is_refused = programs.iter().any(|program| program["verdict"] != "accepted");
+        assert_eq!(output.status.code(), Some(is_refused.into()), "{path:?}");
+        let source = fs::read_to_string(path).unwrap();
+        programs.into_iter().map(move |program| (source.clone(), program))
     };
-    fs::read_dir(folder.join(kind)).unwrap().map(check).collect()
+    fs::read_dir(folder.join(kind)).unwrap().flat_map(check).collect()
 }
 
 #[test]
-fn no_unsafe_case_is_accepted_and_each_rejection_is_on_its_line() {
+fn each_unsafe_case_is_rejected_on_its_line() {
     let cases = cases("unsafe");
     assert!(cases.len() >= 13);
     for (source, program) in cases {
-        if program["section"] != "xdp" || source.contains("bpf_loop") {
-            assert_eq!(program["verdict"], "unsupported", "{source}");
-            continue;
-        }
         let line = source.lines().position(|line| line.contains("FAULT")).unwrap() + 1;
         assert_eq!(
             (&program["verdict"], &program["diagnostics"][0]["line"]),
@@ -65,11 +55,10 @@ fn no_unsafe_case_is_accepted_and_each_rejection_is_on_its_line() {
 }
 
 #[test]
-fn safe_xdp_cases_are_accepted_even_where_linux_refuses_them() {
-    let all = cases("safe").into_iter().chain(cases("gap"));
-    let xdp: Vec<_> = all.filter(|case| case.1["section"] == "xdp").collect();
-    assert!(xdp.len() >= 8);
-    for (source, program) in xdp {
+fn each_safe_case_is_accepted_even_where_linux_refuses_it() {
+    let cases = [cases("safe"), cases("gap")].concat();
+    assert!(cases.len() >= 9);
+    for (source, program) in cases {
         assert_eq!(program["verdict"], "accepted", "{source}");
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use kopsc::kernel::LazyKernel;
 use kopsc::{InputError, Object, Selection};
+use kopsc_elf::Unfit;
 
 use super::types;
 use super::verdicts::{self, ObjectReport};
@@ -95,6 +96,17 @@ fn global_value(text: &str) -> Result<(String, i128), String> {
         (_, None) => value.parse(),
     };
     Ok((name.trim().into(), number.map_err(|_| "the value must be a whole number, true or false")?))
+}
+
+/// Fails if `fitness` lacks something that a flag can give. What no flag mends is a refusal, which
+/// [`verify`] and compiling report.
+pub fn ensure_known(path: &Path, fitness: Result<(), Unfit>) -> anyhow::Result<()> {
+    match fitness {
+        Ok(()) | Err(Unfit::BigEndian | Unfit::NestedMap(_)) => Ok(()),
+        Err(lack @ (Unfit::UnknownValue(_) | Unfit::NoKernelTypes(_))) => {
+            Err(lack).with_context(|| path.display().to_string())
+        }
+    }
 }
 
 /// Verifies an object, or prints why it is refused as `kopsc check` would.

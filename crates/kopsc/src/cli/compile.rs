@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use kopsc::{CompileError, Emit, printable};
 
-use super::common::{Format, ObjectArgs, Outcome, verify};
+use super::common::{Format, ObjectArgs, Outcome, ensure_known, verify};
 use super::output;
 use super::verdicts::{self, ObjectReport};
 
@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         args.format == Format::Human || !output::is_stdout(&output),
         "`--format json` and `-o -` both need standard output"
     );
-    object.fit_to_compile().with_context(|| input.display().to_string())?;
+    ensure_known(input, object.fit_to_compile())?;
     let Some(verified) = verify(input, &object, &kernel, args.format)? else {
         return Ok(Outcome::Refused);
     };
@@ -70,7 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let name = named_after.file_stem().unwrap_or_default().to_string_lossy();
     let bytes = match kopsc::compile(&verified, &name, &args.cpu, &target.profile, args.emit) {
         Ok(bytes) => bytes,
-        Err(error @ CompileError::Stack { .. }) => {
+        Err(error @ (CompileError::Stack { .. } | CompileError::Unfit(_))) => {
             writeln!(
                 io::stderr(),
                 "error: {}",

@@ -18,7 +18,7 @@ fn folder() -> Build {
 }
 
 /// The exit status, standard output and standard error.
-fn kopsc(build: &Build, args: &str) -> (i32, String, String) {
+pub fn kopsc(build: &Build, args: &str) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kopsc"));
     let output = command.current_dir(build.0.path()).args(args.split(' ')).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -44,6 +44,29 @@ fn the_kernel_is_a_root_or_any_file_with_its_btf() {
     let run = "run in.o -O0 --format json --program version";
     assert!(kopsc(&build, &format!("{run} --kernel root")).1.contains(r#""return":396297"#));
     fails(&build, &format!("{run} --btf types.btf"), "`LINUX_KERNEL_VERSION` is not known");
+}
+
+#[test]
+fn the_types_in_a_kernels_headers_serve_only_for_the_same_build() {
+    let headers = "root/usr/src/linux-headers-1";
+    // A boot image with a banner and nothing to unpack.
+    let mut image = vec![0; 0x300];
+    image[0x202..0x206].copy_from_slice(b"HdrS");
+    image[0x20e..0x210].copy_from_slice(&0x100_u16.to_le_bytes());
+    image.extend(b"1 (builder@host) #2 SMP (date)\0");
+    let root = |version: &str, types: &[u8]| {
+        let build = folder().with("root/boot/vmlinuz-1", &image);
+        fs::create_dir_all(build.0.path().join(headers).join("include/generated")).unwrap();
+        let definition = format!("#define UTS_VERSION \"{version}\"\n");
+        build
+            .with(&format!("{headers}/include/generated/utsversion.h"), definition.as_bytes())
+            .with(&format!("{headers}/vmlinux"), types)
+    };
+    let (check, types) = ("check in.o --program gone --kernel root", clang("kernel.c", &[]));
+    let (status, out, error) = kopsc(&root("#2 SMP (date)", &types), check);
+    assert!(status == 1 && out.contains("has no member `gone`"), "{out}{error}");
+    fails(&root("#1 SMP (date)", &types), check, "vmlinuz-1: it is compressed in a way");
+    fails(&root("#2 SMP (date)", b"junk"), check, "vmlinuz-1: it is compressed in a way");
 }
 
 #[test]
@@ -77,14 +100,6 @@ fn standing_in_for_the_kernel_is_said_once_and_never_compiled() {
     let found = objects.map(|object| (object["own_types"] == true, object["error"].is_null()));
     assert_eq!(Vec::from_iter(found), [(true, true), (false, false), (false, true), (true, true)]);
     fails(&build, "in.o --program guarded --kernel root", "the target kernel's BTF is not at hand");
-}
-
-#[test]
-fn a_big_endian_object_is_only_checked() {
-    let build = Build::new(&clang("portable.c", &["--target=bpfeb"]));
-    assert_eq!(kopsc(&build, "check in.o --program sums").0, 0);
-    fails(&build, "in.o --program sums", "big-endian");
-    fails(&build, "run in.o --program sums", "big-endian");
 }
 
 #[test]

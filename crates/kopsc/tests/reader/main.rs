@@ -6,6 +6,7 @@ mod damage;
 mod functions;
 mod kernel;
 mod maps;
+mod only_checked;
 
 use std::fs;
 use std::path::{Path, PathBuf};

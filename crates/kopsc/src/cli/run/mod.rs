@@ -14,7 +14,7 @@ use kopsc_elf::Program;
 use kopsc_runtime::{Fault, Image, Interpreter, Machine, Timed};
 
 use self::report::{Record, Report, Run};
-use super::common::{Format, ObjectArgs, Outcome, verify};
+use super::common::{Format, ObjectArgs, Outcome, ensure_known, verify};
 
 /// The length of the packet of zeros that stands in when none is given.
 const DEFAULT_PACKET: usize = 64;
@@ -74,7 +74,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let named = || args.path.display().to_string();
     let program = only_program(&object).with_context(named)?;
     let inputs = args.inputs()?;
-    object.fit_to_run().with_context(named)?;
+    ensure_known(&args.path, object.fit_to_run())?;
     let Some(verified) = verify(&args.path, &object, &kernel, args.format)? else {
         return Ok(Outcome::Refused);
     };

@@ -1,0 +1,71 @@
+//! What `check` accepts, but native code cannot do.
+
+use kopsc::{CompileError, Emit, Object, Options};
+use kopsc_elf::Unfit;
+use kopsc_platform::Profile;
+
+use crate::command_line::kopsc;
+use crate::{Build, clang};
+
+/// Each of `commands` refuses a program that is safe, names `what` and writes nothing.
+#[track_caller]
+fn refused(build: &Build, commands: &[&str], program: &str, what: &str) {
+    let input = format!("in.o --btf types.btf --program {program}");
+    let (status, out, error) = kopsc(build, &format!("check {input}"));
+    assert_eq!(status, 0, "{program}: {out}{error}");
+    for command in commands {
+        let (status, out, error) = kopsc(build, &format!("{command} {input}"));
+        let said = out + &error;
+        assert!(status == 1 && said.contains(what), "{command} {program}: {status} {said}");
+    }
+    assert_eq!(std::fs::read_dir(build.0.path()).unwrap().count(), 2);
+}
+
+fn build(flags: &[&str]) -> Build {
+    let object = clang("only_checked.c", flags);
+    Build::new(&object).with("types.btf", Object::read(&object).unwrap().types.bytes())
+}
+
+const COMMANDS: [&str; 3] = ["-o out.ko", "run", "run -O0"];
+
+#[test]
+fn compiling_and_running_name_what_they_lack() {
+    let build = build(&[]);
+    for (program, what) in [
+        ("other_hook", "programs in section `kprobe/any`"),
+        ("kfunc", "a use of the kernel's `bpf_rcu_read_lock`"),
+        ("callback", "callbacks"),
+        ("may_goto", "`may_goto`"),
+        ("map_of_maps", "ARRAY_OF_MAPS"),
+        ("other_helper", "a call to `bpf_get_current_task`"),
+    ] {
+        refused(&build, &COMMANDS, program, what);
+    }
+}
+
+#[test]
+fn a_big_endian_object_is_neither_compiled_nor_run() {
+    refused(&build(&["--target=bpfeb"]), &COMMANDS, "plain", "a big-endian object");
+}
+
+#[test]
+fn the_library_makes_no_code_from_what_it_does_not_know() {
+    let only = |name: &str| {
+        let mut object = Object::read(&clang("kernel_user.c", &[])).unwrap();
+        object.programs.retain(|program| program.name == name);
+        object
+    };
+    let made = kopsc::codegen(&kopsc::verify(&only("hz")).unwrap(), &Options::default());
+    assert!(matches!(made, Err(CompileError::Unfit(Unfit::UnknownValue(_)))), "{made:?}");
+    let (object, profile) = (only("guarded"), Profile::built_in());
+    let made = kopsc::compile(&kopsc::verify(&object).unwrap(), "m", "x86-64", &profile, Emit::Ko);
+    assert!(matches!(made, Err(CompileError::Unfit(Unfit::NoKernelTypes(_)))), "{made:?}");
+}
+
+#[test]
+fn a_module_cannot_hold_a_map_of_maps_even_unused() {
+    let build = Build::new(&clang("only_checked.c", &[]));
+    let (status, _, error) = kopsc(&build, "in.o --program plain -o out.ko");
+    assert!(status == 1 && error.contains("map `outer` holds maps"), "{status} {error}");
+    assert!(!build.0.path().join("out.ko").exists());
+}
