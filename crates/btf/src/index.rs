@@ -32,13 +32,23 @@ pub(crate) struct Indexes {
 }
 
 /// How many searches scan before an index is built: together they cost about as much as it does.
-const SCANS: usize = 4;
+const SCANS: usize = 32;
+
+/// The first four bytes as a number, or as many as there are.
+fn head(bytes: &[u8]) -> u32 {
+    match bytes.first_chunk() {
+        Some(&four) => u32::from_le_bytes(four),
+        None => bytes.iter().rfold(0, |head, &byte| head << 8 | u32::from(byte)),
+    }
+}
 
 /// An index that is built once it has been wanted often enough.
 #[derive(Default)]
 struct Lazy {
     searches: AtomicUsize,
     ids: OnceLock<Vec<TypeId>>,
+    /// The [`head`] of the name of each of `ids`, so that only one scan visits all the strings.
+    heads: OnceLock<Vec<u32>>,
     names: OnceLock<Names>,
 }
 
@@ -60,14 +70,22 @@ impl Lazy {
         let ids = self.ids.get_or_init(|| btf.ids_with(indexed));
         let scans =
             self.names.get().is_none() && self.searches.fetch_add(1, Ordering::Relaxed) < SCANS;
-        let scanned =
-            scans.then(|| ids.iter().copied().filter(move |&id| btf.name_starts_with(id, wanted)));
+        let scanned = scans.then(|| self.scan(btf, ids, wanted));
         let hashed = (!scans).then(|| {
             self.names.get_or_init(|| Names::new(ids, key)).near(wanted).map(|at| ids[at])
         });
         let near = scanned.into_iter().flatten().chain(hashed.into_iter().flatten());
         near.filter(move |&id| !wanted.is_empty() && key(id) == wanted)
             .filter_map(|id| btf.get(id).ok())
+    }
+
+    /// Those of `ids` whose names start with `prefix`.
+    fn scan(&self, btf: &Btf, ids: &[TypeId], prefix: &[u8]) -> Vec<TypeId> {
+        let read_heads = || ids.iter().map(|&id| head(btf.name_onwards(id))).collect();
+        let (wanted, mask) = (head(prefix), head(&[u8::MAX; 4][..prefix.len().min(4)]));
+        let heads = self.heads.get_or_init(read_heads).iter().zip(ids);
+        let near = heads.filter(|&(own, _)| own & mask == wanted).map(|(_, &id)| id);
+        near.filter(|&id| btf.name_onwards(id).starts_with(prefix)).collect()
     }
 }
 

@@ -133,14 +133,10 @@ impl Btf {
         self.record(id).and_then(|record| self.raw_string(words::<1>(record)[0])).unwrap_or(&[])
     }
 
-    /// Whether a type's name starts with `prefix`. This does not look for the name's end.
-    pub(crate) fn name_starts_with(&self, id: TypeId, prefix: &[u8]) -> bool {
-        let Ok([name]) = self.record(id).map(words) else { return false };
-        let rest = self.bytes[self.strings.clone()].get(name as usize..).unwrap_or_default();
-        match (rest.first_chunk::<4>(), prefix.first_chunk()) {
-            (Some(own), Some(wanted)) if own != wanted => false,
-            _ => rest.starts_with(prefix),
-        }
+    /// The string table from a type's name on. This does not look for the name's end.
+    pub(crate) fn name_onwards(&self, id: TypeId) -> &[u8] {
+        let Ok([name]) = self.record(id).map(words) else { return &[] };
+        self.bytes[self.strings.clone()].get(name as usize..).unwrap_or_default()
     }
 
     /// What the type with this number is.

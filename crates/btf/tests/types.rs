@@ -64,7 +64,8 @@ fn both_byte_orders_give_the_same_types() {
 fn names_are_found_exactly_or_by_flavour() {
     let (btf, _) = compile(SOURCE, "bpfel");
     // The first searches scan, and later ones use an index.
-    for _ in 0..8 {
+    for _ in 0..32 {
+        assert!(btf.find("int", |_| true).is_some() && btf.find("in", |_| true).is_none());
         assert_eq!(btf.size_of(btf.find_struct("item___old").unwrap()), Ok(8));
         assert_eq!(btf.flavours("item___new").filter(|ty| ty.kind.is_record()).count(), 2);
         for name in ["", "ite", "item___new", "entry", "level"] {
