@@ -18,6 +18,8 @@ pub(crate) struct Strategy {
     pub unrolled: u64,
     /// Whether widening takes small steps.
     pub patient: bool,
+    /// Whether quotients, remainders and masked numbers are related to their operands.
+    pub is_thorough: bool,
     /// Whether a global function is verified once, for all that its signature allows, rather than
     /// at each call. That costs less and proves less.
     pub by_signature: bool,
@@ -25,14 +27,20 @@ pub(crate) struct Strategy {
     pub is_exhaustive: bool,
 }
 
-const FIRST: Strategy =
-    Strategy { width: 8, unrolled: 0, patient: false, by_signature: false, is_exhaustive: false };
+const FIRST: Strategy = Strategy {
+    width: 8,
+    unrolled: 0,
+    patient: false,
+    is_thorough: false,
+    by_signature: false,
+    is_exhaustive: false,
+};
 
 /// The ways to treat loops, each with how many tries at one fault it is worth.
 const LADDER: [(Strategy, usize); 3] = [
     (FIRST, 2),
-    (Strategy { unrolled: 2, patient: true, ..FIRST }, 4),
-    (Strategy { unrolled: u64::MAX, patient: true, ..FIRST }, usize::MAX),
+    (Strategy { unrolled: 2, patient: true, is_thorough: true, ..FIRST }, 4),
+    (Strategy { unrolled: u64::MAX, patient: true, is_thorough: true, ..FIRST }, usize::MAX),
 ];
 
 const EXHAUSTIVE: Strategy = Strategy { width: usize::MAX, is_exhaustive: true, ..LADDER[2].0 };
@@ -95,6 +103,8 @@ struct Search<'a> {
     subject: &'a Subject<'a>,
     budget: u64,
     spent: u64,
+    /// The greatest width that has been called for.
+    width: usize,
     doubts: Doubts,
     focus: Focus,
     /// The instructions at which a try has failed.
@@ -105,7 +115,7 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn new(subject: &'a Subject<'a>, budget: u64) -> Self {
         let (doubts, focus, faults) = Default::default();
-        Self { subject, budget, spent: 0, doubts, focus, faults, best: None }
+        Self { subject, budget, spent: 0, width: 0, doubts, focus, faults, best: None }
     }
 
     fn run(&mut self, strategy: Strategy) -> Result<Facts, Box<Failed>> {
@@ -113,23 +123,30 @@ impl<'a> Search<'a> {
             engine::run(self.subject, strategy, &self.focus, self.budget, &mut self.spent);
         match outcome {
             Ok(()) => Ok(seen),
-            Err(failure) => Err(Box::new(Failed { failure: *failure, trail, seen })),
+            Err(mut failure) => {
+                failure.is_final &=
+                    strategy.is_thorough || failure.finding.code == ErrorCode::Limit;
+                Err(Box::new(Failed { failure: *failure, trail, seen }))
+            }
         }
     }
 
     /// Reports the finding of the most precise strategy that had the means to reach one.
     fn climb(mut self, by_signature: bool) -> Result<Facts, Finding> {
-        let last = LADDER.into_iter().chain([(EXHAUSTIVE, 1)]);
         let mut blames_loop = true;
-        for (strategy, tries) in last {
-            if !blames_loop && !strategy.is_exhaustive {
+        for (strategy, tries) in LADDER.into_iter().chain([(EXHAUSTIVE, 1)]) {
+            // Unrolling is no help where no loop is to blame.
+            if !blames_loop && strategy.unrolled == u64::MAX && !strategy.is_exhaustive {
                 continue;
             }
             // What all the rest could not prove, this does only if its paths are few.
             if strategy.is_exhaustive {
                 self.budget /= 8;
             }
-            let failed = match self.refine(Strategy { by_signature, ..strategy }, tries) {
+            let failed = match self.refine(
+                Strategy { by_signature, width: strategy.width.max(self.width), ..strategy },
+                tries,
+            ) {
                 Ok(facts) => return Ok(facts),
                 Err(failed) => failed,
             };
@@ -193,6 +210,7 @@ impl<'a> Search<'a> {
         let is_crowded = trail.overflowed && repeats > 0;
         if is_crowded {
             strategy.width = strategy.width.saturating_mul(4);
+            self.width = strategy.width;
         }
         if !is_crowded || repeats % 2 == 1 {
             let fresh = trail.forks.iter().rev().filter(|at| !self.doubts.some.contains(at));

@@ -18,9 +18,15 @@ pub(crate) struct Relations {
     ranges: Vec<(Sym, i64, i64)>,
     /// Each is at most zero, has two terms or more, and differs from the others in its terms.
     bounds: Vec<Linear>,
+    /// Whether to spend more on finding and using inequalities than most programs need.
+    pub is_thorough: bool,
 }
 
 impl Relations {
+    pub fn new(is_thorough: bool) -> Self {
+        Self { is_thorough, ..Self::default() }
+    }
+
     pub fn symbol_count(&self) -> usize {
         self.ranges.len()
     }
@@ -164,9 +170,13 @@ impl Relations {
     /// Given a number in `range` that equals `form` modulo `2^bits`, an expression that equals it
     /// outright, if only one multiple of the modulus can lie between them.
     pub fn exact(&self, form: &Linear, range: Range, bits: u32) -> Option<Linear> {
-        let excess = self.interval(form).sub(range);
-        let (fewest, most) = (-(-excess.lo >> bits), excess.hi >> bits);
-        (fewest == most).then(|| form.plus(-(most << bits)))?
+        let only_lap = |values: Range| {
+            let excess = values.sub(range);
+            let (fewest, most) = (-(-excess.lo >> bits), excess.hi >> bits);
+            (fewest == most).then_some(most)
+        };
+        let related = || self.is_thorough.then(|| only_lap(self.values(form)))?;
+        form.plus(-(only_lap(self.interval(form)).or_else(related)? << bits))
     }
 
     /// The expression with every symbol that has only one value replaced by it.

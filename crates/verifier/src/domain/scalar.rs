@@ -87,6 +87,14 @@ impl Scalar {
         s32: (i32::MIN, i32::MAX),
     };
 
+    /// Any number of 32 bits.
+    pub const ANY_WORD: Self = Self {
+        bits: Bits { ones: 0, unknown: u32::MAX as u64 },
+        u64: (0, u32::MAX as u64),
+        s64: (0, u32::MAX as i64),
+        ..Self::ANY
+    };
+
     pub fn constant(value: u64) -> Self {
         Self::between(Bits::constant(value), value, value)
     }

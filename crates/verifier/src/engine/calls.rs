@@ -72,7 +72,8 @@ impl<'a> Engine<'a> {
         let counts =
             (take(&mut self.nested), take(&mut self.heaviest), replace(&mut self.deepest, base));
         let start = self.subject.code.functions()[function].start;
-        let mut state = State::entry(self.new_frame(function, 0), &mut self.names);
+        let mut state =
+            State::entry(self.new_frame(function, 0), self.strategy.is_thorough, &mut self.names);
         begin(&mut self.step(&mut state, start)).map_err(|finding| fault(finding, &state))?;
         self.function(function, state)?;
         let effects = replace(&mut self.scope, outer.0).effects;

@@ -55,7 +55,7 @@ impl State {
             merge,
             names,
             definitions: Vec::with_capacity(16),
-            relations: Relations::default(),
+            relations: Relations::new(self.relations.is_thorough),
             is_reshaped: false,
             widened: Vec::new(),
             identities: Vec::new(),
@@ -71,6 +71,7 @@ impl State {
         let mut joined = Self {
             held: held.collect(),
             rounds,
+            derived: Vec::new(),
             paid: self.paid & other.paid,
             packet_end: joiner.number(&self.packet_end, &other.packet_end),
             packet_meta: joiner.number(&self.packet_meta, &other.packet_meta),

@@ -56,6 +56,13 @@ impl Frame {
     }
 }
 
+/// The form of `a op b`, by the forms of the operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Derived {
+    pub key: (AluOp, Width, Option<Linear>, Option<Linear>),
+    pub result: Linear,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct State {
     /// From the entry function's to the running one's.
@@ -70,6 +77,8 @@ pub(crate) struct State {
     /// One bit for each of those: whether this round has used up a step of something that the
     /// kernel bounds, such as an iterator.
     pub paid: u64,
+    /// The latest results that have a symbol of their own, newest first.
+    pub derived: Vec<Derived>,
     /// Oldest first.
     pub held: Vec<Held>,
     /// Whether a merge may have blurred something that matters, so that a fault may be its doing.
@@ -78,10 +87,11 @@ pub(crate) struct State {
 
 impl State {
     /// The state on entry to a function that is verified by itself, with no argument set.
-    pub fn entry(frame: Frame, names: &mut Names) -> Self {
+    pub fn entry(frame: Frame, is_thorough: bool, names: &mut Names) -> Self {
         let mut state = Self {
             frames: vec![frame],
-            relations: Relations::default(),
+            relations: Relations::new(is_thorough),
+            derived: Vec::new(),
             packet_end: Number::ANY,
             packet_meta: Number::ANY,
             rounds: Vec::new(),

@@ -13,6 +13,8 @@ pub(crate) enum Region {
     Stack(u8),
     /// The packet and its metadata. Offsets count from the packet's first byte.
     Packet,
+    /// Not an address, but the low 32 bits of one in the packet, which can still give a length.
+    PacketLowHalf,
     /// A map itself, which only helpers can use.
     Map(MapId),
     /// One value of a map.
@@ -102,12 +104,20 @@ impl Region {
     pub fn can_be_null(self) -> bool {
         !matches!(
             self,
-            Self::Context | Self::Stack(_) | Self::Packet | Self::Function(_) | Self::Resident(_)
+            Self::Context
+                | Self::Stack(_)
+                | Self::Packet
+                | Self::PacketLowHalf
+                | Self::Function(_)
+                | Self::Resident(_)
         )
     }
 
     pub fn may_be_packet(self) -> bool {
-        matches!(self, Self::Packet | Self::Slice(Slice { in_packet: true, .. }))
+        matches!(
+            self,
+            Self::Packet | Self::PacketLowHalf | Self::Slice(Slice { in_packet: true, .. })
+        )
     }
 
     /// The depth of the frame that it may lie in.

@@ -40,6 +40,7 @@ impl LowBits {
 
 impl Number {
     pub const ANY: Self = Self { scalar: Scalar::ANY, form: None, low: None };
+    pub const ANY_WORD: Self = Self { scalar: Scalar::ANY_WORD, ..Self::ANY };
     /// A form leaves room for one more term, so that it can be compared with the packet's length.
     pub const MAX_TERMS: usize = 3;
 
@@ -108,6 +109,15 @@ impl Pointer {
         Self { owner: Identity::ONLY, ..*self }
     }
 
+    /// Whether the low halves of the two differ as those of their offsets do.
+    pub fn same_low_base(&self, other: &Self) -> bool {
+        let in_packet =
+            |pointer: &Self| matches!(pointer.region, Region::Packet | Region::PacketLowHalf);
+        !self.nullable
+            && !other.nullable
+            && (self.same_base(other) || in_packet(self) && in_packet(other))
+    }
+
     pub fn same_base(&self, other: &Self) -> bool {
         self.region == other.region && self.identity == other.identity
     }
@@ -151,10 +161,15 @@ impl Value {
         }
     }
 
+    pub fn is_address(&self) -> bool {
+        self.pointer().is_some_and(|pointer| pointer.region != Region::PacketLowHalf)
+    }
+
     /// Its bits as a number. Nothing is known of an address.
     pub fn bits(&self) -> &Number {
         match self {
             Self::Number(number) => number,
+            Self::Pointer(Pointer { region: Region::PacketLowHalf, .. }) => &Number::ANY_WORD,
             _ => &Number::ANY,
         }
     }

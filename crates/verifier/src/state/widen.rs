@@ -163,9 +163,21 @@ impl Joiner<'_> {
             let [left, right] =
                 [0, 1].map(|side| Some(self.inputs[side].max(&self.on_side(base, side)?)));
             let slope = i64::try_from(left? - right?).ok().filter(|&slope| slope != 0)?;
-            base.add_scaled(&Linear::symbol(switch.symbol), slope)
+            // What shrinks by less in each round still shrinks by 1.
+            let least = (slope > 1 && self.relations.is_thorough).then_some(1);
+            let slopes = [slope].into_iter().chain(least);
+            Some(
+                slopes
+                    .filter_map(|slope| base.add_scaled(&Linear::symbol(switch.symbol), slope))
+                    .collect::<Vec<_>>(),
+            )
         };
-        bases.iter().filter(|base| base.factor(switch.symbol) == 0).filter_map(line).collect()
+        bases
+            .iter()
+            .filter(|base| base.factor(switch.symbol) == 0)
+            .filter_map(line)
+            .flatten()
+            .collect()
     }
 
     /// Pulls widened ranges back to what the inequalities allow, and returns their symbols.

@@ -2,6 +2,7 @@
 
 use kopsc_isa::{AluOp, Operand, Reg, Size, UnaryOp, Width};
 
+use super::derive::can_derive;
 use super::{Result, Step};
 use crate::domain::{Linear, Range, Scalar, View};
 use crate::state::{LowBits, Number, Pointer, Region, Value, Voided};
@@ -25,11 +26,26 @@ impl Step<'_> {
         if is_sum && (is_tracked(&a) || is_tracked(&b)) && is_modest(&a) && is_modest(&b) {
             (a, b) = (self.read_shared(Operand::Reg(dst))?, self.read_shared(src)?);
         }
+        let is_thorough = self.state.relations.is_thorough && can_derive(op);
+        if is_thorough && (is_modest(&a) || is_modest(&b)) {
+            (a, b) = (self.read_shared(Operand::Reg(dst))?, self.read_shared(src)?);
+        }
+        let is_half = |value: &Value| value.pointer().is_some() && !value.is_address();
         self.state[dst] = match (op, width, &a, &b) {
-            (AluOp::Sub, _, Value::Pointer(a), Value::Pointer(b))
-                if a.same_base(b) && !a.nullable && !b.nullable =>
+            (AluOp::Sub, _, Value::Pointer(x), Value::Pointer(y))
+                if x.same_low_base(y) && (width == Width::W32 || !is_half(&a) && !is_half(&b)) =>
             {
-                Value::Number(self.arithmetic(op, width, &a.offset, &b.offset))
+                Value::Number(self.arithmetic(op, width, &x.offset, &y.offset))
+            }
+            (AluOp::Add | AluOp::Sub, Width::W32, Value::Pointer(pointer), Value::Number(by))
+                if matches!(pointer.region, Region::Packet | Region::PacketLowHalf) =>
+            {
+                let by = self.convert(UnaryOp::SignExtend(Size::B4, Width::W64), by);
+                let offset = self.arithmetic(op, Width::W64, &pointer.offset, &by);
+                Value::Pointer(Pointer { region: Region::PacketLowHalf, offset, ..*pointer })
+            }
+            _ if is_half(&a) || is_half(&b) => {
+                Value::Number(self.arithmetic(op, width, a.bits(), b.bits()))
             }
             (AluOp::Add | AluOp::Sub, Width::W64, Value::Pointer(pointer), Value::Number(by))
             | (AluOp::Add, Width::W64, Value::Number(by), Value::Pointer(pointer)) => {
@@ -45,7 +61,15 @@ impl Step<'_> {
             (_, Width::W64, Value::Pointer(_), Value::Number(_)) if !is_narrowing(op) => {
                 Value::Void(Voided::Mangled(self.at))
             }
-            _ => Value::Number(self.arithmetic(op, width, a.bits(), b.bits())),
+            _ => {
+                let result = self.arithmetic(op, width, a.bits(), b.bits());
+                let is_opaque = is_thorough
+                    && result.linear().is_none()
+                    && MODEST.includes(result.scalar.signed());
+                let derived =
+                    is_opaque.then(|| self.derive(op, width, [a.bits(), b.bits()], result));
+                Value::Number(derived.flatten().unwrap_or(result))
+            }
         };
         Ok(())
     }
@@ -63,8 +87,13 @@ impl Step<'_> {
     pub(super) fn unary(&mut self, op: UnaryOp, dst: Reg, src: Reg) -> Result<()> {
         let is_copy = dst != src && matches!(op, UnaryOp::ZeroExtend(_) | UnaryOp::SignExtend(..));
         let value = if is_copy { self.read_shared(Operand::Reg(src))? } else { self.read(src)? };
-        self.state[dst] = match op {
-            UnaryOp::ZeroExtend(Size::B8) => value,
+        self.state[dst] = match (op, value) {
+            (UnaryOp::ZeroExtend(Size::B8), _) => value,
+            (UnaryOp::ZeroExtend(Size::B4), Value::Pointer(pointer))
+                if matches!(pointer.region, Region::Packet | Region::PacketLowHalf) =>
+            {
+                Value::Pointer(Pointer { region: Region::PacketLowHalf, ..pointer })
+            }
             _ => Value::Number(self.convert(op, value.bits())),
         };
         Ok(())
@@ -129,6 +158,7 @@ impl Step<'_> {
             AluOp::Rsh => self.state.exact(a, View::new(width, false))?.divide(unit()?),
             AluOp::Arsh => self.state.exact(a, View::new(width, true))?.divide(unit()?),
             AluOp::And if possible & !constant == 0 => Some(form),
+            AluOp::Xor if constant == width.size().truncate(u64::MAX) => form.scale(-1)?.plus(-1),
             AluOp::Or | AluOp::Xor if possible & constant == 0 => {
                 form.plus((constant as i64).into())
             }

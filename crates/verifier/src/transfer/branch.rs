@@ -36,6 +36,16 @@ impl Step<'_> {
         Ok(match (a, b) {
             (Value::Number(a), Value::Number(b)) => Comparison::Numbers { tests, operands: [a, b] },
             (Value::Pointer(a), Value::Pointer(b))
+                if width == Width::W32
+                    && matches!(cond, Cond::Eq | Cond::Ne)
+                    && a.same_low_base(&b) =>
+            {
+                Comparison::Numbers { tests, operands: [a.offset, b.offset] }
+            }
+            _ if [a, b].iter().any(|value| value.pointer().is_some() && !value.is_address()) => {
+                Comparison::Opaque
+            }
+            (Value::Pointer(a), Value::Pointer(b))
                 if a.same_base(&b)
                     && !a.nullable
                     && !b.nullable

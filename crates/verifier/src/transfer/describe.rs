@@ -69,6 +69,7 @@ impl Step<'_> {
             Region::Context => "the context".into(),
             Region::Stack(_) => "the stack".into(),
             Region::Packet => "the packet".into(),
+            Region::PacketLowHalf => "an address that was cut to 32 bits".into(),
             Region::Map(map) => format!("map `{}`", object.maps[map].name),
             Region::Value(map) if object.maps[map].data.is_some() => {
                 format!("the globals in `{}`", object.maps[map].name)

@@ -3,6 +3,7 @@
 mod alu;
 mod branch;
 mod call;
+mod derive;
 mod describe;
 mod exit;
 mod fields;
@@ -99,7 +100,7 @@ impl Step<'_> {
     }
 
     fn see_pointers(&mut self, values: [&Value; 2]) {
-        self.facts.insns[self.at].pointers.see(values.map(|value| value.pointer().is_some()));
+        self.facts.insns[self.at].pointers.see(values.map(Value::is_address));
     }
 
     fn wide(&mut self, value: Wide) -> Result<Value> {
