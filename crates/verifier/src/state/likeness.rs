@@ -65,7 +65,12 @@ impl Difference {
                 self.is_renamed |= (a.identity, a.owner) != (b.identity, b.owner);
                 self.add_scalars(&a.offset.scalar, &b.offset.scalar);
             }
-            // The other is NULL.
+            // The other is NULL. Merged with that, a pointer no longer stands for its reference.
+            (Value::Pointer(own), _) | (_, Value::Pointer(own))
+                if own.owner == own.identity && own.owner != Identity::ONLY =>
+            {
+                self.add([true; 2], true);
+            }
             (Value::Pointer(a), _) => self.add_nulls([true, !a.nullable]),
             (_, Value::Pointer(b)) => self.add_nulls([!b.nullable, true]),
             (Value::Unset, Value::Unset) => {}
