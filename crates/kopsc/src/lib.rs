@@ -27,4 +27,4 @@ pub use input::{InputError, Selection, read_file, read_object, read_object_for};
 pub use kopsc_elf::Object;
 pub use report::{Diagnostic, Location, Note, ProgramReport, Severity, Verdict, Witness};
 pub use text::printable;
-pub use verify::{Refusal, Verified, check, verify};
+pub use verify::{CheckOptions, Refusal, Verified, check, check_with, verify};

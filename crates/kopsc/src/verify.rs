@@ -62,6 +62,16 @@ pub fn verify(object: &Object) -> Result<Verified<'_>, Refusal> {
 
 /// The verdict on each program of an object. It may accept what [`verify`] cannot compile.
 pub fn check(object: &Object) -> Vec<ProgramReport> {
+    check_with(object, &CheckOptions::default())
+}
+
+/// What [`check_with`] does beyond giving kopsc's own verdict.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CheckOptions {}
+
+/// As [`check`], with options.
+pub fn check_with(object: &Object, _options: &CheckOptions) -> Vec<ProgramReport> {
     judge(object, |_| Ok(()))
 }
 
