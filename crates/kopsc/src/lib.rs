@@ -12,6 +12,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod as_linux;
 mod compile;
 mod cpu;
 mod input;
@@ -22,9 +23,11 @@ mod report;
 mod text;
 mod verify;
 
+pub use as_linux::LinuxReport;
 pub use compile::{CompileError, Compiled, Emit, Options, codegen, compile};
 pub use input::{InputError, Selection, read_file, read_object, read_object_for};
 pub use kopsc_elf::Object;
+pub use kopsc_platform::Linux;
 pub use report::{Diagnostic, Location, Note, ProgramReport, Severity, Verdict, Witness};
 pub use text::printable;
 pub use verify::{CheckOptions, Refusal, Verified, check, check_with, verify};

@@ -42,6 +42,9 @@ pub struct ProgramReport {
     pub time_us: u64,
     /// The reasons. The first is the root cause.
     pub diagnostics: Vec<Diagnostic>,
+    /// What it would use of Linux's limits, if the verdict is a release's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub linux: Option<crate::LinuxReport>,
 }
 
 /// An instruction, and its source if the object has lines.
@@ -142,6 +145,7 @@ impl ProgramReport {
             verdict,
             time_us: time.as_micros().try_into().unwrap_or(u64::MAX),
             diagnostics: diagnostics.into_iter().collect(),
+            linux: None,
         }
     }
 }

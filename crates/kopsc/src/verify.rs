@@ -68,10 +68,17 @@ pub fn check(object: &Object) -> Vec<ProgramReport> {
 /// What [`check_with`] does beyond giving kopsc's own verdict.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct CheckOptions {}
+pub struct CheckOptions {
+    /// Gives the verdict of this release of Linux instead.
+    pub as_linux: Option<crate::Linux>,
+}
 
 /// As [`check`], with options.
-pub fn check_with(object: &Object, _options: &CheckOptions) -> Vec<ProgramReport> {
+pub fn check_with(object: &Object, options: &CheckOptions) -> Vec<ProgramReport> {
+    if let Some(linux) = options.as_linux {
+        let report = |program| crate::as_linux::report(object, program, linux);
+        return object.programs.iter().map(report).collect();
+    }
     judge(object, |_| Ok(()))
 }
 

@@ -11,6 +11,7 @@
 //! | `engine` | The order in which blocks, loops and calls are visited. |
 //! | `strategy` | What to try next when a proof fails. |
 //! | `focus` | The values that a failed proof turned on. |
+//! | [`linux`] | What Linux's own verifier would say. |
 
 mod domain;
 mod engine;
@@ -19,6 +20,7 @@ mod finding;
 mod focus;
 mod frame_bytes;
 pub mod limits;
+pub mod linux;
 mod state;
 mod strategy;
 mod subject;

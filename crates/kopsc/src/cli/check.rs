@@ -20,6 +20,10 @@ pub struct Args {
     #[command(flatten)]
     object: ObjectArgs,
 
+    /// Give the verdict of this release of Linux (6.1 or 6.12) instead of kopsc's own
+    #[arg(long, value_name = "VERSION")]
+    as_linux: Option<kopsc::Linux>,
+
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -28,10 +32,12 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let mut reports = Vec::new();
     let (mut outcome, mut is_noted) = (Outcome::Fine, false);
+    let mut options = kopsc::CheckOptions::default();
+    options.as_linux = args.as_linux;
     let kernel = Arc::new(args.object.kernel()?);
     for (path, found) in args.paths.iter().flat_map(|path| expand(path)) {
         let report = match found.and_then(|()| args.object.read(&path, &kernel)) {
-            Ok(object) => ObjectReport::new(&path, &object, kopsc::check(&object)),
+            Ok(object) => ObjectReport::new(&path, &object, kopsc::check_with(&object, &options)),
             Err(error) => ObjectReport::unreadable(&path, &error),
         };
         ensure_read(&kernel)?;
