@@ -120,8 +120,13 @@ impl Location {
 }
 
 impl ProgramReport {
-    pub(crate) fn new(program: &Program, finding: Option<Finding>, time: Duration) -> Self {
-        let verdict = match &finding {
+    pub(crate) fn new(
+        program: &Program,
+        findings: impl IntoIterator<Item = Finding>,
+        time: Duration,
+    ) -> Self {
+        let mut findings = findings.into_iter().peekable();
+        let verdict = match findings.peek() {
             None => Verdict::Accepted,
             Some(finding) if finding.code.is_unsupported() => Verdict::Unsupported,
             Some(_) => Verdict::Rejected,
@@ -130,7 +135,7 @@ impl ProgramReport {
             message: note.message,
             location: Location::new(program, note.at),
         };
-        let diagnostics = finding.map(|finding| Diagnostic {
+        let diagnostics = findings.map(|finding| Diagnostic {
             severity: Severity::Error,
             code: finding.code.to_string(),
             message: finding.message,
@@ -144,7 +149,7 @@ impl ProgramReport {
             section: program.section.clone(),
             verdict,
             time_us: time.as_micros().try_into().unwrap_or(u64::MAX),
-            diagnostics: diagnostics.into_iter().collect(),
+            diagnostics: diagnostics.collect(),
             linux: None,
         }
     }

@@ -88,8 +88,9 @@ fn judge<'a>(
 ) -> Vec<ProgramReport> {
     let reports = object.programs.iter().map(|program| {
         let start = Instant::now();
-        let finding = kopsc_verifier::verify(object, program).and_then(&mut take).err();
-        ProgramReport::new(program, finding, start.elapsed())
+        let proof = kopsc_verifier::diagnose(object, program);
+        let findings = proof.and_then(|proof| take(proof).map_err(|finding| vec![finding])).err();
+        ProgramReport::new(program, findings.unwrap_or_default(), start.elapsed())
     });
     reports.collect()
 }

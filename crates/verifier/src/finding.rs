@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kopsc_isa::InsnId;
+use kopsc_isa::{InsnId, Reg};
 
 macro_rules! codes {
     ($($(#[doc = $doc:literal])* $name:ident = $number:literal,)*) => {
@@ -97,6 +97,17 @@ pub struct Note {
     pub at: InsnId,
     /// Its part.
     pub message: String,
+    /// The register that it is about, as the instruction finds it.
+    pub subject: Option<Reg>,
+}
+
+/// What findings of one code share if mending one mends them all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// Nothing but the line that they are on.
+    Own,
+    Insn(InsnId),
+    Named(String),
 }
 
 /// What stands between a program and its acceptance.
@@ -112,12 +123,23 @@ pub struct Finding {
     pub notes: Vec<Note>,
     /// How to mend it.
     pub help: Option<String>,
+    /// The register at fault, as the instruction finds it.
+    pub subject: Option<Reg>,
+    pub(crate) cause: Cause,
 }
 
 impl Finding {
     /// A finding with no notes and no help.
     pub fn new(code: ErrorCode, at: InsnId, message: impl Into<String>) -> Self {
-        Self { code, at, message: message.into(), notes: Vec::new(), help: None }
+        Self {
+            code,
+            at,
+            message: message.into(),
+            notes: Vec::new(),
+            help: None,
+            subject: None,
+            cause: Cause::Own,
+        }
     }
 
     pub(crate) fn unsupported(at: InsnId, what: impl fmt::Display) -> Self {
@@ -125,8 +147,26 @@ impl Finding {
     }
 
     pub(crate) fn note(mut self, at: InsnId, message: impl Into<String>) -> Self {
-        self.notes.push(Note { at, message: message.into() });
+        self.add_note(at, message.into(), None);
         self
+    }
+
+    pub(crate) fn add_note(&mut self, at: InsnId, message: String, subject: Option<Reg>) {
+        self.notes.push(Note { at, message, subject });
+    }
+
+    /// A note on the instruction that is to blame.
+    pub(crate) fn blame(self, at: InsnId, message: impl Into<String>) -> Self {
+        Self { cause: Cause::Insn(at), ..self.note(at, message) }
+    }
+
+    pub(crate) fn because_of(self, name: &str) -> Self {
+        Self { cause: Cause::Named(name.into()), ..self }
+    }
+
+    /// Names the register at fault, unless that is known or the finding is at another instruction.
+    pub(crate) fn about(self, at: InsnId, reg: Reg) -> Self {
+        Self { subject: self.subject.or((self.at == at).then_some(reg)), ..self }
     }
 
     /// Adds advice.

@@ -12,7 +12,9 @@
 //! | `strategy` | What to try next when a proof fails. |
 //! | `focus` | The values that a failed proof turned on. |
 //! | [`linux`] | What Linux's own verifier would say. |
+//! | `diagnose` | Every independent fault, and the story of each. |
 
+mod diagnose;
 mod domain;
 mod engine;
 mod facts;
@@ -21,6 +23,7 @@ mod focus;
 mod frame_bytes;
 pub mod limits;
 pub mod linux;
+mod ranges;
 mod state;
 mod strategy;
 mod subject;
@@ -31,17 +34,20 @@ use kopsc_elf::{Object, Program};
 use kopsc_isa::{BlockId, Code, Flow, FuncId, RegSet};
 use kopsc_platform::Hook;
 
+pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, path_to};
 pub use facts::{Agreed, Facts, FrameFacts, InsnFacts, Memory};
 pub use finding::{ErrorCode, Finding, Note};
 pub use frame_bytes::FrameBytes;
+pub use ranges::Ranges;
 
+use crate::strategy::Proof;
 use crate::subject::Subject;
 
 /// A program that is safe to run. Only [`verify`] makes one, and back ends take nothing else.
 #[derive(Debug)]
 pub struct Verified<'a> {
     subject: Subject<'a>,
-    facts: Facts,
+    proof: Proof,
 }
 
 /// Proves a program of an object safe, or says what stands in the way.
@@ -57,9 +63,8 @@ pub fn verify_within<'a>(
     base_budget: u64,
 ) -> Result<Verified<'a>, Finding> {
     let subject = Subject::new(object, program)?;
-    let budget = base_budget.saturating_add(limits::BUDGET_PER_INSN * program.slots.len() as u64);
-    let facts = strategy::prove(&subject, budget)?;
-    Ok(Verified { subject, facts })
+    let proof = strategy::prove(&subject, limits::budget(program, base_budget));
+    Ok(Verified { proof: proof.map_err(|refuted| refuted.finding)?, subject })
 }
 
 impl<'a> Verified<'a> {
@@ -100,6 +105,16 @@ impl<'a> Verified<'a> {
 
     /// What holds on every path.
     pub fn facts(&self) -> &Facts {
-        &self.facts
+        &self.proof.facts
+    }
+
+    /// How many [steps](limits::BASE_BUDGET) the analysis took, with the tries that failed.
+    pub fn work(&self) -> u64 {
+        self.proof.work
+    }
+
+    /// Runs the proof again, for the values that it predicts.
+    pub fn ranges(&self) -> Ranges {
+        self.proof.plan.ranges(&self.subject)
     }
 }

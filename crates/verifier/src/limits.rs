@@ -12,6 +12,10 @@ pub const BASE_BUDGET: u64 = 2_000_000;
 /// The further work that it may do for each instruction of the program.
 pub const BUDGET_PER_INSN: u64 = 16;
 
+pub(crate) fn budget(program: &kopsc_elf::Program, base: u64) -> u64 {
+    base.saturating_add(BUDGET_PER_INSN * program.slots.len() as u64)
+}
+
 /// The most states that may wait at one instruction.
 pub const MAX_STATES: usize = 4096;
 

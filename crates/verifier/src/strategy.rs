@@ -1,13 +1,14 @@
 //! The order in which proofs are tried: the cheap fixpoint first, the walk of every path last.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use kopsc_isa::InsnId;
 
-use crate::engine::{self, Failure, Trail};
+use crate::engine::{self, Event, Record, Try};
 use crate::focus::{Doubts, Focus};
 use crate::subject::Subject;
-use crate::{ErrorCode, Facts, Finding};
+use crate::{ErrorCode, Facts, Finding, Ranges};
 
 /// How much the engine keeps apart. Every setting is sound; they differ in cost and precision.
 #[derive(Clone, Copy, Debug)]
@@ -55,29 +56,74 @@ const MANY_FAULTS: usize = 8;
 /// facts that this gives, before their signatures are tried.
 const FIRST_TRY: u64 = 32;
 
-pub(crate) fn prove(subject: &Subject, budget: u64) -> Result<Facts, Finding> {
+/// All that decides how a try goes, so that it can be run again.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    strategy: Strategy,
+    focus: Rc<Focus>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Proof {
+    pub facts: Facts,
+    pub plan: Plan,
+    pub work: u64,
+}
+
+/// The best reason why there is no proof, and the try that met it.
+pub(crate) struct Refuted {
+    pub finding: Finding,
+    pub plan: Plan,
+    pub work: u64,
+}
+
+type Outcome = Result<Proof, Box<Refuted>>;
+
+impl Plan {
+    /// The path on which the try fails. It ended within its budget, so it ends again.
+    pub fn path(&self, subject: &Subject) -> Vec<Event> {
+        let again =
+            engine::run(subject, self.strategy, &self.focus, u64::MAX, Record::Events(Vec::new()));
+        let (Record::Events(events), Some(failure)) = (again.record, again.failure) else {
+            return Vec::new();
+        };
+        let event = |index: Option<u32>| index.map(|index| events[index as usize]);
+        let mut path: Vec<_> =
+            std::iter::successors(event(failure.history), |own| event(own.previous)).collect();
+        path.reverse();
+        path
+    }
+
+    pub fn ranges(&self, subject: &Subject) -> Ranges {
+        let record = Record::Values(vec![None; subject.code.insns().len()].into());
+        match engine::run(subject, self.strategy, &self.focus, u64::MAX, record).record {
+            Record::Values(values) => Ranges(values),
+            Record::Nothing | Record::Events(_) => {
+                unreachable!("a try gives back the record that it got")
+            }
+        }
+    }
+}
+
+pub(crate) fn prove(subject: &Subject, budget: u64) -> Outcome {
     let has_globals = subject.program.globals.keys().any(|start| start.0 != 0);
     if !has_globals {
         return Search::new(subject, budget).climb(false);
     }
     let modest = budget.min(FIRST_TRY * subject.code.insns().len().max(1000) as u64);
-    match Search::new(subject, modest).run(FIRST) {
-        Ok(facts) => return Ok(facts),
-        Err(failed) if failed.failure.is_final && failed.code() != ErrorCode::Limit => {
-            return Err(failed.failure.finding);
-        }
-        Err(_) => {}
-    }
-    Search::new(subject, budget).climb(true).or_else(|by_signature| {
-        let at_calls = Search::new(subject, budget).climb(false);
-        at_calls.map_err(|found| better(by_signature, found))
+    let mut first = Search::new(subject, modest);
+    first.run(FIRST).or_else(|_| {
+        Search::new(subject, budget).climb(true).or_else(|by_signature| {
+            let at_calls = Search::new(subject, budget).climb(false);
+            at_calls.map_err(|found| better(by_signature, found))
+        })
     })
 }
 
 /// A fault tells the user more than a loop without a proof, and that more than a spent budget.
 /// Between equals, the later comes of the more precise try.
-fn better(earlier: Finding, later: Finding) -> Finding {
-    let weight = |finding: &Finding| match finding.code {
+fn better(earlier: Box<Refuted>, later: Box<Refuted>) -> Box<Refuted> {
+    let weight = |refuted: &Refuted| match refuted.finding.code {
         ErrorCode::Limit => 0,
         ErrorCode::Unbounded => 1,
         _ => 2,
@@ -87,52 +133,54 @@ fn better(earlier: Finding, later: Finding) -> Finding {
 
 /// A try that did not end in a proof.
 struct Failed {
-    failure: Failure,
-    trail: Trail,
+    code: ErrorCode,
+    /// Whether no other try would fare better.
+    is_final: bool,
+    trail: engine::Trail,
     seen: Facts,
-}
-
-impl Failed {
-    fn code(&self) -> ErrorCode {
-        self.failure.finding.code
-    }
 }
 
 /// What the tries so far have shown to be worth keeping apart.
 struct Search<'a> {
     subject: &'a Subject<'a>,
     budget: u64,
+    /// The work of the current strategy, and of all.
     spent: u64,
+    work: u64,
     /// The greatest width that has been called for.
     width: usize,
     doubts: Doubts,
-    focus: Focus,
+    focus: Rc<Focus>,
     /// The instructions at which a try has failed.
     faults: HashSet<InsnId>,
-    best: Option<Finding>,
+    best: Option<Box<Refuted>>,
 }
 
 impl<'a> Search<'a> {
     fn new(subject: &'a Subject<'a>, budget: u64) -> Self {
         let (doubts, focus, faults) = Default::default();
-        Self { subject, budget, spent: 0, width: 0, doubts, focus, faults, best: None }
+        Self { subject, budget, spent: 0, work: 0, width: 0, doubts, focus, faults, best: None }
     }
 
-    fn run(&mut self, strategy: Strategy) -> Result<Facts, Box<Failed>> {
-        let (seen, trail, outcome) =
-            engine::run(self.subject, strategy, &self.focus, self.budget, &mut self.spent);
-        match outcome {
-            Ok(()) => Ok(seen),
-            Err(mut failure) => {
-                failure.is_final &=
-                    strategy.is_thorough || failure.finding.code == ErrorCode::Limit;
-                Err(Box::new(Failed { failure: *failure, trail, seen }))
-            }
-        }
+    fn run(&mut self, strategy: Strategy) -> Result<Proof, Box<Failed>> {
+        let left = self.budget.saturating_sub(self.spent);
+        let Try { facts, trail, failure, spent, .. } =
+            engine::run(self.subject, strategy, &self.focus, left, Record::Nothing);
+        (self.spent, self.work) = (self.spent + spent, self.work + spent);
+        let (plan, work) = (Plan { strategy, focus: self.focus.clone() }, self.work);
+        let Some(failure) = failure else { return Ok(Proof { facts, plan, work }) };
+        let code = failure.finding.code;
+        let is_final = failure.is_final && (strategy.is_thorough || code == ErrorCode::Limit);
+        let refuted = Box::new(Refuted { finding: failure.finding, plan, work });
+        self.best = Some(match self.best.take() {
+            Some(best) if !is_final || code == ErrorCode::Limit => better(best, refuted),
+            _ => refuted,
+        });
+        Err(Box::new(Failed { code, is_final, trail, seen: facts }))
     }
 
     /// Reports the finding of the most precise strategy that had the means to reach one.
-    fn climb(mut self, by_signature: bool) -> Result<Facts, Finding> {
+    fn climb(mut self, by_signature: bool) -> Outcome {
         let mut blames_loop = true;
         for (strategy, tries) in LADDER.into_iter().chain([(EXHAUSTIVE, 1)]) {
             // Unrolling is no help where no loop is to blame.
@@ -147,42 +195,34 @@ impl<'a> Search<'a> {
                 Strategy { by_signature, width: strategy.width.max(self.width), ..strategy },
                 tries,
             ) {
-                Ok(facts) => return Ok(facts),
+                Ok(proof) => return Ok(proof),
                 Err(failed) => failed,
             };
-            if failed.failure.is_final && failed.code() != ErrorCode::Limit {
-                return Err(failed.failure.finding);
-            } else if failed.failure.is_final {
+            if failed.is_final {
                 break;
             }
             blames_loop = failed.trail.widened;
             // After one strategy has run out, a more precise one succeeds only by cutting paths short.
-            if failed.code() == ErrorCode::Limit {
+            if failed.code == ErrorCode::Limit {
                 self.budget /= 4;
             }
         }
-        Err(self.best.expect("a try has failed"))
+        Err(Box::new(Refuted { work: self.work, ..*self.best.expect("a try has failed") }))
     }
 
     /// Runs one strategy, and again with more kept apart for as long as a merge may be to blame.
     /// Where a loop may be too, it gives one fault only so many `tries`.
-    fn refine(&mut self, mut strategy: Strategy, tries: usize) -> Result<Facts, Box<Failed>> {
+    fn refine(&mut self, mut strategy: Strategy, tries: usize) -> Result<Proof, Box<Failed>> {
         self.spent = 0;
         let (mut fault, mut repeats) = (None, 0);
         loop {
             let failed = match self.run(strategy) {
-                Ok(facts) => return Ok(facts),
+                Ok(proof) => return Ok(proof),
                 Err(failed) => failed,
             };
-            let finding = failed.failure.finding.clone();
-            self.best = Some(match self.best.take() {
-                Some(best) => better(best, finding),
-                None => finding,
-            });
             repeats = if fault.replace(failed.trail.latest) == fault { repeats + 1 } else { 0 };
-            let is_hopeless = failed.failure.is_final
-                || failed.code() == ErrorCode::Limit
-                || !failed.trail.merged;
+            let is_hopeless =
+                failed.is_final || failed.code == ErrorCode::Limit || !failed.trail.merged;
             if is_hopeless
                 || strategy.is_exhaustive
                 || failed.trail.widened && repeats + 1 >= tries
@@ -199,7 +239,7 @@ impl<'a> Search<'a> {
     fn plan(&mut self, failed: &Failed, strategy: &mut Strategy, repeats: usize) -> bool {
         let Failed { trail, seen, .. } = failed;
         let mut doubts = self.doubts.clone();
-        doubts.packet |= failed.code() == ErrorCode::PacketBounds;
+        doubts.packet |= failed.code == ErrorCode::PacketBounds;
         doubts.some.insert(trail.latest);
         self.faults.insert(trail.latest);
         doubts.all |= self.faults.len() > MANY_FAULTS;
@@ -218,7 +258,7 @@ impl<'a> Search<'a> {
         }
         let has_more = doubts.some.len() > self.doubts.some.len()
             || (doubts.all, doubts.packet) != (self.doubts.all, self.doubts.packet);
-        self.focus = Focus::new(self.subject, &doubts, seen);
+        self.focus = Rc::new(Focus::new(self.subject, &doubts, seen));
         self.doubts = doubts;
         has_more || is_crowded
     }

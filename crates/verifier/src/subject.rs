@@ -13,6 +13,7 @@ use kopsc_platform::{
     Arg, Helper, Hook, ProgramType, Returns, Runs, helpers, is_gpl_compatible, kfuncs,
 };
 
+use crate::diagnose::Reported;
 use crate::types::Types;
 use crate::{ErrorCode, Finding};
 
@@ -28,6 +29,8 @@ pub(crate) struct Subject<'a> {
     pub types: Types<'a>,
     /// The rows that have been looked up, by whether the caller may sleep.
     kfuncs: RefCell<HashMap<(ExternId, bool), Option<&'static Helper>>>,
+    /// The faults to go past. It is empty for every try that can end in a proof.
+    pub reported: Reported,
     pub code: Code,
     pub functions: IdVec<FuncId, Function>,
 }
@@ -73,8 +76,18 @@ impl<'a> Subject<'a> {
             _ => hook.returns(),
         };
         let (types, kfuncs, functions) = (Types::new(object), RefCell::default(), IdVec::default());
-        let mut subject =
-            Self { object, program, hook, returns, arguments, types, kfuncs, code, functions };
+        let mut subject = Self {
+            object,
+            program,
+            hook,
+            returns,
+            arguments,
+            types,
+            kfuncs,
+            reported: Reported::default(),
+            code,
+            functions,
+        };
         subject.functions = subject.analyse_functions()?;
         Ok(subject)
     }

@@ -198,7 +198,6 @@ impl Scalar {
             && holds(self.s32, other.s32)
     }
 
-    #[cfg(test)]
     pub fn contains(&self, value: u64) -> bool {
         self.includes(&Self::constant(value))
     }

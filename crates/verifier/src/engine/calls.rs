@@ -115,6 +115,7 @@ impl<'a> Engine<'a> {
         at: InsnId,
     ) -> Result<Vec<State>> {
         self.facts.insns[at].reached = true;
+        self.record_event(&mut state, at, None, None);
         if let Some(signature) =
             self.subject.signature(callee).filter(|_| self.strategy.by_signature)
         {
@@ -247,7 +248,7 @@ impl<'a> Engine<'a> {
 
     fn end_repeat(&mut self, visit: &mut Visit<'a>, id: BlockId, mut state: State) -> Result<()> {
         let block = &visit.flow.blocks[id];
-        self.step(&mut state, block.last).execute().map_err(|finding| fault(finding, &state))?;
+        self.execute(&mut state, block.last)?;
         block.next.map_or(Ok(()), |next| self.follow(visit, Some(id), next, state))
     }
 }

@@ -7,7 +7,7 @@
 use kopsc_isa::{AluOp, BlockId, Insn, InsnId, Live, LoopId, Operand, Width};
 
 use super::waiting::Waiting;
-use super::{Engine, Result, Visit, failure};
+use super::{Engine, Failure, Result, Visit, failure};
 use crate::domain::{Scalar, View};
 use crate::limits::{MAX_PACKET, MAX_ROUNDS, PACKET_ROUNDS};
 use crate::state::{Merge, Number, State, Widening};
@@ -62,7 +62,7 @@ fn rounds(state: &State) -> (i128, i128) {
 
 fn unbounded(at: InsnId, message: &str) -> Finding {
     Finding::new(ErrorCode::Unbounded, at, message)
-        .help("count the rounds in a variable, and leave the loop when it reaches a constant")
+        .help("count the rounds in a variable and leave the loop when it reaches a constant, or use `bpf_for` or `bpf_loop`")
 }
 
 impl<'a> Engine<'a> {
@@ -96,6 +96,24 @@ impl<'a> Engine<'a> {
         );
         let finding = Finding::new(ErrorCode::Unbounded, at, message);
         Err(failure(finding.help(format!("the limit is {MAX_ROUNDS}")), false))
+    }
+
+    /// A loop with no bound, and the branches that could have given it one.
+    fn endless(&self, visit: &Visit, id: LoopId) -> Finding {
+        let (flow, blocks) = (visit.flow, &visit.flow.loops[id].blocks);
+        let inside = (blocks.start.0..blocks.end.0).map(|block| &flow.blocks[BlockId(block)]);
+        let exits = inside.filter(|block| block.successors().any(|next| !blocks.contains(&next)));
+        let exits: Vec<_> = exits.map(|block| block.last).take(3).collect();
+        let message = if exits.is_empty() {
+            "this loop never ends"
+        } else {
+            "cannot prove that this loop ends"
+        };
+        let finding = unbounded(flow.blocks[blocks.start].first, message);
+        let why = format!(
+            "this leaves the loop, but nothing shows that it does within {MAX_ROUNDS} rounds"
+        );
+        exits.into_iter().fold(finding, |finding, exit| finding.note(exit, why.clone()))
     }
 
     /// Whether a loop is a call that repeats a callback, which the kernel bounds.
@@ -168,9 +186,15 @@ impl<'a> Engine<'a> {
             let bounds = invariant.states.iter().map(rounds);
             let (most, weight) =
                 bounds.fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
+            let mut weight = weight;
             if most > MAX_ROUNDS && !self.is_repeat(visit, id) {
                 self.trail.latest = at;
-                return Err(failure(unbounded(at, "cannot prove that this loop ends"), false));
+                let finding = self.endless(visit, id);
+                if !self.subject.reported.excuses(self.subject.program, &finding, false) {
+                    let history = invariant.states[0].history;
+                    return Err(Box::new(Failure { finding, is_final: false, history }));
+                }
+                weight = 1;
             }
             if !has_grown {
                 self.hand_over(&mut pass, visit)?;
@@ -236,7 +260,7 @@ impl<'a> Engine<'a> {
         let (joined, varying) = old.join(&state, Merge::Round(widening.as_ref()), &mut self.names);
         widening.get_or_insert_with(|| Widening::new(self.strategy.patient)).varying = varying;
         let has_grown = joined != *old;
-        *old = joined;
+        *old = State { history: if has_grown { state.history } else { old.history }, ..joined };
         Ok(has_grown)
     }
 

@@ -2,6 +2,7 @@
 
 mod calls;
 mod loops;
+mod record;
 mod trail;
 mod waiting;
 
@@ -13,10 +14,11 @@ use kopsc_platform::Returns;
 
 use self::calls::Summary;
 use self::loops::Running;
+pub(crate) use self::record::{Event, Glimpse, Record};
 pub(crate) use self::trail::Trail;
 use self::waiting::Waiting;
 use crate::focus::Focus;
-use crate::limits::MAX_WAITING;
+use crate::limits::{BASE_BUDGET, BUDGET_PER_INSN, MAX_WAITING};
 use crate::state::{Names, Number, State};
 use crate::strategy::Strategy;
 use crate::subject::Subject;
@@ -28,17 +30,28 @@ pub(crate) struct Failure {
     pub finding: Finding,
     /// Whether no other strategy would fare better.
     pub is_final: bool,
+    /// The latest event on the path to it.
+    pub history: Option<u32>,
+}
+
+/// One pass through a program.
+pub(crate) struct Try {
+    pub facts: Facts,
+    pub trail: Trail,
+    pub record: Record,
+    pub spent: u64,
+    pub failure: Option<Box<Failure>>,
 }
 
 type Result<T> = std::result::Result<T, Box<Failure>>;
 
 fn failure(finding: Finding, is_final: bool) -> Box<Failure> {
-    Box::new(Failure { finding, is_final })
+    Box::new(Failure { finding, is_final, history: None })
 }
 
 /// A fault of an instruction in a state.
 fn fault(finding: Finding, state: &State) -> Box<Failure> {
-    failure(finding, !state.merged)
+    Box::new(Failure { finding, is_final: !state.merged, history: state.history })
 }
 
 struct Engine<'a> {
@@ -50,6 +63,7 @@ struct Engine<'a> {
     budget: u64,
     spent: u64,
     trail: Trail,
+    record: Record,
     /// The loops whose invariant is being sought, outermost first.
     running: Vec<Running>,
     /// The rounds, nested ones included, of the loops that have ended in the current round of the
@@ -78,14 +92,14 @@ struct Visit<'a> {
     returned: Vec<State>,
 }
 
-/// Goes through a program once, and adds the work to `spent`.
+/// Goes through a program once.
 pub(crate) fn run(
     subject: &Subject,
     strategy: Strategy,
     focus: &Focus,
     budget: u64,
-    spent: &mut u64,
-) -> (Facts, Trail, Result<()>) {
+    record: Record,
+) -> Try {
     let mut engine = Engine {
         subject,
         strategy,
@@ -93,7 +107,8 @@ pub(crate) fn run(
         names: Names::default(),
         facts: Facts::new(&subject.code),
         budget,
-        spent: *spent,
+        spent: 0,
+        record,
         trail: Trail::new(&subject.code),
         running: Vec::new(),
         nested: 0,
@@ -104,9 +119,9 @@ pub(crate) fn run(
         summaries: HashMap::new(),
         callback_returns: None,
     };
-    let outcome = engine.program();
-    *spent = engine.spent;
-    (engine.facts, engine.trail, outcome)
+    let failure = engine.program().err();
+    let Engine { facts, trail, record, spent, .. } = engine;
+    Try { facts, trail, record, spent, failure }
 }
 
 impl<'a> Engine<'a> {
@@ -115,9 +130,10 @@ impl<'a> Engine<'a> {
         if self.spent <= self.budget {
             return Ok(());
         }
-        let message = format!("the analysis used up its budget of {} steps", self.budget);
+        let message = "the analysis used up its budget of steps";
         Err(failure(
-            Finding::new(ErrorCode::Limit, at, message),
+            Finding::new(ErrorCode::Limit, at, message).help(format!(
+"the limit is {BASE_BUDGET}, and {BUDGET_PER_INSN} for each instruction; make the larger functions global, so that each is verified once")),
             !self.trail.merged && !self.trail.widened && self.focus.is_empty(),
         ))
     }
@@ -205,9 +221,12 @@ impl<'a> Engine<'a> {
                 }
                 _ => {}
             }
-            match self.step(&mut state, at).execute().map_err(|finding| fault(finding, &state))? {
+            match self.execute(&mut state, at)? {
                 Next::Instruction => {}
-                Next::Twice(other) => forks.push((at.next(), *other)),
+                Next::Twice(mut other) => {
+                    self.record_event(&mut other, at, None, None);
+                    forks.push((at.next(), *other));
+                }
                 Next::OrReturn(other) => {
                     self.return_from(visit, *other, visit.flow.loops_around(id).count(), at)?;
                 }
@@ -221,12 +240,29 @@ impl<'a> Engine<'a> {
         block.next.map_or(Ok(()), |next| self.follow(visit, Some(id), next, state))
     }
 
+    fn execute(&mut self, state: &mut State, at: InsnId) -> Result<Next> {
+        if matches!(self.record, Record::Nothing) && self.subject.reported.is_empty() {
+            return self.step(state, at).execute().map_err(|finding| fault(finding, state));
+        }
+        self.record_values(state, at);
+        let slot = self.slot(state, at);
+        let next =
+            self.step(state, at).execute_leniently().map_err(|finding| fault(finding, state))?;
+        self.record_event(state, at, slot, None);
+        Ok(next)
+    }
+
     /// Runs the jump, branch or return at the end of a block.
     fn leave_block(&mut self, visit: &mut Visit<'a>, id: BlockId, mut state: State) -> Result<()> {
         let block = &visit.flow.blocks[id];
         let at = block.last;
         self.facts.insns[at].reached = true;
-        let outcomes = match self.subject.code[at] {
+        self.record_values(&state, at);
+        let is_lenient = !self.subject.reported.is_empty();
+        let mut outcomes = match self.subject.code[at] {
+            Insn::Branch { .. } if is_lenient && self.step(&mut state, at).is_moot() => {
+                return Ok(());
+            }
             Insn::Branch { cond, width, lhs, rhs, .. } => {
                 let comparison = self.step(&mut state, at).comparison(cond, width, lhs, rhs);
                 let comparison = comparison.map_err(|finding| fault(finding, &state))?;
@@ -244,10 +280,19 @@ impl<'a> Engine<'a> {
             }
             Insn::Exit => {
                 self.step(&mut state, at).exit().map_err(|finding| fault(finding, &state))?;
+                self.record_event(&mut state, at, None, None);
                 return self.return_from(visit, state, 0, at);
             }
             _ => [Some(state), None],
         };
+        if self.is_recording() {
+            let is_fork = outcomes.iter().all(Option::is_some);
+            let is_choice = block.taken.is_some() && block.next.is_some();
+            for (state, jumps) in outcomes.iter_mut().zip([true, false]) {
+                let way = is_choice.then_some((jumps, is_fork));
+                state.iter_mut().for_each(|state| self.record_event(state, at, None, way));
+            }
+        }
         self.facts.insns[at].jumps |= outcomes[0].is_some();
         self.facts.insns[at].falls |= outcomes[1].is_some();
         for (state, target) in outcomes.into_iter().zip([block.taken, block.next]) {

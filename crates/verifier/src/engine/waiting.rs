@@ -67,12 +67,21 @@ impl Engine<'_> {
                 self.trail.merged = true;
                 self.trail.overflowed |= !is_lossless && !self.focus.is_empty();
                 let was_merged = states[index].merged || state.merged;
+                let history = self.history_of_wider(&states[index], &state, focus);
                 states[index] = states[index].join(&state, Merge::Paths, &mut self.names).0;
+                states[index].history = history;
                 states[index].merged = was_merged || !is_lossless || !self.strategy.is_exhaustive;
             }
             None => states.push(state),
         }
         Ok(())
+    }
+
+    /// A fault after a merge is more likely to come of the side that allows more.
+    fn history_of_wider(&self, old: &State, new: &State, focus: Live) -> Option<u32> {
+        let is_new = self.is_recording()
+            && !old.difference(new, focus, self.focus.packet).left_holds_right();
+        if is_new { new.history } else { old.history }
     }
 
     /// The one of `states` that `state` should be merged into, if any, and whether that is known to

@@ -83,6 +83,11 @@ impl State {
                 .collect(),
             relations: Relations::default(),
             merged: true,
+            packet_check: match (merge, other.packet_end.scalar.includes(&self.packet_end.scalar)) {
+                (Merge::Paths, true) => other.packet_check,
+                _ => self.packet_check,
+            },
+            history: self.history,
         };
         joiner.relate(&joined);
         let narrowed = joiner.narrow();
@@ -112,6 +117,8 @@ impl Joiner<'_> {
     fn value(&mut self, a: &Value, b: &Value) -> Value {
         match (a, b) {
             (Value::Unset, _) | (_, Value::Unset) => Value::Unset,
+            (faulted @ Value::Void(Voided::Faulted), _)
+            | (_, faulted @ Value::Void(Voided::Faulted)) => *faulted,
             (Value::Number(a), Value::Number(b)) => Value::Number(self.number(a, b)),
             (Value::Pointer(a), Value::Pointer(b)) if a.region == b.region => {
                 Value::Pointer(Pointer {

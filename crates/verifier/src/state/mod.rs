@@ -83,6 +83,10 @@ pub(crate) struct State {
     pub held: Vec<Held>,
     /// Whether a merge may have blurred something that matters, so that a fault may be its doing.
     pub merged: bool,
+    /// The last branch that looked at the packet's length. This serves only messages.
+    pub packet_check: Option<InsnId>,
+    /// The latest event of one of its paths, if they are being recorded.
+    pub history: Option<u32>,
 }
 
 impl State {
@@ -98,6 +102,8 @@ impl State {
             paid: 0,
             held: Vec::new(),
             merged: false,
+            packet_check: None,
+            history: None,
         };
         state.forget_packet(names);
         state
@@ -105,6 +111,7 @@ impl State {
 
     /// The packet may now have any size.
     pub fn forget_packet(&mut self, names: &mut Names) {
+        self.packet_check = None;
         self.packet_end = self.named(Scalar::of_range(Range::new(0, MAX_PACKET)).into(), names);
         self.packet_meta = self.named(Scalar::of_range(Range::new(-MAX_METADATA, 1)).into(), names);
     }

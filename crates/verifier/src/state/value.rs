@@ -137,6 +137,8 @@ pub(crate) enum Voided {
     Mixed,
     /// It comes from the kernel, and there is no BTF to say whether it is a pointer.
     Untyped,
+    /// It comes of a fault that has been reported.
+    Faulted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

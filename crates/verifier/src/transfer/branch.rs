@@ -30,6 +30,17 @@ impl Step<'_> {
         self.tell_numbers(cond, width, lhs, rhs);
         let (a, b) = (self.read_shared(Operand::Reg(lhs))?, self.read_shared(rhs)?);
         self.see_pointers([&a, &b]);
+        let end = self.state.packet_end.form.as_ref().and_then(Linear::lone_symbol);
+        let has_end = |value: &Value| {
+            value
+                .part()
+                .and_then(|own| own.form.as_ref())
+                .zip(end)
+                .is_some_and(|(form, end)| form.factor(end) != 0)
+        };
+        if has_end(&a) || has_end(&b) {
+            self.state.packet_check = Some(self.at);
+        }
         let mut tests = [true, false].map(|holds| Test::new(cond, width, holds));
         let is_equality = width == Width::W64 && matches!(cond, Cond::Eq | Cond::Ne);
         let is_ordering = width == Width::W64 && cond != Cond::Set;

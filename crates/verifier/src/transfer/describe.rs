@@ -4,6 +4,7 @@ use kopsc_platform::typed::Trust;
 
 use super::{Result, Step};
 use crate::state::{Pointer, Region, Value, Voided};
+use crate::subject::Subject;
 use crate::{ErrorCode, Finding};
 
 impl Step<'_> {
@@ -17,7 +18,7 @@ impl Step<'_> {
 
     #[cold]
     pub(super) fn not_a_pointer(&self, value: &Value) -> Finding {
-        let stale = |message: &str, at, note| self.error(ErrorCode::Stale, message).note(at, note);
+        let stale = |message: &str, at, note| self.error(ErrorCode::Stale, message).blame(at, note);
         match *value {
             Value::Pointer(pointer) => {
                 let is_call = matches!(
@@ -25,7 +26,7 @@ impl Step<'_> {
                     kopsc_isa::Insn::CallHelper(_) | kopsc_isa::Insn::CallKernel(_)
                 );
                 self.error(ErrorCode::MaybeNull, "this pointer may be NULL")
-                    .note(
+                    .blame(
                         pointer.origin,
                         if is_call { "this call may return NULL" } else { "it comes from here" },
                     )
@@ -51,20 +52,26 @@ impl Step<'_> {
             ),
             Value::Void(Voided::Mangled(at)) => self
                 .error(ErrorCode::NotAPointer, "a number is used as an address")
-                .note(at, "only adding or subtracting a number keeps a pointer; this does not"),
+                .blame(at, "only adding or subtracting a number keeps a pointer; this does not"),
             Value::Void(Voided::Untyped) => Finding::unsupported(
                 self.at,
                 "this use of a kernel pointer without the kernel's types",
             )
             .help("name the kernel with `--btf` or `--kernel`"),
-            Value::Number(_) | Value::Void(Voided::Mixed) | Value::Unset => {
+            Value::Number(_) | Value::Void(Voided::Mixed | Voided::Faulted) | Value::Unset => {
                 self.error(ErrorCode::NotAPointer, "a number is used as an address")
             }
         }
     }
 
     pub(super) fn describe(&self, region: Region) -> String {
-        let object = self.subject.object;
+        self.subject.describe(region)
+    }
+}
+
+impl Subject<'_> {
+    pub fn describe(&self, region: Region) -> String {
+        let object = self.object;
         match region {
             Region::Context => "the context".into(),
             Region::Stack(_) => "the stack".into(),
@@ -85,7 +92,7 @@ impl Step<'_> {
                     Trust::User => "user-space ",
                     _ => "",
                 };
-                format!("a {kind}`struct {}`", self.subject.types.name(ty))
+                format!("a {kind}`struct {}`", self.types.name(ty))
             }
             Region::Object { ty, per_cpu, .. } => {
                 let name = object.types.get(ty).map_or("", |ty| ty.name);

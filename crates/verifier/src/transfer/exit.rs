@@ -15,11 +15,15 @@ impl Step<'_> {
         if self.state.depth() > 0 {
             return Ok(());
         }
-        if let Some(held) = self.state.held.first() {
+        for held in self.state.held.clone() {
             let note = format!("the {} returns here and still holds it", self.scope.noun);
-            return Err(self.leak(held, &note));
+            self.tolerate(Err(self.leak(&held, &note)))?;
         }
-        self.check_return(self.scope.returns, self.scope.noun)
+        if self.subject.reported.is_empty() || !self.is_moot() {
+            let outcome = self.check_return(self.scope.returns, self.scope.noun);
+            self.tolerate(outcome.map_err(|finding| finding.about(self.at, Reg::R0)))?;
+        }
+        Ok(())
     }
 
     pub(super) fn leak(&self, held: &Held, note: &str) -> Finding {

@@ -248,15 +248,29 @@ impl Step<'_> {
             1..0x1_0000 => format!("this may {verb} {} past the end of the packet", count(missing)),
             _ => format!("this may {verb} past the end of the packet"),
         };
-        let help = match (pointer.offset.scalar.as_constant(), state.packet_end.scalar.signed().lo)
-        {
-            (Some(_), known) => format!(
-                "only {} are known to be there; first check that `data + {reach} <= data_end`",
-                count(known)
-            ),
-            (None, _) => "first compare the end of the access with `data_end`".into(),
+        let is_fixed = pointer.offset.scalar.as_constant().and(size.scalar.as_constant()).is_some();
+        let help = match is_fixed {
+            true => format!("first check that `data + {reach} <= data_end`"),
+            false => "first compare the end of the access with `data_end`, as in `if (p + size > data_end) return`".into(),
         };
-        Err(self.error(ErrorCode::PacketBounds, message).help(help))
+        let finding = self.error(ErrorCode::PacketBounds, message).help(help);
+        Err(match (state.packet_check, state.packet_end.scalar.signed().lo) {
+            (Some(check), known @ 1..) if is_fixed => finding.blame(
+                check,
+                format!("this check covers only {}, {missing} too few", count(known)),
+            ),
+            (Some(check), _) if (1..0x1_0000).contains(&missing) => finding.blame(
+                check,
+                format!("on this path, this check leaves {} uncovered", count(missing)),
+            ),
+            (Some(check), _) => {
+                finding.blame(check, "the last check of the length, which does not cover it")
+            }
+            (None, _) => finding.blame(
+                pointer.origin,
+                "the pointer comes from here, and the packet's length is not checked",
+            ),
+        })
     }
 
     fn check_unmanaged(&self, span: &Span) -> Result<()> {

@@ -9,6 +9,7 @@ mod exit;
 mod fields;
 mod load_store;
 mod memory;
+mod recover;
 mod scope;
 
 use kopsc_elf::{Extern, Unlinked};
@@ -52,9 +53,16 @@ impl Step<'_> {
             Insn::Unary { op, dst, src } => self.unary(op, dst, src)?,
             Insn::Set { dst, value } => self.state[dst] = self.wide(value)?,
             Insn::Filler => {}
-            Insn::Load { size, signed, dst, address } => self.load(size, signed, dst, address)?,
-            Insn::Store { size, address, src } => self.store(size, address, src)?,
-            Insn::Atomic { op, width, address, src } => self.atomic(op, width, address, src)?,
+            Insn::Load { size, signed, dst, address } => {
+                self.load(size, signed, dst, address)
+                    .map_err(|f| f.about(self.at, address.base))?;
+            }
+            Insn::Store { size, address, src } => {
+                self.store(size, address, src).map_err(|f| f.about(self.at, address.base))?;
+            }
+            Insn::Atomic { op, width, address, src } => {
+                self.atomic(op, width, address, src).map_err(|f| f.about(self.at, address.base))?;
+            }
             Insn::LoadPacket { size, index, .. } => return self.load_packet(size, index),
             Insn::CallHelper(_) | Insn::CallKernel(_) => return self.call(),
             Insn::Unmodelled(what) => return Err(self.unmodelled(what)),
@@ -78,7 +86,8 @@ impl Step<'_> {
     fn read(&self, reg: Reg) -> Result<Value> {
         match self.state[reg] {
             Value::Unset => {
-                Err(self.error(ErrorCode::Unset, format!("{reg} may be read before it is written")))
+                let message = format!("{reg} may be read before it is written");
+                Err(self.error(ErrorCode::Unset, message).about(self.at, reg).help("give the variable a value on every path, and pass every argument that the call takes"))
             }
             value => Ok(value),
         }
@@ -156,11 +165,13 @@ impl Step<'_> {
         match self.subject.program.unlinked.get(&self.at) {
             Some(Unlinked::Undefined(name)) => self
                 .error(ErrorCode::Undefined, format!("`{name}` is not defined"))
+                .because_of(name)
                 .help("define it, or link in the object that does with `bpftool gen object`"),
             Some(Unlinked::Unsupported(what)) => Finding::unsupported(self.at, what),
-            Some(Unlinked::Missing { message, help }) => {
-                self.error(ErrorCode::Missing, message.clone()).help(help.clone())
-            }
+            Some(Unlinked::Missing { message, help }) => self
+                .error(ErrorCode::Missing, message.clone())
+                .because_of(message)
+                .help(help.clone()),
             None => Finding::unsupported(self.at, what),
         }
     }

@@ -25,11 +25,15 @@ impl Step<'_> {
         if !Range::new(0, MAX_SIZE).includes(bounds) {
             return Err(self
                 .wrong("its size may be negative or huge")
+                .about(self.at, Reg::ARGS[index])
                 .help("check the size against a constant first"));
         }
         if bounds.lo < least.into() {
             return Err(match least {
-                1 => self.wrong("its size may be 0").help("check that the size is not 0 first"),
+                1 => self
+                    .wrong("its size may be 0")
+                    .about(self.at, Reg::ARGS[index])
+                    .help("check that the size is not 0 first"),
                 _ => self.wrong(format!("its size may be less than {least}")),
             });
         }

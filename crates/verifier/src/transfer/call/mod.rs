@@ -97,12 +97,13 @@ impl Step<'_> {
         if row.gpl_only && !is_gpl_compatible(&self.subject.object.license) {
             let message =
                 format!("only programs under a GPL-compatible licence may call `{}`", row.c_name());
-            return Err(self
-                .error(ErrorCode::Helper, message)
-                .help("declare one in `SEC(\"license\")`"));
+            let finding = self.error(ErrorCode::Helper, message).because_of("licence");
+            self.tolerate(Err(
+                finding.help("declare one: `char LICENSE[] SEC(\"license\") = \"GPL\";`")
+            ))?;
         }
         if !row.under_lock {
-            self.check_unlocked(|| format!("`{}`", row.c_name()))?;
+            self.tolerate(self.check_unlocked(|| format!("`{}`", row.c_name())))?;
         }
         if row.sleeps {
             self.check_may_sleep(|| format!("`{}`", row.c_name()))?;
@@ -115,7 +116,7 @@ impl Step<'_> {
             self.argument(row, index, arg, &mut call).map_err(|mut finding| {
                 let (number, name) = (index + 1, row.c_name());
                 finding.message = format!("argument {number} of `{name}`: {}", finding.message);
-                finding
+                finding.about(self.at, Reg::ARGS[index])
             })?;
         }
         // A tail call that fails has moved nothing, and a dynptr's kind decides for it.
@@ -190,7 +191,10 @@ impl Step<'_> {
     fn check_unlocked(&self, callee: impl Fn() -> String) -> Result<()> {
         self.state.lock().map_or(Ok(()), |lock| {
             let message = format!("{} is called while a spin lock is held", callee());
-            Err(self.error(ErrorCode::Lock, message).note(lock.since, "the lock is taken here"))
+            Err(self
+                .error(ErrorCode::Lock, message)
+                .blame(lock.since, "the lock is taken here")
+                .help("make the call before taking the lock, or after releasing it"))
         })
     }
 

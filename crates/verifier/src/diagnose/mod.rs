@@ -1,0 +1,79 @@
+//! Finds every independent fault of a program, and the story of each.
+
+mod path;
+mod reported;
+mod story;
+
+use kopsc_elf::{Object, Program};
+
+pub use self::path::PathStep;
+pub(crate) use self::reported::Reported;
+use crate::engine::Event;
+use crate::strategy::{self, Refuted};
+use crate::subject::Subject;
+use crate::{ErrorCode, Finding, Verified, limits};
+
+/// The most faults that are reported for one program.
+pub const MAX_FINDINGS: usize = 20;
+
+/// As [`verify`](crate::verify), but a refusal has every independent fault, each with its story.
+/// Faults of the program come first, in the order in which they are met, and then what is
+/// unsupported.
+pub fn diagnose<'a>(
+    object: &'a Object,
+    program: &'a Program,
+) -> Result<Verified<'a>, Vec<Finding>> {
+    let subject = Subject::new(object, program).map_err(|finding| vec![finding])?;
+    match strategy::prove(&subject, limits::budget(program, limits::BASE_BUDGET)) {
+        Ok(proof) => Ok(Verified { subject, proof }),
+        Err(first) => {
+            let mut findings: Vec<_> = faults(subject, first, |_, _, _| {});
+            findings.sort_by_key(|finding| finding.code.is_unsupported());
+            Err(findings)
+        }
+    }
+}
+
+/// A path from the entry to a finding of [`diagnose`], if that has one.
+pub fn path_to(object: &Object, program: &Program, finding: &Finding) -> Option<Vec<PathStep>> {
+    let subject = Subject::new(object, program).ok()?;
+    let first = strategy::prove(&subject, limits::budget(program, limits::BASE_BUDGET)).err()?;
+    let mut found = None;
+    faults(subject, first, |subject, own, events| {
+        if (own.code, own.at) == (finding.code, finding.at) && !events.is_empty() {
+            found = Some(path::steps(subject, events));
+        }
+    });
+    found
+}
+
+/// Tries again with each fault excused, until there is none. Those tries share one budget.
+fn faults(
+    mut subject: Subject,
+    first: Box<Refuted>,
+    mut watch: impl FnMut(&Subject, &Finding, &[Event]),
+) -> Vec<Finding> {
+    let mut budget = limits::budget(subject.program, limits::BASE_BUDGET / 4);
+    let (mut findings, mut next) = (Vec::new(), Some(first));
+    while let Some(refuted) = next.take() {
+        let Refuted { mut finding, plan, work } = *refuted;
+        let is_limit = finding.code == ErrorCode::Limit;
+        // A fault that could not be passed comes back, and a spent budget says nothing new.
+        if !findings.is_empty()
+            && (is_limit || subject.reported.excuses(subject.program, &finding, false))
+        {
+            break;
+        }
+        let events = if is_limit { Vec::new() } else { plan.path(&subject) };
+        story::tell(&subject, &events, &mut finding);
+        watch(&subject, &finding, &events);
+        subject.reported.add(&finding);
+        findings.push(finding);
+        budget = budget.saturating_sub(if findings.len() > 1 { work } else { 0 });
+        if !is_limit && budget > 0 && findings.len() < MAX_FINDINGS {
+            next = strategy::prove(&subject, budget).err();
+        }
+    }
+    subject.reported.add_echoes(&mut findings);
+    findings
+}

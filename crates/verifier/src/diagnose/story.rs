@@ -1,0 +1,263 @@
+//! Reads the path to a fault for what the user needs to know: where the value at fault came from,
+//! which check was too weak, and which branches lead there.
+
+use std::collections::HashMap;
+
+use kopsc_isa::{Insn, MAX_FRAMES, Operand, Reg, Wide};
+use kopsc_platform::ProgramType;
+
+use super::path::range_words;
+use crate::engine::{Event, Glimpse};
+use crate::state::Region;
+use crate::subject::Subject;
+use crate::{ErrorCode, Finding};
+
+/// How many of the branches that lead to a fault are shown.
+const MAX_BRANCHES: usize = 2;
+
+/// Where a value comes from, by the indexes of events.
+#[derive(Clone, Debug, Default)]
+struct Roots {
+    /// The loads and calls whose numbers went into it, latest first.
+    numbers: Vec<usize>,
+    /// What made it a pointer, or made a constant of it.
+    maker: Option<usize>,
+}
+
+impl Roots {
+    const MOST: usize = 4;
+
+    fn with(&self, other: &Self) -> Self {
+        let mut numbers = [&self.numbers[..], &other.numbers].concat();
+        numbers.sort_unstable_by(|a, b| b.cmp(a));
+        numbers.dedup();
+        numbers.truncate(Self::MOST);
+        Self { numbers, maker: self.maker.or(other.maker) }
+    }
+
+    fn meets(&self, other: &Self) -> bool {
+        self.numbers.iter().any(|own| other.numbers.contains(own))
+    }
+}
+
+struct Story<'a> {
+    subject: &'a Subject<'a>,
+    events: &'a [Event],
+    /// The registers of the frame at fault.
+    regs: [Roots; Reg::COUNT],
+    /// Each branch's index, with the roots of its operands.
+    branches: Vec<(usize, [Roots; 2])>,
+}
+
+pub(super) fn tell(subject: &Subject, events: &[Event], finding: &mut Finding) {
+    let story = Story::read(subject, events);
+    let roots = finding.subject.map(|reg| story.regs[reg.index()].clone()).unwrap_or_default();
+    match finding.code {
+        ErrorCode::ValueBounds | ErrorCode::StackBounds => {
+            // A buffer's size follows it, and is as likely to be at fault.
+            let is_call =
+                !matches!(subject.code[finding.at], Insn::Load { .. } | Insn::Store { .. });
+            let size =
+                finding.subject.filter(|_| is_call).and_then(|reg| Reg::ARGS.get(reg.index()));
+            story.number(&roots, "the index", finding);
+            size.into_iter()
+                .for_each(|reg| story.number(&story.regs[reg.index()], "the size", finding));
+        }
+        ErrorCode::PacketBounds => story.origin(&roots, "the offset", finding),
+        ErrorCode::Argument | ErrorCode::ContextAccess | ErrorCode::KernelAccess => {
+            story.number(&roots, "it", finding);
+        }
+        ErrorCode::ReturnValue => {
+            story.number(&roots, "the result", finding);
+            story.constant(&roots, "the result is set here", finding);
+        }
+        ErrorCode::NotAPointer => story.not_a_pointer(&roots, finding),
+        ErrorCode::MaybeNull if finding.notes.is_empty() => story.null(&roots, finding),
+        ErrorCode::Leak
+        | ErrorCode::Unset
+        | ErrorCode::NotHeld
+        | ErrorCode::Stale
+        | ErrorCode::Lock => {
+            story.branches(finding);
+        }
+        _ => {}
+    }
+}
+
+impl<'a> Story<'a> {
+    fn read(subject: &'a Subject<'a>, events: &'a [Event]) -> Self {
+        let mut frames: [[Roots; Reg::COUNT]; MAX_FRAMES + 1] = Default::default();
+        let (mut slots, mut branches, mut last_depth) = (HashMap::new(), Vec::new(), 0);
+        for (index, event) in events.iter().enumerate() {
+            let depth = usize::from(event.depth);
+            if depth > last_depth {
+                frames[depth] = frames[last_depth].clone();
+            } else if depth < last_depth {
+                frames[depth][0] = frames[last_depth][0].clone();
+            }
+            last_depth = depth;
+            let regs = &mut frames[depth];
+            let of = |operand: Operand| {
+                operand.reg().map(|reg| regs[reg.index()].clone()).unwrap_or_default()
+            };
+            let fresh = || match event.glimpses[0] {
+                Some(Glimpse { region: None, ends: (lo, hi), .. }) if lo != hi => {
+                    Roots { numbers: vec![index], maker: None }
+                }
+                _ => Roots { numbers: Vec::new(), maker: Some(index) },
+            };
+            let (dst, roots) = match subject.code[event.at] {
+                Insn::Alu { dst, src, .. } => (dst, regs[dst.index()].with(&of(src))),
+                Insn::Unary { dst, src, .. } => (dst, regs[src.index()].clone()),
+                Insn::Set { dst, .. } => (dst, fresh()),
+                Insn::Load { dst, .. } => (
+                    dst,
+                    event.slot.and_then(|slot| slots.get(&slot).cloned()).unwrap_or_else(fresh),
+                ),
+                Insn::CallHelper(_) | Insn::CallKernel(_) | Insn::LoadPacket { .. } => {
+                    (Reg::R0, fresh())
+                }
+                Insn::Store { src, .. } => {
+                    slots.extend(event.slot.map(|slot| (slot, of(src))));
+                    continue;
+                }
+                Insn::Branch { lhs, rhs, .. } => {
+                    branches.push((index, [regs[lhs.index()].clone(), of(rhs)]));
+                    continue;
+                }
+                _ => continue,
+            };
+            regs[dst.index()] = roots;
+        }
+        Self { subject, events, regs: std::mem::take(&mut frames[last_depth]), branches }
+    }
+
+    fn note(&self, index: usize, message: String, reg: Option<Reg>, finding: &mut Finding) {
+        let at = self.events[index].at;
+        let place = |at| self.subject.program.sources.source(at).map(|own| (own.line, own.column));
+        let mut others = finding.notes.iter().map(|note| note.at).chain([finding.at]);
+        if !others.any(|other| other == at || place(at).is_some() && place(other) == place(at)) {
+            finding.add_note(at, message, reg);
+        }
+    }
+
+    fn origin(&self, roots: &Roots, what: &str, finding: &mut Finding) {
+        if let Some((&index, Some(glimpse))) =
+            roots.numbers.first().map(|index| (index, self.events[*index].glimpses[0]))
+        {
+            let message =
+                format!("{what} comes from this, which may be {}", range_words(glimpse.ends));
+            self.note(index, message, None, finding);
+        }
+    }
+
+    /// Where a number comes from, and the last check of it.
+    fn number(&self, roots: &Roots, what: &str, finding: &mut Finding) {
+        let checks = self.branches.iter().rev().flat_map(|(index, operands)| {
+            let sides = operands.iter().zip(self.events[*index].glimpses);
+            sides.filter(|side| side.0.meets(roots)).filter_map(|side| Some((*index, side.1?)))
+        });
+        let mut checks = checks
+            .filter(|(index, glimpse)| self.events[*index].is_fork && glimpse.region.is_none());
+        self.origin(roots, what, finding);
+        if let Some((index, glimpse)) = checks.next() {
+            let message = format!("this check lets through {}", range_words(glimpse.ends));
+            self.note(index, message, Some(glimpse.reg), finding);
+        }
+    }
+
+    fn constant(&self, roots: &Roots, message: &str, finding: &mut Finding) {
+        let is_constant = |&index: &usize| {
+            matches!(
+                self.subject.code[self.events[index].at],
+                Insn::Set { value: Wide::Const(_), .. }
+            )
+        };
+        if let Some(index) =
+            roots.maker.filter(|index| roots.numbers.is_empty() && is_constant(index))
+        {
+            self.note(index, message.into(), None, finding);
+            self.branches(finding);
+        }
+    }
+
+    fn null(&self, roots: &Roots, finding: &mut Finding) {
+        let is_its =
+            |operands: &[Roots; 2]| roots.maker.is_some() && operands[0].maker == roots.maker;
+        let check =
+            self.branches.iter().rev().find(|own| self.events[own.0].is_fork && is_its(&own.1));
+        match check {
+            Some(&(index, _)) => self.note(
+                index,
+                "this finds that it is NULL, and the program goes on".into(),
+                None,
+                finding,
+            ),
+            None => self.constant(roots, "it is set to NULL here", finding),
+        }
+        finding
+            .help
+            .get_or_insert_with(|| "return, or skip the access, where the pointer is NULL".into());
+    }
+
+    fn not_a_pointer(&self, roots: &Roots, finding: &mut Finding) {
+        let Some(&index) = roots.numbers.last().filter(|_| finding.notes.is_empty()) else {
+            return self.lost_pointer(roots, finding);
+        };
+        if roots.maker.is_some_and(|maker| {
+            self.events[maker].glimpses[0].is_some_and(|own| own.region.is_some())
+        }) {
+            return self.lost_pointer(roots, finding);
+        }
+        self.note(
+            index,
+            "this gives a number, which nothing shows to be a valid address".into(),
+            None,
+            finding,
+        );
+        let hook = self.subject.hook;
+        let can_probe = hook.is_tracing()
+            || matches!(hook.program_type, ProgramType::Tracing | ProgramType::Lsm);
+        finding.help.get_or_insert_with(|| match can_probe {
+            true => "copy the memory with `BPF_CORE_READ`, `bpf_probe_read_kernel` or `bpf_probe_read_user`".into(),
+            false => "a pointer that is kept in a map, a global or the packet comes back as a number: keep an offset or a key there instead".into(),
+        });
+    }
+
+    /// The value began as a pointer or a constant.
+    fn lost_pointer(&self, roots: &Roots, finding: &mut Finding) {
+        let Some(maker) = roots.maker else { return };
+        let region = self.events[maker].glimpses[0].and_then(|glimpse| glimpse.region);
+        if region.is_none() {
+            self.constant(roots, "it is set to a constant here", finding);
+            finding.help.get_or_insert_with(|| {
+                "give the pointer an address on every path that uses it".into()
+            });
+        } else if !matches!(region, Some(Region::Context | Region::Map(_))) {
+            self.note(maker, "it starts as a pointer here".into(), None, finding);
+            finding.help.get_or_insert_with(|| {
+                "keep the pointer in 64 bits, and only add numbers to it or subtract them".into()
+            });
+        }
+    }
+
+    /// The last branches that could have gone another way.
+    fn branches(&self, finding: &mut Finding) {
+        let start = self.events.iter().rposition(|event| event.at == finding.at).unwrap_or(0);
+        let forks = self.branches.iter().rev().map(|own| own.0);
+        for index in
+            forks.filter(|&index| index > start && self.events[index].is_fork).take(MAX_BRANCHES)
+        {
+            let message = match self.events[index].glimpses[0] {
+                Some(Glimpse { region: None, ends, .. }) => {
+                    format!("on the path where this is {}", range_words(ends))
+                }
+                Some(Glimpse { region: Some(Region::Packet), .. }) | None => {
+                    "on a path through this branch".into()
+                }
+                Some(_) => "on the path where this is not NULL".into(),
+            };
+            self.note(index, message, self.events[index].glimpses[0].map(|own| own.reg), finding);
+        }
+    }
+}
