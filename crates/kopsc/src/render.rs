@@ -9,7 +9,9 @@ use crate::{Diagnostic, Location, printable};
 impl Diagnostic {
     /// The diagnostic with its source lines, over several lines of text.
     pub fn render(&self, color: bool) -> String {
-        let title = Level::ERROR.primary_title(printable(&self.message)).id(&self.code);
+        let is_error = self.severity == crate::Severity::Error;
+        let level = if is_error { Level::ERROR } else { Level::WARNING };
+        let title = level.primary_title(printable(&self.message)).id(&self.code);
         let mut group = Group::with_title(title).element(snippet(
             &self.location,
             AnnotationKind::Primary,

@@ -24,8 +24,10 @@ pub enum Verdict {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
-    /// It decides the verdict.
+    /// It decides the verdict, or is a warning that was denied.
     Error,
+    /// The program is safe, but pays for something.
+    Warning,
 }
 
 /// The verdict on one program.
@@ -92,6 +94,8 @@ pub struct Diagnostic {
     pub notes: Vec<Note>,
     /// How to mend it.
     pub help: Option<String>,
+    /// Whether a baseline lists it, so that it fails nothing.
+    pub known: bool,
     /// An input that triggers the fault. kopsc does not search for one, so there never is one.
     pub witness: Option<Witness>,
 }
@@ -101,7 +105,27 @@ pub struct Diagnostic {
 #[non_exhaustive]
 pub enum Witness {}
 
+impl Diagnostic {
+    pub(crate) fn warning(program: &Program, warning: crate::lint::Warning) -> Self {
+        Self {
+            severity: Severity::Warning,
+            code: warning.lint.code().into(),
+            message: warning.message,
+            location: Location::new(program, warning.at),
+            notes: Vec::new(),
+            help: Some(warning.help.into()),
+            known: false,
+            witness: None,
+        }
+    }
+}
+
 impl Location {
+    /// The text of its line of source, if that is known.
+    pub fn source_text(&self) -> Option<&str> {
+        self.column.map(|_| self.text.as_str())
+    }
+
     fn new(program: &Program, at: InsnId) -> Self {
         let source = program.sources.source(at);
         let line_text =
@@ -142,6 +166,7 @@ impl ProgramReport {
             location: Location::new(program, finding.at),
             notes: finding.notes.into_iter().map(note).collect(),
             help: finding.help,
+            known: false,
             witness: None,
         });
         Self {

@@ -76,10 +76,21 @@ pub struct CheckOptions {
 /// As [`check`], with options.
 pub fn check_with(object: &Object, options: &CheckOptions) -> Vec<ProgramReport> {
     if let Some(linux) = options.as_linux {
-        let report = |program| crate::as_linux::report(object, program, linux);
+        let report = |program| {
+            let mut report = crate::as_linux::report(object, program, linux);
+            crate::lint::add_for_linux(object, program, &mut report);
+            report
+        };
         return object.programs.iter().map(report).collect();
     }
-    judge(object, |_| Ok(()))
+    let mut warnings = Vec::new();
+    let mut reports = judge(object, |proof| {
+        warnings.push(crate::lint::costs(&proof));
+        Ok(())
+    });
+    let accepted = reports.iter_mut().filter(|report| report.verdict == Verdict::Accepted);
+    accepted.zip(warnings).for_each(|(report, warnings)| report.diagnostics = warnings);
+    reports
 }
 
 fn judge<'a>(

@@ -59,6 +59,27 @@ pub enum Memory {
     Record,
 }
 
+/// A range of offsets, which is empty until one is seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Offsets {
+    start: i32,
+    end: i32,
+}
+
+impl Offsets {
+    pub(crate) fn see(&mut self, bytes: Range<i128>) {
+        let clamp = |offset: i128| offset.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+        let new = Self { start: clamp(bytes.start), end: clamp(bytes.end) };
+        let old = if self.width() == 0 { new } else { *self };
+        *self = Self { start: old.start.min(new.start), end: old.end.max(new.end) };
+    }
+
+    /// How many bytes lie between the first and the last.
+    pub fn width(self) -> u32 {
+        self.end.abs_diff(self.start)
+    }
+}
+
 /// What holds of one instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InsnFacts {
@@ -80,6 +101,10 @@ pub struct InsnFacts {
     pub may_fault: bool,
     /// The map that a helper is given.
     pub map: Agreed<MapId>,
+    /// The index that a tail call is given. One that is not a constant counts as several.
+    pub tail_index: Agreed<u32>,
+    /// The bytes of its region that a load or a store may touch. This is a hint, for warnings.
+    pub offsets: Offsets,
 }
 
 /// What holds of one function's frame.

@@ -35,7 +35,7 @@ use kopsc_isa::{BlockId, Code, Flow, FuncId, RegSet};
 use kopsc_platform::Hook;
 
 pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, path_to};
-pub use facts::{Agreed, Facts, FrameFacts, InsnFacts, Memory};
+pub use facts::{Agreed, Facts, FrameFacts, InsnFacts, Memory, Offsets};
 pub use finding::{ErrorCode, Finding, Note};
 pub use frame_bytes::FrameBytes;
 pub use ranges::Ranges;

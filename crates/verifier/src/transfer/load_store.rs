@@ -29,6 +29,7 @@ impl Step<'_> {
     fn access(&mut self, pointer: &Pointer, size: Size, access: Access) -> Result<Span> {
         let span = self.span(pointer, &Number::constant(size.bytes().into()), access)?;
         self.see_access(&span, size.bytes(), access)?;
+        self.facts.insns[self.at].offsets.see(span.start.lo..span.end);
         Ok(span)
     }
 
