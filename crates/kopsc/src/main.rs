@@ -29,6 +29,8 @@ struct Cli {
 enum Command {
     /// Verify objects, with no root, kernel or LLVM
     Check(cli::check::Args),
+    /// Print the page of a code, or the whole story of a rejection
+    Explain(cli::explain::Args),
     /// Run a program on packets in user space, with no root
     Run(cli::run::Args),
     /// Insert a module, and pin its programs and maps
@@ -44,6 +46,7 @@ fn main() -> ExitCode {
     let outcome = match &cli.command {
         None => cli::compile::run(&cli.compile),
         Some(Command::Check(args)) => cli::check::run(args),
+        Some(Command::Explain(args)) => cli::explain::run(args),
         Some(Command::Run(args)) => cli::run::run(args),
         Some(Command::Load(args)) => cli::load::run(args),
         Some(Command::Unload(args)) => cli::unload::run(args),

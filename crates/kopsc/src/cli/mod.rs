@@ -3,6 +3,7 @@
 pub mod check;
 pub mod common;
 pub mod compile;
+pub mod explain;
 pub mod load;
 mod output;
 pub mod run;
