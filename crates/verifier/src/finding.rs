@@ -126,6 +126,8 @@ pub struct Finding {
     /// The register at fault, as the instruction finds it.
     pub subject: Option<Reg>,
     pub(crate) cause: Cause,
+    /// How far an access goes wrong. The help of the furthest serves all that share a cause.
+    pub(crate) reach: i128,
 }
 
 impl Finding {
@@ -139,6 +141,7 @@ impl Finding {
             help: None,
             subject: None,
             cause: Cause::Own,
+            reach: 0,
         }
     }
 

@@ -65,7 +65,7 @@ impl<'a> Subject<'a> {
         let arguments = arguments.transpose().map_err(|error| match error.is_unsupported() {
             true => Finding::new(ErrorCode::Unsupported, START, error.to_string()),
             false => Finding::new(ErrorCode::Missing, START, error.to_string()).help(
-                "check the section's name, or name another kernel with `--btf` or `--kernel`",
+                "check the section's name, or name another kernel with `--btf` or `--kernel`; if the loader sets the target, give it with `--type SECTION=fentry/NAME`",
             ),
         })?;
         let returns = match &arguments {

@@ -1,8 +1,8 @@
 //! Runs the cases in `fixtures/verifier`, which are eBPF text (`*.s`) or C (`*.c`).
 //!
 //! A file starts with declarations that all its cases share. A case starts at `=== accept: WHY`, or
-//! at `=== CODE: WHY`, and then has `FAULT` in a comment on the line at fault. The file's snapshot
-//! has the message of each rejection.
+//! at `=== CODE: WHY`, with a code for each error, and then has `FAULT` in a comment on the line of
+//! the first. The file's snapshot has the message, notes and help of each.
 //!
 //! In C that heading is a `//` comment, and each case defines one program. It is checked against
 //! `include/kernel.c`, unless the file has the line `// .no-kernel`.
@@ -14,7 +14,7 @@ use std::sync::{Arc, LazyLock};
 
 use kopsc_btf::Btf;
 use kopsc_elf::{Object, Program};
-use kopsc_verifier::{ErrorCode, limits, verify_within};
+use kopsc_verifier::{ErrorCode, diagnose_within, limits};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/verifier");
 
@@ -46,15 +46,27 @@ struct Outcome {
 impl Outcome {
     fn check(&mut self, title: &str, object: &Object, program: &Program) {
         let expected = title.split(':').next().unwrap();
-        let found = match verify_within(object, program, BUDGET) {
-            Ok(_) => (expected != "accept").then(|| "accepted".into()),
-            Err(finding) => {
-                let line = program.sources.source(finding.at).map_or("", |source| &source.text);
-                writeln!(self.messages, "{title}\n    {}", finding.message).unwrap();
-                let is_right = finding.code.to_string() == expected && line.contains("FAULT");
-                (!is_right).then(|| format!("{} {} at {line}", finding.code, finding.message))
+        let findings = diagnose_within(object, program, BUDGET).err().unwrap_or_default();
+        let line = |at| program.sources.source(at).map_or("", |source| source.text.trim());
+        let is_on_its_line = findings.first().is_none_or(|first| line(first.at).contains("FAULT"));
+        findings.first().into_iter().for_each(|_| writeln!(self.messages, "{title}").unwrap());
+        for finding in &findings {
+            writeln!(self.messages, "    {} at `{:.48}`", finding.message, line(finding.at))
+                .unwrap();
+            for note in &finding.notes {
+                writeln!(self.messages, "      `{:.48}`: {}", line(note.at), note.message).unwrap();
             }
-        };
+            finding
+                .help
+                .iter()
+                .for_each(|help| writeln!(self.messages, "      help: {help}").unwrap());
+        }
+        let codes: Vec<_> = findings.iter().map(|finding| finding.code.to_string()).collect();
+        let verdict = if codes.is_empty() { "accept".into() } else { codes.join(" ") };
+        let found = (verdict != expected || !is_on_its_line).then(|| {
+            let each = findings.iter().map(|own| format!("{} at {}", own.message, line(own.at)));
+            format!("{verdict} {:?}", each.collect::<Vec<_>>())
+        });
         self.wrong.extend(found.map(|found| format!("{title}: {found}")));
     }
 

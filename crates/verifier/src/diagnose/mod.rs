@@ -7,6 +7,7 @@ mod story;
 use kopsc_elf::{Object, Program};
 
 pub use self::path::PathStep;
+pub(crate) use self::path::range_words;
 pub(crate) use self::reported::Reported;
 use crate::engine::Event;
 use crate::strategy::{self, Refuted};
@@ -16,6 +17,9 @@ use crate::{ErrorCode, Finding, Verified, limits};
 /// The most faults that are reported for one program.
 pub const MAX_FINDINGS: usize = 20;
 
+/// The most faults that are met, with those that turn out to share a cause.
+const MAX_TRIES: usize = 3 * MAX_FINDINGS;
+
 /// As [`verify`](crate::verify), but a refusal has every independent fault, each with its story.
 /// Faults of the program come first, in the order in which they are met, and then what is
 /// unsupported.
@@ -23,11 +27,20 @@ pub fn diagnose<'a>(
     object: &'a Object,
     program: &'a Program,
 ) -> Result<Verified<'a>, Vec<Finding>> {
+    diagnose_within(object, program, limits::BASE_BUDGET)
+}
+
+/// As [`diagnose`], with another [base budget](limits::BASE_BUDGET).
+pub fn diagnose_within<'a>(
+    object: &'a Object,
+    program: &'a Program,
+    base_budget: u64,
+) -> Result<Verified<'a>, Vec<Finding>> {
     let subject = Subject::new(object, program).map_err(|finding| vec![finding])?;
-    match strategy::prove(&subject, limits::budget(program, limits::BASE_BUDGET)) {
+    match strategy::prove(&subject, limits::budget(program, base_budget)) {
         Ok(proof) => Ok(Verified { subject, proof }),
         Err(first) => {
-            let mut findings: Vec<_> = faults(subject, first, |_, _, _| {});
+            let mut findings: Vec<_> = faults(subject, first, base_budget, |_, _, _| {});
             findings.sort_by_key(|finding| finding.code.is_unsupported());
             Err(findings)
         }
@@ -39,7 +52,7 @@ pub fn path_to(object: &Object, program: &Program, finding: &Finding) -> Option<
     let subject = Subject::new(object, program).ok()?;
     let first = strategy::prove(&subject, limits::budget(program, limits::BASE_BUDGET)).err()?;
     let mut found = None;
-    faults(subject, first, |subject, own, events| {
+    faults(subject, first, limits::BASE_BUDGET, |subject, own, events| {
         if (own.code, own.at) == (finding.code, finding.at) && !events.is_empty() {
             found = Some(path::steps(subject, events));
         }
@@ -51,29 +64,28 @@ pub fn path_to(object: &Object, program: &Program, finding: &Finding) -> Option<
 fn faults(
     mut subject: Subject,
     first: Box<Refuted>,
+    base_budget: u64,
     mut watch: impl FnMut(&Subject, &Finding, &[Event]),
 ) -> Vec<Finding> {
-    let mut budget = limits::budget(subject.program, limits::BASE_BUDGET / 4);
-    let (mut findings, mut next) = (Vec::new(), Some(first));
-    while let Some(refuted) = next.take() {
-        let Refuted { mut finding, plan, work } = *refuted;
+    let mut budget = limits::budget(subject.program, base_budget / 4);
+    let mut next = Some(first);
+    for tries in 0..MAX_TRIES {
+        let Some(Refuted { mut finding, plan, work }) = next.take().map(|refuted| *refuted) else {
+            break;
+        };
         let is_limit = finding.code == ErrorCode::Limit;
         // A fault that could not be passed comes back, and a spent budget says nothing new.
-        if !findings.is_empty()
-            && (is_limit || subject.reported.excuses(subject.program, &finding, false))
-        {
+        if tries > 0 && (is_limit || subject.reported.excuses(subject.program, &finding, false)) {
             break;
         }
         let events = if is_limit { Vec::new() } else { plan.path(&subject) };
         story::tell(&subject, &events, &mut finding);
         watch(&subject, &finding, &events);
-        subject.reported.add(&finding);
-        findings.push(finding);
-        budget = budget.saturating_sub(if findings.len() > 1 { work } else { 0 });
-        if !is_limit && budget > 0 && findings.len() < MAX_FINDINGS {
+        subject.reported.add(subject.program, finding);
+        budget = budget.saturating_sub(if tries > 0 { work } else { 0 });
+        if !is_limit && budget > 0 && subject.reported.len() < MAX_FINDINGS {
             next = strategy::prove(&subject, budget).err();
         }
     }
-    subject.reported.add_echoes(&mut findings);
-    findings
+    subject.reported.into_findings()
 }

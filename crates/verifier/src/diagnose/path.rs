@@ -42,11 +42,11 @@ pub(super) fn steps(subject: &Subject, events: &[Event]) -> Vec<PathStep> {
 /// Numbers beyond this are no sizes, and mean only that there is no bound.
 const HUGE: i64 = 1 << 27;
 
-pub(super) fn range_words((lo, hi): (i64, i64)) -> String {
+pub(crate) fn range_words((lo, hi): (i64, i64)) -> String {
     match (lo, hi) {
         _ if lo == hi && lo.unsigned_abs() > 0xffff => format!("{lo:#x}"),
         _ if lo == hi => lo.to_string(),
-        (0, HUGE..) => "any unsigned number".into(),
+        (0, 0xffff_ffff) => "any 32-bit number".into(),
         _ if lo <= -HUGE && hi >= HUGE => "any number".into(),
         (_, HUGE..) if lo < HUGE => format!("{lo} or more"),
         _ if lo <= -HUGE && hi > -HUGE => format!("{hi} or less"),

@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 
-use kopsc_isa::{Insn, MAX_FRAMES, Operand, Reg, Wide};
+use kopsc_isa::{AluOp, Insn, MAX_FRAMES, Operand, Reg, Wide};
 use kopsc_platform::ProgramType;
 
 use super::path::range_words;
 use crate::engine::{Event, Glimpse};
+use crate::finding::Cause;
 use crate::state::Region;
 use crate::subject::Subject;
 use crate::{ErrorCode, Finding};
@@ -22,6 +23,8 @@ struct Roots {
     numbers: Vec<usize>,
     /// What made it a pointer, or made a constant of it.
     maker: Option<usize>,
+    /// Whether arithmetic has changed it, beyond cutting it to a size.
+    is_computed: bool,
 }
 
 impl Roots {
@@ -32,7 +35,7 @@ impl Roots {
         numbers.sort_unstable_by(|a, b| b.cmp(a));
         numbers.dedup();
         numbers.truncate(Self::MOST);
-        Self { numbers, maker: self.maker.or(other.maker) }
+        Self { numbers, maker: self.maker.or(other.maker), is_computed: true }
     }
 
     fn meets(&self, other: &Self) -> bool {
@@ -52,6 +55,14 @@ struct Story<'a> {
 pub(super) fn tell(subject: &Subject, events: &[Event], finding: &mut Finding) {
     let story = Story::read(subject, events);
     let roots = finding.subject.map(|reg| story.regs[reg.index()].clone()).unwrap_or_default();
+    let is_of_value = matches!(
+        finding.code,
+        ErrorCode::ValueBounds | ErrorCode::StackBounds | ErrorCode::NotAPointer
+    );
+    if let Some(&root) = roots.numbers.last().filter(|_| is_of_value && finding.cause == Cause::Own)
+    {
+        finding.cause = Cause::Named(format!("the number from {}", events[root].at));
+    }
     match finding.code {
         ErrorCode::ValueBounds | ErrorCode::StackBounds => {
             // A buffer's size follows it, and is as likely to be at fault.
@@ -102,11 +113,17 @@ impl<'a> Story<'a> {
             };
             let fresh = || match event.glimpses[0] {
                 Some(Glimpse { region: None, ends: (lo, hi), .. }) if lo != hi => {
-                    Roots { numbers: vec![index], maker: None }
+                    Roots { numbers: vec![index], ..Roots::default() }
                 }
-                _ => Roots { numbers: Vec::new(), maker: Some(index) },
+                _ => Roots { maker: Some(index), ..Roots::default() },
             };
             let (dst, roots) = match subject.code[event.at] {
+                Insn::Alu {
+                    op: AluOp::Lsh | AluOp::Rsh | AluOp::Arsh,
+                    src: Operand::Imm(32),
+                    ..
+                }
+                | Insn::Alu { op: AluOp::And, src: Operand::Imm(0xff | 0xffff), .. } => continue,
                 Insn::Alu { dst, src, .. } => (dst, regs[dst.index()].with(&of(src))),
                 Insn::Unary { dst, src, .. } => (dst, regs[src.index()].clone()),
                 Insn::Set { dst, .. } => (dst, fresh()),
@@ -155,13 +172,19 @@ impl<'a> Story<'a> {
     fn number(&self, roots: &Roots, what: &str, finding: &mut Finding) {
         let checks = self.branches.iter().rev().flat_map(|(index, operands)| {
             let sides = operands.iter().zip(self.events[*index].glimpses);
-            sides.filter(|side| side.0.meets(roots)).filter_map(|side| Some((*index, side.1?)))
+            sides
+                .filter(|side| side.0.meets(roots))
+                .filter_map(|side| Some((*index, side.0, side.1?)))
         });
         let mut checks = checks
-            .filter(|(index, glimpse)| self.events[*index].is_fork && glimpse.region.is_none());
+            .filter(|(index, _, glimpse)| self.events[*index].is_fork && glimpse.region.is_none());
         self.origin(roots, what, finding);
-        if let Some((index, glimpse)) = checks.next() {
-            let message = format!("this check lets through {}", range_words(glimpse.ends));
+        if let Some((index, checked, glimpse)) = checks.next() {
+            let message = match (checked.is_computed, checked.numbers.len()) {
+                (false, _) => format!("this check lets through {}", range_words(glimpse.ends)),
+                (true, 1) => "this check of it is not enough".into(),
+                (true, _) => "this checks only a result, which may have wrapped around".into(),
+            };
             self.note(index, message, Some(glimpse.reg), finding);
         }
     }

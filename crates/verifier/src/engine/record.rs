@@ -1,7 +1,7 @@
 //! What a try writes down when it is run again to be watched: the paths that lead to each state,
 //! or the values at each instruction.
 
-use kopsc_isa::{IdVec, Insn, InsnId, Reg};
+use kopsc_isa::{Cond, IdVec, Insn, InsnId, Reg, Width};
 
 use super::Engine;
 use crate::domain::{Range, Scalar, View};
@@ -45,11 +45,12 @@ pub(crate) struct Event {
 }
 
 impl Glimpse {
-    fn of(state: &State, reg: Reg) -> Option<Self> {
+    /// `is_int` says that the program takes it as a signed number of 32 bits.
+    fn of(state: &State, reg: Reg, is_int: bool) -> Option<Self> {
         let (value, number) = (&state[reg], state[reg].part()?);
         let (mut range, low) = (state.bounds(number), number.scalar.range(View::S32));
         // What a helper returns as an `int` is checked, and meant, in its low half alone.
-        if range.hi - range.lo > u32::MAX.into() && low != View::S32.full() {
+        if is_int || range.hi - range.lo > u32::MAX.into() && low != View::S32.full() {
             range = low;
         }
         let Range { lo, hi } = range;
@@ -102,6 +103,14 @@ impl Engine<'_> {
             Insn::CallLocal(_) => [None; 2],
             insn => [Reg::all().find(|&reg| insn.writes().contains(reg)), None],
         };
+        let is_int = matches!(
+            self.subject.code[at],
+            Insn::Branch {
+                cond: Cond::SGt | Cond::SGe | Cond::SLt | Cond::SLe,
+                width: Width::W32,
+                ..
+            }
+        );
         events.push(Event {
             previous: state.history.replace(events.len() as u32),
             at,
@@ -109,7 +118,7 @@ impl Engine<'_> {
             taken: way.map(|way| way.0),
             is_fork: way.is_some_and(|way| way.1),
             slot,
-            glimpses: shown.map(|reg| Glimpse::of(state, reg?)),
+            glimpses: shown.map(|reg| Glimpse::of(state, reg?, is_int)),
         });
     }
 }

@@ -19,11 +19,7 @@ impl Step<'_> {
             let note = format!("the {} returns here and still holds it", self.scope.noun);
             self.tolerate(Err(self.leak(&held, &note)))?;
         }
-        if self.subject.reported.is_empty() || !self.is_moot() {
-            let outcome = self.check_return(self.scope.returns, self.scope.noun);
-            self.tolerate(outcome.map_err(|finding| finding.about(self.at, Reg::R0)))?;
-        }
-        Ok(())
+        self.check_return(self.scope.returns, self.scope.noun)
     }
 
     pub(super) fn leak(&self, held: &Held, note: &str) -> Finding {
@@ -48,14 +44,16 @@ impl Step<'_> {
         }
     }
 
-    pub fn check_return(&self, returns: Returns, noun: &str) -> Result<()> {
-        match self.state[Reg::R0] {
+    pub fn check_return(&mut self, returns: Returns, noun: &str) -> Result<()> {
+        let outcome = match self.state[Reg::R0] {
             _ if returns == Returns::Nothing => Ok(()),
-            Value::Unset => {
-                Err(self.error(ErrorCode::Unset, format!("the {noun} may return without a value")))
-            }
+            Value::Void(Voided::Faulted) => Ok(()),
+            Value::Unset => Err(self
+                .error(ErrorCode::Unset, format!("the {noun} may return without a value"))
+                .help("end every path with `return` and a value")),
             value => self.check_result(value.bits(), returns, noun),
-        }
+        };
+        self.tolerate(outcome.map_err(|finding| finding.about(self.at, Reg::R0)))
     }
 
     pub(super) fn check_result(&self, result: &Number, returns: Returns, noun: &str) -> Result<()> {
@@ -74,7 +72,9 @@ impl Step<'_> {
             _ => format!("{least} to {most}"),
         };
         let message = format!("the {noun} may return {stray}, but must return {allowed}");
-        Err(self.error(ErrorCode::ReturnValue, message))
+        Err(self
+            .error(ErrorCode::ReturnValue, message)
+            .help(format!("turn every other result into {allowed} before returning it")))
     }
 
     /// A legacy load from the packet, which makes its function return 0 if the bytes are not there.

@@ -9,6 +9,7 @@ use kopsc_platform::typed::Trust;
 use kopsc_platform::{Access, ProgramType};
 
 use super::{Result, Step};
+use crate::diagnose::range_words;
 use crate::domain::{Linear, Range, View};
 use crate::state::{Number, Pointer, Region, Resident, Slice, Tenure};
 use crate::{Agreed, ErrorCode, Finding, FrameBytes, Memory};
@@ -176,7 +177,7 @@ impl Step<'_> {
             span.end = related.unwrap_or(i128::MAX).min(span.start.hi + self.state.bounds(size).hi);
         }
         if span.start.lo < room.lo || span.end > room.hi {
-            return Err(self.out_of_bounds(code, pointer, &span, room, access));
+            return Err(self.out_of_bounds(code, (pointer, size), &span, room, access));
         }
         // On a path that cannot be taken the relations may cross. Any bytes in the room will do.
         span.start = span.start.meet(room).unwrap_or(Range::point(room.lo));
@@ -195,7 +196,7 @@ impl Step<'_> {
     fn out_of_bounds(
         &self,
         code: ErrorCode,
-        pointer: &Pointer,
+        (pointer, size): (&Pointer, &Number),
         span: &Span,
         room: Range,
         access: Access,
@@ -209,11 +210,51 @@ impl Step<'_> {
             ..0x4000_0000 => format!("this may {verb} {} {side} of {place}", count(excess)),
             _ => format!("this may {verb} far {side} of {place}"),
         };
-        let help = format!(
-            "it has {}; check both ends of the index and the size first",
-            count(room.hi - room.lo)
-        );
-        self.error(code, message).help(help)
+        self.error(code, message).help(self.what_fits(pointer, size, room))
+    }
+
+    /// Says which indexes or sizes would keep an access in `room`.
+    fn what_fits(&self, pointer: &Pointer, size: &Number, room: Range) -> String {
+        let (starts, sizes) = (self.state.bounds(&pointer.offset), self.state.bounds(size));
+        let has = format!("it has {}", count(room.hi - room.lo));
+        let words = |range: Range| range_words((range.lo as i64, range.hi as i64));
+        let form = self.state.exact(&pointer.offset, View::S64).filter(|form| form.len() == 1);
+        let index = form
+            .and_then(|form| Some((form.terms().next().filter(|term| term.1 > 0)?, form.constant)));
+        match (starts.single(), sizes.single(), index) {
+            (Some(start), Some(size), _) => {
+                format!("{has}, and this needs {} at offset {start}", count(size))
+            }
+            (Some(start), None, _) => {
+                format!(
+                    "the size may be {}; first check that it is at most {}",
+                    words(sizes),
+                    (room.hi - start).max(0)
+                )
+            }
+            (None, Some(size), Some(((symbol, step), base))) if starts.lo >= room.lo => {
+                let most = (room.hi - size - i128::from(base)).div_euclid(step.into());
+                format!(
+                    "the index may be {}; first check that it is at most {most}",
+                    words(self.state.relations.range(symbol))
+                )
+            }
+            (None, Some(_), _) if starts.lo < room.lo => {
+                format!(
+                    "{has}, and the offset may be {}; keep the index in an unsigned variable, or check that it is not negative",
+                    words(starts)
+                )
+            }
+            (None, Some(_), _) => format!(
+                "{has}, and the offset may be {}; first check the index against a constant",
+                words(starts)
+            ),
+            (None, None, _) => format!(
+                "{has}, the offset may be {} and the size {}; first check each of them, and then their sum",
+                words(starts),
+                words(sizes)
+            ),
+        }
     }
 
     fn check_packet(&self, pointer: &Pointer, size: &Number, access: Access) -> Result<()> {
@@ -254,6 +295,7 @@ impl Step<'_> {
             false => "first compare the end of the access with `data_end`, as in `if (p + size > data_end) return`".into(),
         };
         let finding = self.error(ErrorCode::PacketBounds, message).help(help);
+        let finding = Finding { reach: if is_fixed { reach } else { 0 }, ..finding };
         Err(match (state.packet_check, state.packet_end.scalar.signed().lo) {
             (Some(check), known @ 1..) if is_fixed => finding.blame(
                 check,
