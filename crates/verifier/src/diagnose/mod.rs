@@ -1,6 +1,7 @@
 //! Finds every independent fault of a program, and the story of each.
 
 mod path;
+mod remedy;
 mod reported;
 mod story;
 
@@ -36,7 +37,10 @@ pub fn diagnose_within<'a>(
     program: &'a Program,
     base_budget: u64,
 ) -> Result<Verified<'a>, Vec<Finding>> {
-    let subject = Subject::new(object, program).map_err(|finding| vec![finding])?;
+    let subject = Subject::new(object, program).map_err(|mut finding| {
+        remedy::advise(&mut finding);
+        vec![finding]
+    })?;
     match strategy::prove(&subject, limits::budget(program, base_budget)) {
         Ok(proof) => Ok(Verified { subject, proof }),
         Err(first) => {
@@ -80,6 +84,7 @@ fn faults(
         }
         let events = if is_limit { Vec::new() } else { plan.path(&subject) };
         story::tell(&subject, &events, &mut finding);
+        remedy::advise(&mut finding);
         watch(&subject, &finding, &events);
         subject.reported.add(subject.program, finding);
         budget = budget.saturating_sub(if tries > 0 { work } else { 0 });

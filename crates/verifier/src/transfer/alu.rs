@@ -30,6 +30,10 @@ impl Step<'_> {
         if is_thorough && (is_modest(&a) || is_modest(&b)) {
             (a, b) = (self.read_shared(Operand::Reg(dst))?, self.read_shared(src)?);
         }
+        let is_scaled = matches!(op, AluOp::Mul | AluOp::Lsh) && src.reg().is_none();
+        if self.state.relations.is_thorough && is_scaled && is_modest(&a) {
+            a = self.read_shared(Operand::Reg(dst))?;
+        }
         let is_half = |value: &Value| value.pointer().is_some() && !value.is_address();
         self.state[dst] = match (op, width, &a, &b) {
             (AluOp::Sub, _, Value::Pointer(x), Value::Pointer(y))

@@ -5,7 +5,7 @@ use kopsc_platform::Returns;
 
 use super::{Next, Result, Step};
 use crate::domain::{Range, Scalar, View};
-use crate::state::{Held, Number, Region, Value};
+use crate::state::{Held, Number, Region, Value, Voided};
 use crate::{ErrorCode, Finding};
 
 impl Step<'_> {

@@ -289,7 +289,9 @@ impl Step<'_> {
             1..0x1_0000 => format!("this may {verb} {} past the end of the packet", count(missing)),
             _ => format!("this may {verb} past the end of the packet"),
         };
-        let is_fixed = pointer.offset.scalar.as_constant().and(size.scalar.as_constant()).is_some();
+        // In a loop, a fixed offset may be only that of one round.
+        let is_fixed = pointer.offset.scalar.as_constant().and(size.scalar.as_constant()).is_some()
+            && state.rounds.is_empty();
         let help = match is_fixed {
             true => format!("first check that `data + {reach} <= data_end`"),
             false => "first compare the end of the access with `data_end`, as in `if (p + size > data_end) return`".into(),
