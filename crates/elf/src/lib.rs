@@ -1,5 +1,6 @@
 //! ELF on both sides of the compiler: eBPF objects in, native code and modules out.
 
+mod debug;
 mod fitness;
 mod kernel;
 mod map;
@@ -12,6 +13,7 @@ mod source;
 mod text;
 mod write;
 
+pub use debug::{Home, InlinedCall, Layout, SourceFile, Variable};
 pub use fitness::Unfit;
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use kopsc_isa::InsnId;
+use kopsc_isa::{InsnId, Slot};
+
+use crate::debug::{Dwarf, Home, Info, InlinedCall, SourceFile, Variable};
 
 /// A place in the user's source.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +26,9 @@ pub struct SourceMap {
     pub(crate) functions: Vec<(InsnId, String)>,
     /// The first instruction of each run that shares a source, ascending.
     pub(crate) lines: Vec<(InsnId, Source)>,
+    /// Each function's first instruction and its address in `dwarf`, ascending.
+    pub(crate) addresses: Vec<(InsnId, u64)>,
+    pub(crate) dwarf: Arc<Dwarf>,
 }
 
 fn last_before<T>(entries: &[(InsnId, T)], at: InsnId) -> Option<&(InsnId, T)> {
@@ -38,7 +43,46 @@ impl SourceMap {
 
     /// The source of an instruction. Code that the compiler gave no line takes the one before it.
     pub fn source(&self, at: InsnId) -> Option<&Source> {
-        let start = last_before(&self.functions, at)?.0;
-        last_before(&self.lines, at).filter(|entry| entry.0 >= start).map(|entry| &entry.1)
+        self.before(at).next()
+    }
+
+    /// The sources of an instruction and of those before it in its function, the latest first.
+    pub fn before(&self, at: InsnId) -> impl Iterator<Item = &Source> {
+        let start = last_before(&self.functions, at).map_or(at.next(), |entry| entry.0);
+        let entries = self.lines[..self.lines.partition_point(|entry| entry.0 <= at)].iter().rev();
+        entries.take_while(move |entry| entry.0 >= start).map(|entry| &entry.1)
+    }
+
+    /// The sources of all the instructions.
+    pub fn all(&self) -> impl Iterator<Item = &Source> {
+        self.lines.iter().map(|entry| &entry.1)
+    }
+}
+
+/// The first of these that is called parses the object's DWARF. Without any, they find nothing.
+impl SourceMap {
+    fn dwarf(&self, at: InsnId) -> Option<(&Info, u64)> {
+        let (start, address) = last_before(&self.addresses, at)?;
+        Some((self.dwarf.info(), address + u64::from(at.0 - start.0) * Slot::BYTES as u64))
+    }
+
+    /// The source files.
+    pub fn files(&self) -> &[SourceFile] {
+        &self.dwarf.info().files
+    }
+
+    /// Whether the compiler says that an instruction belongs to no one line.
+    pub fn lacks_line(&self, at: InsnId) -> bool {
+        self.dwarf(at).is_some_and(|(info, address)| info.lacks_line(address))
+    }
+
+    /// The inlined calls that an instruction is part of, the innermost first.
+    pub fn inlined(&self, at: InsnId) -> Vec<&InlinedCall> {
+        self.dwarf(at).map(|(info, address)| info.inlined(address)).unwrap_or_default()
+    }
+
+    /// The variables that are in scope before an instruction and have a place, the latest first.
+    pub fn variables(&self, at: InsnId) -> Vec<(&Variable, Home)> {
+        self.dwarf(at).map(|(info, address)| info.variables(address)).unwrap_or_default()
     }
 }

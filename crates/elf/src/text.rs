@@ -78,6 +78,7 @@ impl Object {
             sources: SourceMap {
                 functions: vec![(InsnId(0), "prog".into())],
                 lines: sources.collect(),
+                ..SourceMap::default()
             },
             slots: assembled.slots,
             big_endian: object.big_endian,

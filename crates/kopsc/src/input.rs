@@ -52,12 +52,12 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, InputError> {
 /// Reads an eBPF object, with no kernel at hand. A file whose name ends in `.c` goes through clang
 /// first.
 pub fn read_object(path: &Path) -> Result<Object, InputError> {
-    Ok(Object::read(&object_bytes(path)?)?)
+    Ok(Object::read_owned(object_bytes(path)?, None)?)
 }
 
 /// As [`read_object`], for a kernel such as a [`LazyKernel`](crate::kernel::LazyKernel).
 pub fn read_object_for(path: &Path, kernel: Arc<dyn Kernel>) -> Result<Object, InputError> {
-    Ok(Object::read_for(&object_bytes(path)?, kernel)?)
+    Ok(Object::read_owned(object_bytes(path)?, Some(kernel))?)
 }
 
 fn object_bytes(path: &Path) -> Result<Vec<u8>, InputError> {

@@ -19,7 +19,9 @@ mod input;
 pub mod kernel;
 mod lint;
 pub mod load;
+mod locate;
 mod page;
+mod path;
 mod render;
 mod report;
 mod text;
@@ -32,6 +34,9 @@ pub use kopsc_elf::Object;
 pub use kopsc_platform::Linux;
 pub use lint::Lint;
 pub use page::Page;
-pub use report::{Diagnostic, Location, Note, ProgramReport, Severity, Verdict, Witness};
+pub use path::{Branch, PathEntry, PathLine, PathValue, explain};
+pub use report::{
+    Diagnostic, InlinedCall, Location, Note, ProgramReport, Severity, Verdict, Witness,
+};
 pub use text::{printable, printable_json};
 pub use verify::{CheckOptions, Refusal, Verified, check, check_with, verify};

@@ -1,11 +1,14 @@
 //! Verdicts and diagnostics, in the shape that the JSON has.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use kopsc_elf::Program;
 use kopsc_isa::InsnId;
 use kopsc_verifier::Finding;
 use serde::Serialize;
+
+use crate::locate::Locator;
 
 /// What kopsc makes of a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -57,13 +60,50 @@ pub struct Location {
     pub file: Option<String>,
     /// The line, from 1.
     pub line: Option<u32>,
-    /// The column in bytes, from 1.
+    /// The column at which the expression starts, in bytes, from 1.
     pub column: Option<u32>,
+    /// The column after its last, if the line's text is known.
+    pub end_column: Option<u32>,
     /// The instruction's index in the linked program.
     pub insn: u32,
-    /// The line's text, or else the instruction's.
+    /// The variable or the expression that the message is about, if it has a name.
+    pub variable: Option<String>,
+    /// The inlined calls that lead to the line, the innermost first. They need DWARF.
+    pub inlined: Vec<InlinedCall>,
     #[serde(skip)]
-    pub(crate) text: String,
+    pub(crate) excerpt: Excerpt,
+    /// What happens there, in a few words.
+    #[serde(skip)]
+    pub(crate) label: Option<String>,
+    /// The function of a system header that the line calls, if the instruction is part of that.
+    #[serde(skip)]
+    pub(crate) inside: Option<String>,
+    /// Whether the line is the instruction's own.
+    #[serde(skip)]
+    pub(crate) is_exact: bool,
+}
+
+/// A line of source, or else of bytecode, which is numbered by its instruction.
+#[derive(Clone, Debug)]
+pub(crate) struct Excerpt {
+    pub is_source: bool,
+    pub line: u32,
+    pub text: String,
+    /// The bytes to underline.
+    pub span: Range<usize>,
+    /// Lines near it, by their numbers.
+    pub around: Vec<(u32, String)>,
+}
+
+/// A call that the compiler replaced with the function's code.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct InlinedCall {
+    /// The function that is called.
+    pub function: String,
+    /// The call.
+    #[serde(flatten)]
+    pub location: Location,
 }
 
 /// Another place that has a part in a diagnostic.
@@ -94,6 +134,9 @@ pub struct Diagnostic {
     pub notes: Vec<Note>,
     /// How to mend it.
     pub help: Option<String>,
+    /// A path to it from the entry. Only [`explain`](crate::explain) gives one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Vec<crate::PathEntry>>,
     /// Whether a baseline lists it, so that it fails nothing.
     pub known: bool,
     /// An input that triggers the fault. kopsc does not search for one, so there never is one.
@@ -114,6 +157,7 @@ impl Diagnostic {
             location: Location::new(program, warning.at),
             notes: Vec::new(),
             help: Some(warning.help.into()),
+            path: None,
             known: false,
             witness: None,
         }
@@ -123,23 +167,24 @@ impl Diagnostic {
 impl Location {
     /// The text of its line of source, if that is known.
     pub fn source_text(&self) -> Option<&str> {
-        self.column.map(|_| self.text.as_str())
+        self.excerpt.is_source.then_some(&self.excerpt.text)
+    }
+
+    /// The part of that text that the instruction comes from.
+    pub fn expression(&self) -> Option<&str> {
+        self.source_text()?.get(self.excerpt.span.clone())
+    }
+
+    /// `FILE:LINE`, or else the instruction's index.
+    pub(crate) fn place(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{file}:{line}"),
+            _ => format!("instruction {}", self.insn),
+        }
     }
 
     fn new(program: &Program, at: InsnId) -> Self {
-        let source = program.sources.source(at);
-        let line_text =
-            source.map(|source| source.text.to_string()).filter(|text| !text.is_empty());
-        let bytecode = || program.code().ok()?.insns().get(at).map(ToString::to_string);
-        Self {
-            file: source.map(|source| source.file.to_string()),
-            line: source.map(|source| source.line),
-            column: source
-                .map(|source| source.column)
-                .filter(|&column| column != 0 && line_text.is_some()),
-            insn: at.0,
-            text: line_text.or_else(bytecode).unwrap_or_default(),
-        }
+        Locator::new(program).locate(at)
     }
 }
 
@@ -155,17 +200,18 @@ impl ProgramReport {
             Some(finding) if finding.code.is_unsupported() => Verdict::Unsupported,
             Some(_) => Verdict::Rejected,
         };
-        let note = |note: kopsc_verifier::Note| Note {
-            message: note.message,
-            location: Location::new(program, note.at),
-        };
-        let diagnostics = findings.map(|finding| Diagnostic {
+        let mut locator = None;
+        let worded = findings.map(|finding| {
+            (finding.code, locator.get_or_insert_with(|| Locator::new(program)).word(&finding))
+        });
+        let diagnostics = worded.map(|(code, worded)| Diagnostic {
             severity: Severity::Error,
-            code: finding.code.to_string(),
-            message: finding.message,
-            location: Location::new(program, finding.at),
-            notes: finding.notes.into_iter().map(note).collect(),
-            help: finding.help,
+            code: code.to_string(),
+            message: worded.message,
+            location: worded.location,
+            notes: worded.notes,
+            help: worded.help,
+            path: None,
             known: false,
             witness: None,
         });

@@ -85,10 +85,15 @@ fn the_json_has_the_promised_fields() {
     );
     let mut document: Value = serde_json::from_str(&stdout).unwrap();
     assert!(document["objects"][0]["programs"][0]["time_us"].take().is_u64());
+    let note = json!({
+        "message": "this check covers only 14 bytes, 9 too few", "file": "./short_check.c", "line": 13,
+        "column": 6, "end_column": 53, "insn": 5, "variable": null, "inlined": [],
+    });
     let diagnostic = json!({
         "severity": "error", "code": "K0101", "message": "this may read 9 bytes past the end of the packet",
-        "file": "./short_check.c", "line": 15, "column": 23, "insn": 6, "notes": [], "witness": null,
-        "help": "only 14 bytes are known to be there; first check that `data + 23 <= data_end`",
+        "file": "./short_check.c", "line": 15, "column": 19, "end_column": 26, "insn": 6, "variable": "ip",
+        "inlined": [], "notes": [note], "help": "first check that `data + 23 <= data_end`", "known": false,
+        "witness": null,
     });
     let program = json!({"name": "drop_expiring", "section": "xdp", "verdict": "rejected", "time_us": null, "diagnostics": [diagnostic]});
     let objects = json!([

@@ -34,7 +34,7 @@ use kopsc_elf::{Object, Program};
 use kopsc_isa::{BlockId, Code, Flow, FuncId, RegSet};
 use kopsc_platform::Hook;
 
-pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, diagnose_within, path_to};
+pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, diagnose_within, paths};
 pub use facts::{Agreed, Facts, FrameFacts, InsnFacts, Memory, Offsets};
 pub use finding::{ErrorCode, Finding, Note};
 pub use frame_bytes::FrameBytes;

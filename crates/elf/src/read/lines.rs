@@ -10,7 +10,7 @@ use kopsc_isa::Slot;
 use super::MAX_SYMBOL_LEN;
 use super::code::Code;
 use super::file::{File, SectionIndex};
-use crate::Source;
+use crate::{Source, debug};
 
 type Bytes<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -44,7 +44,7 @@ fn add_dwarf(code: &mut Code, file: &File) -> Option<()> {
     let section = file.section_named(".debug_line")?;
     let mut bytes = section.bytes.to_vec();
     for (at, (index, offset)) in file.pointers(section).filter(|p| code.contains_key(&p.1.0)) {
-        let address = (index as u64) << 32 | offset & 0xffff_ffff;
+        let address = debug::address(index, offset);
         let address = if file.big_endian { address.to_be_bytes() } else { address.to_le_bytes() };
         *bytes.get_mut(at as usize..)?.first_chunk_mut()? = address;
     }
@@ -66,7 +66,11 @@ fn add_dwarf(code: &mut Code, file: &File) -> Option<()> {
             };
             let path = paths.entry(row.file_index()).or_insert_with(|| path(header, row, &names));
             let (file, line) = (path.clone()?, line.get().try_into().ok()?);
-            section.lines.insert(slot, Source { file, line, column: 0, text: no_text.clone() });
+            let column = match row.column() {
+                gimli::ColumnType::Column(column) => column.get().try_into().ok()?,
+                gimli::ColumnType::LeftEdge => 0,
+            };
+            section.lines.insert(slot, Source { file, line, column, text: no_text.clone() });
         }
     }
     Some(())

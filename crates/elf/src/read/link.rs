@@ -11,7 +11,7 @@ use super::file::{File, Place, damaged};
 use super::functions::{Function, Functions};
 use super::struct_ops::Members;
 use super::{MAX_LINKED_INSNS, ReadError, Result, signature};
-use crate::{Program, Unlinked};
+use crate::{Program, Unlinked, debug};
 
 pub(super) struct Linker<'a> {
     file: &'a File<'a>,
@@ -135,6 +135,7 @@ impl<'a> Linker<'a> {
         program.relocated.extend(code.relocated.range(own()).map(moved));
         program.needs_kernel_types |= code.from_kernel.range(own()).next().is_some();
         program.sources.functions.push((start, function.name.clone()));
+        program.sources.addresses.push((start, debug::address(place.0, place.1)));
         if let Some(ty) = function.ty.filter(|_| function.is_global && start != InsnId(0)) {
             program.globals.extend(signature::of(self.btf, ty)?.map(|found| (start, found)));
         }

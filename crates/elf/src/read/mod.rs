@@ -27,6 +27,7 @@ use self::functions::Functions;
 use self::link::Linker;
 use self::maps::Maps;
 use self::variables::Variables;
+use crate::debug::Dwarf;
 use crate::{Kernel, KernelLink, Object};
 
 /// The largest file that is read.
@@ -82,12 +83,20 @@ type Result<T> = std::result::Result<T, ReadError>;
 impl Object {
     /// Reads and links an eBPF ELF object, with no kernel at hand.
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        read(bytes, KernelLink::default())
+        Self::read_owned(bytes.into(), None)
     }
 
     /// Reads and links an eBPF ELF object for a kernel.
     pub fn read_for(bytes: &[u8], kernel: Arc<dyn Kernel>) -> Result<Self> {
-        read(bytes, KernelLink::new(kernel))
+        Self::read_owned(bytes.into(), Some(kernel))
+    }
+
+    /// As those two, but without a copy of the file, which an object keeps for its DWARF.
+    pub fn read_owned(bytes: Vec<u8>, kernel: Option<Arc<dyn Kernel>>) -> Result<Self> {
+        let dwarf = Arc::new(Dwarf::new(bytes));
+        let mut object = read(&dwarf.file, kernel.map(KernelLink::new).unwrap_or_default())?;
+        object.programs.iter_mut().for_each(|program| program.sources.dwarf = dwarf.clone());
+        Ok(object)
     }
 }
 

@@ -51,16 +51,21 @@ pub fn diagnose_within<'a>(
     }
 }
 
-/// A path from the entry to a finding of [`diagnose`], if that has one.
-pub fn path_to(object: &Object, program: &Program, finding: &Finding) -> Option<Vec<PathStep>> {
-    let subject = Subject::new(object, program).ok()?;
-    let first = strategy::prove(&subject, limits::budget(program, limits::BASE_BUDGET)).err()?;
-    let mut found = None;
-    faults(subject, first, limits::BASE_BUDGET, |subject, own, events| {
-        if (own.code, own.at) == (finding.code, finding.at) && !events.is_empty() {
-            found = Some(path::steps(subject, events));
-        }
+/// The findings of [`diagnose`], each with a path to it from the entry. The path is empty if the
+/// fault is not met on one.
+pub fn paths(object: &Object, program: &Program) -> Vec<(Finding, Vec<PathStep>)> {
+    let subject = match Subject::new(object, program) {
+        Ok(subject) => subject,
+        Err(finding) => return vec![(finding, Vec::new())],
+    };
+    let budget = limits::budget(program, limits::BASE_BUDGET);
+    let Err(first) = strategy::prove(&subject, budget) else { return Vec::new() };
+    let mut paths = Vec::new();
+    let findings = faults(subject, first, limits::BASE_BUDGET, |subject, finding, events| {
+        paths.push(path::steps(subject, events, finding))
     });
+    let mut found: Vec<_> = findings.into_iter().zip(paths).collect();
+    found.sort_by_key(|(finding, _)| finding.code.is_unsupported());
     found
 }
 

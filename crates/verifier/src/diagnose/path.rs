@@ -1,10 +1,11 @@
 //! A path to a fault, in words.
 
-use kopsc_isa::{InsnId, Reg};
+use kopsc_isa::{Insn, InsnId, Reg};
 
 use crate::engine::{Event, Glimpse};
 use crate::state::Region;
 use crate::subject::Subject;
+use crate::{ErrorCode, Finding};
 
 /// One instruction on a path to a fault. A loop may be shown with fewer rounds than it makes, and
 /// with values that stand for all of them.
@@ -23,7 +24,7 @@ pub struct PathStep {
     pub changed: Vec<(Reg, String)>,
 }
 
-pub(super) fn steps(subject: &Subject, events: &[Event]) -> Vec<PathStep> {
+pub(super) fn steps(subject: &Subject, events: &[Event], finding: &Finding) -> Vec<PathStep> {
     let step = |event: &Event| PathStep {
         at: event.at,
         depth: event.depth.into(),
@@ -36,7 +37,25 @@ pub(super) fn steps(subject: &Subject, events: &[Event]) -> Vec<PathStep> {
             .map(|own| (own.reg, words(subject, own)))
             .collect(),
     };
-    events.iter().map(step).collect()
+    let mut steps: Vec<_> = events.iter().map(step).collect();
+    // The instruction that fails leaves no event. A leak and a loop are reported before the end.
+    if !matches!(finding.code, ErrorCode::Leak | ErrorCode::Unbounded | ErrorCode::Limit)
+        && let Some(last) = steps.last().filter(|last| last.at != finding.at)
+    {
+        let depth = match subject.code[last.at] {
+            Insn::CallLocal(_) => last.depth + 1,
+            Insn::Exit => last.depth.saturating_sub(1),
+            _ => last.depth,
+        };
+        steps.push(PathStep {
+            at: finding.at,
+            depth,
+            taken: None,
+            is_fork: false,
+            changed: Vec::new(),
+        });
+    }
+    steps
 }
 
 /// Numbers beyond this are no sizes, and mean only that there is no bound.
