@@ -1,9 +1,9 @@
 //! From a path to the programs that the user asked for.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 
 use kopsc_elf::{GlobalError, Kernel, MAX_FILE_BYTES, Object, ReadError};
@@ -78,7 +78,7 @@ fn compile_c(path: &Path) -> Result<Vec<u8>, InputError> {
         let mut command = Command::new(clang);
         command.args(["-O2", "-g", "-target", "bpf", "-mcpu=v3", "-fdebug-compilation-dir=."]);
         command.args(["-idirafter", &host_headers, "-c", "-o", "-"]).arg(&path);
-        match command.stderr(Stdio::inherit()).output() {
+        match command.output().inspect(|output| pass_on(&output.stderr)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error.into()),
             Ok(output) if output.status.success() => return Ok(output.stdout),
@@ -86,6 +86,14 @@ fn compile_c(path: &Path) -> Result<Vec<u8>, InputError> {
         }
     }
     Err(InputError::NoClang)
+}
+
+/// The messages quote the source, and those of several files must not mix.
+fn pass_on(messages: &[u8]) {
+    let mut out = io::stderr().lock();
+    for line in String::from_utf8_lossy(messages).lines() {
+        let _ = writeln!(out, "{}", crate::printable(line));
+    }
 }
 
 /// Which programs of an object to take, and what to tell kopsc about them.

@@ -31,6 +31,8 @@ enum Command {
     Check(cli::check::Args),
     /// Print the page of a code, or the whole story of a rejection
     Explain(cli::explain::Args),
+    /// Print, sort and compare figures on programs, as veristat does
+    Stat(cli::stat::Args),
     /// Run a program on packets in user space, with no root
     Run(cli::run::Args),
     /// Insert a module, and pin its programs and maps
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         None => cli::compile::run(&cli.compile),
         Some(Command::Check(args)) => cli::check::run(args),
         Some(Command::Explain(args)) => cli::explain::run(args),
+        Some(Command::Stat(args)) => cli::stat::run(args),
         Some(Command::Run(args)) => cli::run::run(args),
         Some(Command::Load(args)) => cli::load::run(args),
         Some(Command::Unload(args)) => cli::unload::run(args),

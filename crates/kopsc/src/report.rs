@@ -47,6 +47,9 @@ pub struct ProgramReport {
     pub time_us: u64,
     /// The reasons. The first is the root cause.
     pub diagnostics: Vec<Diagnostic>,
+    /// The steps that kopsc's own proof took, if there is one.
+    #[serde(skip)]
+    pub work: Option<u64>,
     /// What it would use of Linux's limits, if the verdict is a release's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub linux: Option<crate::LinuxReport>,
@@ -221,6 +224,7 @@ impl ProgramReport {
             verdict,
             time_us: time.as_micros().try_into().unwrap_or(u64::MAX),
             diagnostics: diagnostics.collect(),
+            work: None,
             linux: None,
         }
     }

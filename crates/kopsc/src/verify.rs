@@ -83,13 +83,13 @@ pub fn check_with(object: &Object, options: &CheckOptions) -> Vec<ProgramReport>
         };
         return object.programs.iter().map(report).collect();
     }
-    let mut warnings = Vec::new();
+    let mut extras = Vec::new();
     let mut reports = judge(object, |proof| {
-        warnings.push(crate::lint::costs(&proof));
+        extras.push((crate::lint::costs(&proof), Some(proof.work())));
         Ok(())
     });
     let accepted = reports.iter_mut().filter(|report| report.verdict == Verdict::Accepted);
-    accepted.zip(warnings).for_each(|(report, warnings)| report.diagnostics = warnings);
+    accepted.zip(extras).for_each(|(report, extra)| (report.diagnostics, report.work) = extra);
     reports
 }
 

@@ -1,19 +1,35 @@
 //! `kopsc check`.
 
-use std::fs;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use goblin::elf::header::{EM_BPF, EM_NONE, header64};
-use kopsc::InputError;
+use kopsc::printable;
 
-use super::common::{Format, ObjectArgs, Outcome, ensure_read};
+use super::ci::baseline::Baseline;
+use super::ci::{github, sarif};
+use super::common::{ObjectArgs, Outcome, ensure_read};
+use super::inputs::{self, Input, Shard};
+use super::levels::{LevelArgs, Levels};
+use super::parallel::Jobs;
 use super::verdicts::{self, ObjectReport};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// For people
+    #[default]
+    Human,
+    /// For programs
+    Json,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+    /// Annotations, for GitHub Actions
+    Github,
+}
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// eBPF objects, C files, or folders to search for objects named `*.o`
+    /// eBPF objects, C files, folders to search for objects named `*.o`, or `@FILE` with one a line
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 
@@ -27,78 +43,85 @@ pub struct Args {
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+
+    #[command(flatten)]
+    jobs: Jobs,
+
+    /// Check only one of N parts of the files, such as 2/4
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+
+    /// Fail only on findings that this file does not list
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+
+    /// Make the baseline list the findings of this run, instead of failing on them
+    #[arg(long, requires = "baseline")]
+    update_baseline: bool,
+
+    #[command(flatten)]
+    levels: LevelArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
-    let mut reports = Vec::new();
-    let (mut outcome, mut is_noted) = (Outcome::Fine, false);
+    let config = args.object.config()?;
+    let levels = Levels::new(&args.levels, &config.lints)?;
+    let read = |path| Baseline::read(path, config.root(), args.object.program.as_deref());
+    let mut baseline = args.baseline.as_deref().map(read).transpose()?;
+    let kernel = Arc::new(args.object.kernel()?);
     let mut options = kopsc::CheckOptions::default();
     options.as_linux = args.as_linux;
-    let kernel = Arc::new(args.object.kernel()?);
-    for (path, found) in args.paths.iter().flat_map(|path| expand(path)) {
-        let report = match found.and_then(|()| args.object.read(&path, &kernel)) {
-            Ok(object) => ObjectReport::new(&path, &object, kopsc::check_with(&object, &options)),
-            Err(error) => ObjectReport::unreadable(&path, &error),
-        };
-        ensure_read(&kernel)?;
-        if report.own_types && !is_noted {
-            verdicts::note_own_types()?;
-            is_noted = true;
+    let mut inputs = inputs::expand(&args.paths, config)?;
+    // A list or a folder that cannot be read may have held files of any shard.
+    inputs.retain(|input| input.problem.is_some() || args.shard.is_none_or(|it| it.holds(input)));
+
+    let check = |Input { path, problem }: &Input| {
+        let read = || args.object.read(path, &kernel).map_err(|error| error.to_string());
+        match problem.clone().map_or_else(read, Err) {
+            Ok(object) => ObjectReport::new(path, &object, kopsc::check_with(&object, &options)),
+            Err(error) => ObjectReport::unreadable(path, error),
         }
-        outcome = outcome.max(report.outcome());
-        match args.format {
-            Format::Human => report.print()?,
-            Format::Json => reports.push(report),
-        }
-    }
-    if args.format == Format::Json {
-        verdicts::print_json(&reports)?;
-    }
-    Ok(outcome)
-}
-
-/// A file to check, or a folder with the reason why it gave none.
-type Found = (PathBuf, Result<(), InputError>);
-
-fn expand(path: &Path) -> Vec<Found> {
-    if !path.is_dir() {
-        return vec![(path.into(), Ok(()))];
-    }
-    let mut found = Vec::new();
-    search(path, &mut found);
-    if found.is_empty() {
-        found.push((
-            path.into(),
-            Err(io::Error::other("this folder holds no eBPF object named `*.o`").into()),
-        ));
-    }
-    found
-}
-
-/// Goes by name, and follows no link to a folder, so that it ends.
-fn search(folder: &Path, found: &mut Vec<Found>) {
-    let mut entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-        Ok(entries) => entries,
-        Err(error) => return found.push((folder.into(), Err(error.into()))),
     };
-    entries.sort_by_key(fs::DirEntry::file_name);
-    for entry in entries {
-        let path = entry.path();
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            search(&path, found);
-        } else if path.extension().is_some_and(|e| e == "o")
-            && path.is_file()
-            && !is_for_another_machine(&path)
-        {
-            found.push((path, Ok(())));
+    let (mut reports, mut is_noted) = (Vec::new(), false);
+    args.jobs.run(&inputs, false, check, |mut report| {
+        ensure_read(&kernel)?;
+        if report.own_types && !std::mem::replace(&mut is_noted, true) {
+            verdicts::note_own_types()?;
         }
+        report.programs.iter_mut().for_each(|program| levels.apply(program));
+        baseline.iter_mut().for_each(|baseline| baseline.mark(&mut report));
+        args.format.print_one(&report)?;
+        reports.push(report);
+        Ok(())
+    })?;
+    args.format.print_all(&reports, baseline.is_some())?;
+
+    let outcome = reports.iter().map(ObjectReport::outcome).max().unwrap_or(Outcome::Fine);
+    let Some(baseline) = baseline else { return Ok(outcome) };
+    writeln!(io::stderr(), "note: {}", printable(&baseline.summary()))?;
+    if args.update_baseline {
+        baseline.write()?;
     }
+    Ok(if args.update_baseline && outcome == Outcome::Refused { Outcome::Fine } else { outcome })
 }
 
-/// A build folder has host objects too. A damaged file is not one of them, and is reported.
-fn is_for_another_machine(path: &Path) -> bool {
-    let mut header = [0; header64::SIZEOF_EHDR];
-    fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
-        && goblin::elf::Elf::parse_header(&header)
-            .is_ok_and(|header| ![EM_BPF, EM_NONE].contains(&header.e_machine))
+impl Format {
+    /// Prints what need not wait for the other files.
+    fn print_one(self, report: &ObjectReport) -> io::Result<()> {
+        match self {
+            Self::Human => report.print(),
+            Self::Github => github::print(report),
+            Self::Sarif => report.print_error(),
+            Self::Json => Ok(()),
+        }
+    }
+
+    fn print_all(self, reports: &[ObjectReport], has_baseline: bool) -> io::Result<()> {
+        match self {
+            Self::Human if reports.len() == 1 => Ok(()),
+            Self::Human | Self::Github => verdicts::note_totals(reports),
+            Self::Json => verdicts::print_json(reports),
+            Self::Sarif => verdicts::print_document(&sarif::log(reports, has_baseline)),
+        }
+    }
 }

@@ -1,15 +1,17 @@
 //! Flags and outcomes that several commands share.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail};
 use kopsc::kernel::LazyKernel;
-use kopsc::{InputError, Object, Selection};
-use kopsc_elf::Unfit;
+use kopsc::{Object, Selection, printable};
+use kopsc_elf::{GlobalError, Unfit};
 
-use super::types;
+use super::config::{Config, ConfigArgs};
 use super::verdicts::{self, ObjectReport};
+use super::{text_file, types};
 
 /// How a command that did its job ends. One that could not do it returns an error, and exits 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,15 +38,15 @@ pub enum Format {
 pub struct ObjectArgs {
     /// Take only this program of the object
     #[arg(long, value_name = "NAME")]
-    program: Option<String>,
+    pub program: Option<String>,
 
     /// Name the type of a section with an unusual name, such as `mine=xdp` or `mine=fentry/tcp_connect`
     #[arg(long = "type", value_name = "SECTION=TYPE", value_parser = types::parse)]
     types: Vec<(String, String)>,
 
-    /// Set the first value of a global variable
-    #[arg(short = 'G', value_name = "NAME=VALUE", value_parser = global_value)]
-    globals: Vec<(String, i128)>,
+    /// Set the first value of a global variable, or of those that the lines of `@FILE` name
+    #[arg(short = 'G', long = "set-global-vars", value_name = "NAME=VALUE", value_parser = globals)]
+    globals: Vec<Globals>,
 
     /// A root with the target kernel's boot/ and lib/modules/ [default: the running kernel]
     #[arg(long, value_name = "DIR")]
@@ -53,7 +55,17 @@ pub struct ObjectArgs {
     /// The target kernel's BTF: a file of it, or an ELF file or boot image that has it
     #[arg(long, value_name = "FILE")]
     btf: Option<PathBuf>,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    #[arg(skip)]
+    loaded: OnceLock<Config>,
 }
+
+/// What one `-G` sets.
+#[derive(Clone, Debug)]
+struct Globals(Vec<(String, i128)>);
 
 impl ObjectArgs {
     /// The kernel that these flags name.
@@ -61,20 +73,57 @@ impl ObjectArgs {
         Ok(LazyKernel::new(self.kernel.as_deref(), self.btf.as_deref())?)
     }
 
-    /// Reads an object and applies these flags. The error does not name the file.
-    pub fn read(&self, path: &Path, kernel: &Arc<LazyKernel>) -> Result<Object, InputError> {
-        let (program, types, globals) =
-            (self.program.clone(), self.types.clone(), self.globals.clone());
-        let mut object = kopsc::read_object_for(path, kernel.clone())?;
-        Selection { program, types, globals }.apply(&mut object)?;
+    /// The configuration that these flags select. It is read once.
+    pub fn config(&self) -> anyhow::Result<&Config> {
+        match self.loaded.get() {
+            Some(config) => Ok(config),
+            None => self.config.load().map(|config| self.loaded.get_or_init(|| config)),
+        }
+    }
+
+    /// Reads an object, and applies the configuration and then these flags. The error does not
+    /// name the file.
+    pub fn read(&self, path: &Path, kernel: &Arc<LazyKernel>) -> anyhow::Result<Object> {
+        Ok(self.read_configured(path, kernel)?.0)
+    }
+
+    /// As [`read`](Self::read), for a command on one file: the error names it, and a note names
+    /// the globals that the configuration set.
+    pub fn open(&self, path: &Path, kernel: &Arc<LazyKernel>) -> anyhow::Result<Object> {
+        let config = self.config()?;
+        let read = self.read_configured(path, kernel);
+        ensure_read(kernel)?;
+        let (object, set) = read.with_context(|| path.display().to_string())?;
+        if !set.is_empty() {
+            let note = format!("{} sets {}", config.path.display(), set.join(", "));
+            writeln!(io::stderr(), "note: {}", printable(&note))?;
+        }
         Ok(object)
     }
 
-    /// As [`read`](Self::read), with an error that names the file.
-    pub fn open(&self, path: &Path, kernel: &Arc<LazyKernel>) -> anyhow::Result<Object> {
-        let object = self.read(path, kernel);
-        ensure_read(kernel)?;
-        object.with_context(|| path.display().to_string())
+    fn read_configured(
+        &self,
+        path: &Path,
+        kernel: &Arc<LazyKernel>,
+    ) -> anyhow::Result<(Object, Vec<&str>)> {
+        let config = self.config()?;
+        let mut object = kopsc::read_object_for(path, kernel.clone())?;
+        let globals: Vec<_> = self.globals.iter().flat_map(|flag| flag.0.clone()).collect();
+        let mut set = Vec::new();
+        for (name, value) in &config.globals {
+            if globals.iter().any(|flag| flag.0 == *name) {
+                continue;
+            }
+            match object.set_global(name, *value) {
+                Ok(()) => set.push(name.as_str()),
+                // One file serves all the objects of a project.
+                Err(GlobalError::Missing(_)) => {}
+                Err(error) => bail!("{}: {error}", config.path.display()),
+            }
+        }
+        let types = [&config.types[..], &self.types].concat();
+        Selection { program: self.program.clone(), types, globals }.apply(&mut object)?;
+        Ok((object, set))
     }
 }
 
@@ -86,8 +135,16 @@ pub fn ensure_read(kernel: &LazyKernel) -> anyhow::Result<()> {
     }
 }
 
-fn global_value(text: &str) -> Result<(String, i128), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+fn globals(text: &str) -> Result<Globals, String> {
+    let assignment = |text: &str| {
+        let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+        Ok((name.trim().into(), number(value)?))
+    };
+    text_file::parse_each(text, assignment).map(Globals)
+}
+
+/// The value of a global variable.
+pub fn number(value: &str) -> Result<i128, String> {
     let value = value.trim();
     let number = match (value, value.strip_prefix("0x").or(value.strip_prefix("0X"))) {
         ("true", _) => Ok(1),
@@ -95,7 +152,7 @@ fn global_value(text: &str) -> Result<(String, i128), String> {
         (_, Some(hex)) => i128::from_str_radix(hex, 16),
         (_, None) => value.parse(),
     };
-    Ok((name.trim().into(), number.map_err(|_| "the value must be a whole number, true or false")?))
+    number.map_err(|_| "the value must be a whole number, true or false".into())
 }
 
 /// Fails if `fitness` lacks something that a flag can give. What no flag mends is a refusal, which

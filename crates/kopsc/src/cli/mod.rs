@@ -1,13 +1,21 @@
-//! One module for each command.
+//! One module for each command, and those that they share.
 
 pub mod check;
+mod ci;
 pub mod common;
 pub mod compile;
+mod config;
 pub mod explain;
+mod inputs;
+mod levels;
 pub mod load;
 mod output;
+mod parallel;
+mod paths;
 pub mod run;
+pub mod stat;
 pub mod status;
+mod text_file;
 mod types;
 pub mod unload;
 mod verdicts;

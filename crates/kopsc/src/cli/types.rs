@@ -5,14 +5,18 @@ use kopsc_platform::{Hook, ProgramType};
 /// Splits the flag's value into a section of the object and a section name of libbpf.
 pub fn parse(text: &str) -> Result<(String, String), String> {
     let (section, name) = text.rsplit_once('=').ok_or("expected SECTION=TYPE")?;
+    Ok((section.into(), section_name(name)?))
+}
+
+/// The section name of libbpf that a type stands for.
+pub fn section_name(name: &str) -> Result<String, String> {
     let (kind, target) = name.split_at(name.find('/').unwrap_or(name.len()));
     let by_type = || Some(format!("{}{target}", section_of_type(kind)?));
     let mut names = [Some(name.into()), by_type()].into_iter().flatten();
-    let found = names.find(|name| Hook::of_section(name).is_some()).ok_or_else(|| {
+    names.find(|name| Hook::of_section(name).is_some()).ok_or_else(|| {
         let known = Hook::section_names().collect::<Vec<_>>().join(", ");
         format!("a type is a section name of libbpf, with its target if it has one: {known}")
-    })?;
-    Ok((section.into(), found))
+    })
 }
 
 /// The first section name of a type, such as `sched_cls` or `BPF_PROG_TYPE_SOCKET_FILTER`. A type

@@ -63,9 +63,13 @@ fn moves(proof: &Verified, block: &Block) -> Vec<Move> {
 /// The moves of one copy have the same two bases and the same distance, and leave no gap.
 fn unrolled(proof: &Verified, block: &Block) -> Vec<Warning> {
     let mut groups = BTreeMap::<_, Vec<Move>>::new();
+    // A move that repeats an earlier one is part of another copy.
+    let mut rounds = BTreeMap::new();
     for one in moves(proof, block) {
         let distance = i32::from(one.to.offset) - i32::from(one.from.offset);
-        groups.entry((one.from.base, one.to.base, distance)).or_default().push(one);
+        let shape = (one.from.base, one.to.base, distance);
+        let round = rounds.entry((shape, one.to.offset)).and_modify(|n| *n += 1).or_insert(0);
+        groups.entry((shape, *round)).or_default().push(one);
     }
     let mut warnings = Vec::new();
     for mut group in groups.into_values() {
