@@ -10,9 +10,10 @@ pub fn parse(text: &str) -> Result<(String, String), String> {
 
 /// The section name of libbpf that a type stands for.
 pub fn section_name(name: &str) -> Result<String, String> {
+    let name = name.trim();
     let (kind, target) = name.split_at(name.find('/').unwrap_or(name.len()));
     let by_type = || Some(format!("{}{target}", section_of_type(kind)?));
-    let mut names = [Some(name.into()), by_type()].into_iter().flatten();
+    let mut names = [Some(kind.to_lowercase() + target), by_type()].into_iter().flatten();
     names.find(|name| Hook::of_section(name).is_some()).ok_or_else(|| {
         let known = Hook::section_names().collect::<Vec<_>>().join(", ");
         format!("a type is a section name of libbpf, with its target if it has one: {known}")
@@ -40,6 +41,7 @@ mod tests {
     fn a_type_is_a_section_name_or_the_name_of_a_program_type() {
         let ty = |name| parse(&format!("a=b={name}")).ok().map(|(section, ty)| section + " " + &ty);
         assert_eq!(ty("fentry/tcp_connect").unwrap(), "a=b fentry/tcp_connect");
+        assert_eq!(ty(" TC").unwrap(), "a=b tc");
         assert_eq!(ty("sched_cls").unwrap(), "a=b tc");
         assert_eq!(ty("BPF_PROG_TYPE_SOCKET_FILTER").unwrap(), "a=b socket");
         assert_eq!(ty("cgroup_skb").unwrap(), "a=b cgroup/skb");

@@ -60,7 +60,7 @@ fn version_1_is_read_however_it_was_saved_and_from_any_folder_of_the_project() {
     let project = Project::new();
     project.build("d/a", UNSAFE).write("kopsc.toml", "");
     let stored = r#"{"version": 1, "findings": [
-        {"object": "d/a.o", "program": "look", "code": "K0201", "source": "return *value;"}]}"#;
+        {"object": "d/a.o", "program": "look", "code": "K0201", "source": " return  *value;"}]}"#;
     for bytes in savings(stored) {
         project.write("known.json", bytes).run(CHECK).exits(0);
     }

@@ -63,7 +63,11 @@ fn the_hook_checks_the_files_that_it_is_given() {
     let yaml = fs::read_to_string(repository(".pre-commit-hooks.yaml")).unwrap();
     let project = Project::new();
     project.build("a.bpf", SAFE).build("b.bpf", UNSAFE).copy("a.bpf.c", "-a.bpf.c");
-    let path = format!("{}:{}", Path::new(KOPSC).parent().unwrap().display(), env!("PATH"));
+    let path = format!(
+        "{}:{}",
+        Path::new(KOPSC).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
     let hook = |files: &[&str]| {
         let mut command = project.command("env");
         command.env("PATH", &path).args(value(&yaml, "entry").split(' '));

@@ -122,7 +122,12 @@ fn a_csv_file_is_read_however_it_was_saved_or_is_refused_by_line() {
     let project = stored();
     let replay = || project.run("stat -R base.csv -o csv");
     let expected = replay().exits(0);
-    let others = [BASE.replace(',', ";"), BASE.replace(',', ", "), format!("\n{BASE},,\n")];
+    let others = [
+        BASE.replace(',', ";"),
+        BASE.replace(',', ", "),
+        format!("\nsep=,\n{BASE},,\n"),
+        BASE.replace("200", "200.0"),
+    ];
     for bytes in savings(BASE).into_iter().chain(others.map(Vec::from)) {
         project.write("base.csv", bytes);
         assert_eq!(replay(), expected);
@@ -132,6 +137,7 @@ fn a_csv_file_is_read_however_it_was_saved_or_is_refused_by_line() {
         (BASE.replace("200", "2e2"), "line 3: `total_insns` is `2e2`"),
         (BASE.replace("prog_name", "name"), "line 1: expected a header"),
         (BASE.replace("verdict", "verdict_comp"), "this is a comparison"),
+        (format!("{BASE}Total,,,29,,,,,"), "line 6: `prog_name` is empty"),
         (String::new(), "base.csv: the file is empty"),
     ];
     for (text, problem) in cases {

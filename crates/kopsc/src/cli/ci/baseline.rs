@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::lasting_text;
+use super::{lasting_text, single_spaced};
 use crate::cli::verdicts::ObjectReport;
 use crate::cli::{output, paths, text_file};
 
@@ -54,6 +54,7 @@ impl Baseline {
         };
         let mut unmatched = BTreeMap::new();
         for entry in entries.with_context(|| path.display().to_string())? {
+            let entry = Entry { source: single_spaced(&entry.source), ..entry };
             *unmatched.entry(entry).or_default() += 1;
         }
         let (path, root, program) = (path.into(), root.into(), program.map(Into::into));

@@ -28,5 +28,9 @@ fn column(location: &Location) -> Option<usize> {
 
 /// What stays the same of a location when lines move, or are indented or spaced anew.
 fn lasting_text(location: &Location) -> String {
-    location.source_text().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+    single_spaced(location.source_text().unwrap_or_default())
+}
+
+fn single_spaced(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

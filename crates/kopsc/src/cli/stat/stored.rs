@@ -27,6 +27,7 @@ fn parse(text: &str) -> Result<Vec<Row>> {
         let line = || format!("line {}", record.position().map_or(0, csv::Position::line));
         match &columns {
             _ if record.iter().all(str::is_empty) => {}
+            None if record[0].starts_with("sep=") => {}
             None => columns = Some(parse_header(&record).with_context(line)?),
             Some(columns) => rows.push(parse_row(columns, &record).with_context(line)?),
         }
@@ -64,7 +65,10 @@ fn parse_row(columns: &[Option<Column>], record: &StringRecord) -> Result<Row> {
 fn parse_cell(column: Column, text: &str) -> Result<Cell> {
     let name = column.name();
     Ok(match column {
-        _ if !column.is_key() && (text == ABSENT || text.is_empty()) => Cell::Absent,
+        _ if column.is_key() && text.is_empty() => bail!("`{name}` is empty"),
+        _ if !column.is_key() && (text.eq_ignore_ascii_case(ABSENT) || text.is_empty()) => {
+            Cell::Absent
+        }
         Column::Verdict if text.eq_ignore_ascii_case("success") => Cell::Verdict(true),
         Column::Verdict if text.eq_ignore_ascii_case("failure") => Cell::Verdict(false),
         Column::Verdict => bail!("the verdict is `{text}`, not `success` or `failure`"),
@@ -72,7 +76,10 @@ fn parse_cell(column: Column, text: &str) -> Result<Cell> {
             text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text).into(),
         ),
         _ => Cell::Number(
-            text.parse()
+            // A data frame writes a column that has gaps as `12.0`.
+            text.strip_suffix(".0")
+                .unwrap_or(text)
+                .parse()
                 .ok()
                 .with_context(|| format!("`{name}` is `{text}`, not a whole number"))?,
         ),
