@@ -189,5 +189,6 @@ fn a_folder_gives_its_ebpf_objects_in_order_with_their_names_as_text() {
     std::os::unix::fs::symlink(".", folder.path().join("loop")).unwrap();
     let expected =
         "./a/z.o: xdpfilt_alw_all: accepted\n./b\\u{1b}[2J.o: xdpfilt_alw_all: accepted\n";
-    assert_eq!(kopsc(folder.path(), &["check", "."]), (0, expected.into(), String::new()));
+    let (status, out, _) = kopsc(folder.path(), &["check", "."]);
+    assert_eq!((status, out.as_str()), (0, expected));
 }

@@ -10,6 +10,9 @@ use super::{Lint, Warning};
 /// A shorter copy takes not much longer than the call that would replace it.
 const LARGE: u32 = 256;
 
+/// How many instructions after a load are searched for other uses of its result.
+const NEAR: usize = 64;
+
 const HELP: &str = "Linux's JIT keeps each load and store, which has taken 340 ns for 1 KiB where \
     its own `memcpy` takes 32; work on the data in place, or let a helper copy it: \
     `bpf_probe_read_kernel`, `bpf_xdp_load_bytes`, `bpf_skb_load_bytes` or `bpf_map_update_elem`";
@@ -115,7 +118,7 @@ fn looped(proof: &Verified, flow: &Flow, body: &Loop) -> Option<Warning> {
 /// Whether anything but a store takes what a load gave, as the copy of a string does.
 fn is_examined(proof: &Verified, load: InsnId) -> bool {
     let Insn::Load { dst, .. } = proof.code()[load] else { return false };
-    for insn in &proof.code().insns().values()[load.0 as usize + 1..] {
+    for insn in proof.code().insns().values()[load.0 as usize + 1..].iter().take(NEAR) {
         if insn.reads().contains(dst) && !matches!(insn, Insn::Store { .. }) {
             return true;
         }

@@ -21,15 +21,12 @@ pub(super) fn find(usage: &LinuxReport) -> impl Iterator<Item = Warning> {
         (usage.insns_processed, usage.insn_limit, INSN_PERCENT, insns, INSN_HELP),
         (usage.stack_depth, usage.stack_limit, STACK_PERCENT, stack, STACK_HELP),
     ];
-    limits.into_iter().filter_map(|(used, limit, percent, what, help)| {
-        (u64::from(used) * 100 > u64::from(limit) * percent).then(|| Warning {
-            lint: Lint::LittleHeadroom,
-            at: InsnId(0),
-            message: format!(
-                "on Linux {} this program takes {used} of the {limit} {what}",
-                usage.version
-            ),
-            help,
-        })
+    let near = limits
+        .into_iter()
+        .filter(|&(used, limit, percent, ..)| u64::from(used) * 100 > u64::from(limit) * percent);
+    near.map(|(used, limit, _, what, help)| {
+        let version = &usage.version;
+        let message = format!("on Linux {version} this program takes {used} of the {limit} {what}");
+        Warning { lint: Lint::LittleHeadroom, at: InsnId(0), message, help }
     })
 }

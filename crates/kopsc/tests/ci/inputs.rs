@@ -46,7 +46,7 @@ fn each_file_is_in_one_shard_whatever_else_is_checked_and_however_it_is_named() 
         ["d/2.o d/7.o", "d/0.o d/1.o d/3.o d/4.o d/6.o", "d/5.o"]
     );
     let absolute = project.path(&shards[1][0]).display().to_string();
-    assert_eq!(project.checked(&format!("{absolute} --shard 2/3")), [absolute.clone()]);
+    assert_eq!(project.checked(&format!("{absolute} --shard 2/3")), [absolute.as_str()]);
     project.run(&format!("check {absolute} --shard 1/3")).exits(0).says("files: 0 read");
     for bad in ["0/3", "4/3", "1/0", "1", "a/b"] {
         project.run(&format!("check d --shard {bad}")).exits(2).says("from 1 to N");

@@ -93,7 +93,8 @@ fn a_missing_or_damaged_kernel_is_an_error() {
 fn standing_in_for_the_kernel_is_said_once_and_never_compiled() {
     let build = folder().with("root/boot/vmlinuz-1", &clang("kernel.c", &["-g0"]));
     let build = build.with("plain.o", &clang("portable.c", &[])).with("junk.o", b"junk");
-    let (status, out, error) = kopsc(&build, "check . in.o --kernel root --format json");
+    let build = build.with("twin", &clang("kernel_user.c", &[]));
+    let (status, out, error) = kopsc(&build, "check . twin --kernel root --format json");
     assert_eq!((status, error.matches("own types stood in").count()), (2, 1));
     let report: Value = serde_json::from_str(&out).unwrap();
     let objects = report["objects"].as_array().unwrap().iter();
