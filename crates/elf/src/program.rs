@@ -95,7 +95,11 @@ impl Program {
 
     /// Gives it the hook and target of a section's name, which may be a home-made one.
     pub fn set_type(&mut self, section: &str) {
-        self.hook = Hook::guess(section);
+        let by_context = || match self.signature.as_ref()?.params.as_slice() {
+            [Param::Context(name)] => Hook::of_context(name),
+            _ => None,
+        };
+        self.hook = Hook::guess(section).or_else(by_context);
         self.target = Hook::target(section).unwrap_or_default().into();
         self.globals.remove(&InsnId(0));
         if self.hook.is_some_and(|hook| hook.program_type == ProgramType::Ext) {

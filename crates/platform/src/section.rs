@@ -175,6 +175,18 @@ impl Hook {
         })
     }
 
+    /// The hook whose context is the struct with this name, if that leaves no doubt.
+    pub fn of_context(name: &str) -> Option<Self> {
+        let mut hooks = Self::sections()
+            .map(|row| row.1)
+            .filter(|hook| !name.is_empty() && hook.context().name == name);
+        let first = hooks.next()?;
+        let depends_on_attachment =
+            matches!(first.program_type, P::CgroupSock | P::CgroupSockAddr | P::CgroupSockopt);
+        (!depends_on_attachment && hooks.all(|hook| hook.program_type == first.program_type))
+            .then_some(first)
+    }
+
     /// What follows the first slash of a section's name.
     pub fn target(section: &str) -> Option<&str> {
         section.split_once('/').map(|parts| parts.1).filter(|target| !target.is_empty())

@@ -109,5 +109,6 @@ fn an_unusual_section_asks_for_its_type() {
     let (status, out, _) = kopsc(&build, "check in.o --program unusual");
     assert!(status == 1 && out.contains("--type mine="), "{out}");
     assert_eq!(kopsc(&build, "check in.o --program unusual --type mine=BPF_PROG_TYPE_XDP").0, 0);
+    assert_eq!(kopsc(&build, "check in.o --program plainly_xdp").0, 0);
     fails(&build, "check in.o --type mine=nonsense", "a type is a section name of libbpf");
 }

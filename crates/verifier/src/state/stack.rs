@@ -117,6 +117,16 @@ impl Stack {
         }
     }
 
+    /// The bytes of the number of which these are the low ones, if they are not all of it.
+    pub fn with_low_part(&self, bytes: Range<i32>) -> Option<Range<i32>> {
+        let [cell] = &self.cells[self.overlapping(&bytes)] else { return None };
+        let is_part = cell.size as usize > bytes.len()
+            && cell.offset <= bytes.start
+            && bytes.end <= cell.end();
+        let is_low = is_part && shift_of(bytes, cell.bytes(), self.big_endian) == 0;
+        (is_low && matches!(*cell.value, Value::Number(_))).then(|| cell.bytes())
+    }
+
     /// Whether nothing is known of these bytes.
     pub fn is_blank(&self, bytes: Range<i32>) -> bool {
         self.overlapping(&bytes).is_empty()

@@ -1,5 +1,7 @@
 //! Loads, stores and atomic operations.
 
+use std::ops::Range;
+
 use kopsc_isa::{Address, AluOp, AtomicOp, Operand, Reg, Size, UnaryOp, Width};
 use kopsc_platform::Access;
 
@@ -73,7 +75,9 @@ impl Step<'_> {
         let places = places.filter(|&at| known.includes(Bits::constant(at as u64)));
         let is_few = (last - first) / step <= MOST_PLACES;
         let scalar = match span.region {
-            Region::Stack(depth) if span.start.lo == last => return self.reload(depth, span, size),
+            Region::Stack(depth) if span.start.lo == last => {
+                return self.reload(depth, span.frame_bytes(), size);
+            }
             Region::Stack(depth) if is_few => {
                 let stack = &self.state.frames[usize::from(depth)].stack;
                 let mut each =
@@ -102,9 +106,13 @@ impl Step<'_> {
     }
 
     /// The register and the cell get one form, so that what is learnt of one holds of the other.
-    fn reload(&mut self, depth: u8, span: &Span, size: Size) -> Value {
+    fn reload(&mut self, depth: u8, bytes: Range<i32>, size: Size) -> Value {
         let stack = &self.state.frames[usize::from(depth)].stack;
-        let bytes = span.frame_bytes();
+        // A register is spilled whole, and often filled by its low half.
+        if let Some(spilled) = stack.with_low_part(bytes.clone()) {
+            let whole = self.reload(depth, spilled, Size::B8);
+            return Value::Number(self.convert(UnaryOp::ZeroExtend(size), whole.bits()));
+        }
         let mut value = stack.read(bytes.clone());
         let is_kept = stack.whole(bytes.clone()).is_some() || stack.is_blank(bytes.clone());
         if size < Size::B8 && !matches!(value, Value::Number(_)) {
