@@ -114,11 +114,13 @@ impl<'a> Ext<'a> {
             let function = FunctionInfo { offset, ty: TypeId(ty) };
             sections.entry(section).or_default().functions.push(function);
         }
-        for (section, [offset, file, text, position]) in records(bytes, 1, btf)? {
+        // No verdict rests on a line, so damage to them only gives fewer.
+        for (section, [offset, file, text, position]) in records(bytes, 1, btf).unwrap_or_default() {
+            let Ok(file) = btf.raw_string(file) else { continue };
             sections.entry(section).or_default().lines.push(LineInfo {
                 offset,
-                file: btf.raw_string(file)?,
-                text: btf.raw_string(text)?,
+                file,
+                text: btf.raw_string(text).unwrap_or_default(),
                 line: position >> 10,
                 column: position & 0x3ff,
             });

@@ -114,14 +114,15 @@ impl<'a> File<'a> {
                 continue;
             }
             for relocation in table {
+                let has_addend = relocation.r_addend.is_some_and(|addend| addend != 0);
+                if target.name == ".debug_line" && (has_addend || relocation.r_sym >= symbols.len()) {
+                    continue;
+                }
                 if relocation.r_sym >= symbols.len() {
                     return Err(damaged("a relocation names a symbol that does not exist"));
                 }
                 // Old LLVM wrote tables with addends, but kept each in the instruction.
-                if relocation.r_addend.is_some_and(|addend| addend != 0) {
-                    if target.name == ".debug_line" {
-                        continue;
-                    }
+                if has_addend {
                     return Err(damaged(
                         "it has relocations with addends, which eBPF does not use",
                     ));

@@ -213,7 +213,7 @@ impl<'a> Line<'a> {
         let at = self.tokens.iter().position(|token| token.contains(&offset))?;
         let around = |level| self.left(at, level)..self.right(at, level);
         let tokens = match (self.get(at), self.precedence(at)) {
-            ("return" | "goto", _) => at..self.right(at + 1, ASSIGNMENT),
+            ("return" | "goto" | "asm" | "__asm__", _) => at..self.right(at + 1, ASSIGNMENT),
             ("if" | "for" | "while" | "switch", _) if self.get(at + 1) == "(" => {
                 at..self.partner(at + 1).map_or(self.tokens.len(), |closer| closer + 1)
             }

@@ -56,13 +56,30 @@ impl<'a> Locator<'a> {
                 self.argument(location, reg, callee)
             }
             // A variable that the test does not mention would only confuse.
-            Insn::Branch { .. } if !text.is_empty() => return shown,
+            Insn::Branch { .. } if !text.is_empty() => {
+                return shown.or_else(|| self.loaded(at, reg).filter(|name| text.contains(name)));
+            }
             _ => shown.or_else(|| line.base().filter(|_| is_base).map(Into::into)),
         };
         let on_stack = || self.stack_address(at, reg);
         name.filter(|name| name.len() <= MAX_NAME_BYTES)
             .or_else(|| self.variable(at, reg, ""))
             .or_else(on_stack)
+    }
+
+    /// The expression that a register was just loaded with.
+    fn loaded(&mut self, at: InsnId, reg: Reg) -> Option<String> {
+        let (load, insn) = self.writers(at, reg).next()?;
+        let location = self.locate(load);
+        let is_plain = matches!(insn, Insn::Load { address, .. } if address.base != Reg::FP);
+        location.expression().filter(|text| is_plain && Line::new(text).base().is_some()).map(Into::into)
+    }
+
+    /// What sets a register in the straight code before an instruction, the latest first.
+    fn writers(&self, at: InsnId, reg: Reg) -> impl Iterator<Item = (InsnId, Insn)> {
+        let earlier = (at.0.saturating_sub(NEAR)..at.0).rev().map(InsnId);
+        let earlier = earlier.map_while(|at| Some((at, self.insn(at).filter(Insn::falls_through)?)));
+        earlier.filter(move |(_, insn)| insn.writes().contains(reg))
     }
 
     fn argument(&mut self, location: &Location, reg: Reg, callee: Option<&str>) -> Option<String> {
@@ -117,10 +134,8 @@ impl<'a> Locator<'a> {
     /// How far a register is from the frame pointer, if the instructions just before say.
     fn frame_offset(&self, at: InsnId, reg: Reg) -> Option<i64> {
         let mut offset = 0;
-        for earlier in (at.0.saturating_sub(NEAR)..at.0).rev() {
-            match self.insn(InsnId(earlier))? {
-                insn if !insn.falls_through() => break,
-                insn if !insn.writes().contains(reg) => {}
+        for (_, insn) in self.writers(at, reg) {
+            match insn {
                 Insn::Alu { op: AluOp::Add, src: Operand::Imm(n), .. } => offset += i64::from(n),
                 Insn::Unary { op: UnaryOp::ZeroExtend(_), src: Reg::FP, .. } => {
                     return Some(offset);

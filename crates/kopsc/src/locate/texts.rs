@@ -44,7 +44,8 @@ impl<'a> Texts<'a> {
 
     /// One spelling for each file.
     pub fn name(&self, file: &str) -> String {
-        self.held.get(&key(file)).map_or(file, |held| &held.0).into()
+        let name = self.held.get(&key(file)).map_or(file, |held| &held.0);
+        Path::new(name).components().collect::<PathBuf>().to_string_lossy().into()
     }
 
     pub fn line(&mut self, file: &str, line: u32) -> Option<String> {

@@ -8,11 +8,12 @@ use super::names::access;
 use crate::{Location, Note};
 
 /// The verifier's ways to speak of a finding's subject, and the same with a name for `{}`.
-const PHRASES: [(&str, &str); 7] = [
+const PHRASES: [(&str, &str); 8] = [
     ("this pointer", "{}"),
     ("this object", "{}"),
     ("this points", "{} points"),
     ("the pointer", "{}"),
+    ("its size may", "its size, {}, may"),
     ("a number is used as an address", "{} is a number, and is used as an address"),
     ("where this is", "where {} is"),
     ("this check lets through", "this check lets {} be"),

@@ -1,6 +1,8 @@
 //! Reports and `kopsc explain`, as a user sees them.
 
+mod lines;
 mod pages;
+mod paths;
 
 use std::fs;
 use std::path::{Path, PathBuf};
