@@ -115,7 +115,8 @@ impl<'a> Ext<'a> {
             sections.entry(section).or_default().functions.push(function);
         }
         // No verdict rests on a line, so damage to them only gives fewer.
-        for (section, [offset, file, text, position]) in records(bytes, 1, btf).unwrap_or_default() {
+        for (section, [offset, file, text, position]) in records(bytes, 1, btf).unwrap_or_default()
+        {
             let Ok(file) = btf.raw_string(file) else { continue };
             sections.entry(section).or_default().lines.push(LineInfo {
                 offset,

@@ -114,7 +114,7 @@ impl<'a> Externs<'a> {
         Ok(match found {
             Ok(symbol) => Resolved::Kernel(self.list.push(symbol)),
             Err(message) if is_weak => {
-                let help = "test for it first with `bpf_ksym_exists`".into();
+                let help = "test for it first with `bpf_ksym_exists`, or name the right kernel with `--btf`".into();
                 Resolved::Absent(Unlinked::Missing { message, help })
             }
             Err(message) => {

@@ -115,7 +115,8 @@ impl<'a> File<'a> {
             }
             for relocation in table {
                 let has_addend = relocation.r_addend.is_some_and(|addend| addend != 0);
-                if target.name == ".debug_line" && (has_addend || relocation.r_sym >= symbols.len()) {
+                if target.name == ".debug_line" && (has_addend || relocation.r_sym >= symbols.len())
+                {
                     continue;
                 }
                 if relocation.r_sym >= symbols.len() {

@@ -85,7 +85,7 @@ impl<'a> Locator<'a> {
 
     /// An instruction that the compiler moved or merged has no line. What uses its result has the
     /// best one, and then what comes before it.
-    fn nearest_with_line(&self, at: InsnId) -> InsnId {
+    pub fn nearest_with_line(&self, at: InsnId) -> InsnId {
         let sources = &self.program.sources;
         let has_line = |&near: &InsnId| {
             sources.function(near) == sources.function(at)

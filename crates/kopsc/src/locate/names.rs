@@ -72,13 +72,17 @@ impl<'a> Locator<'a> {
         let (load, insn) = self.writers(at, reg).next()?;
         let location = self.locate(load);
         let is_plain = matches!(insn, Insn::Load { address, .. } if address.base != Reg::FP);
-        location.expression().filter(|text| is_plain && Line::new(text).base().is_some()).map(Into::into)
+        location
+            .expression()
+            .filter(|text| is_plain && Line::new(text).base().is_some())
+            .map(Into::into)
     }
 
     /// What sets a register in the straight code before an instruction, the latest first.
     fn writers(&self, at: InsnId, reg: Reg) -> impl Iterator<Item = (InsnId, Insn)> {
         let earlier = (at.0.saturating_sub(NEAR)..at.0).rev().map(InsnId);
-        let earlier = earlier.map_while(|at| Some((at, self.insn(at).filter(Insn::falls_through)?)));
+        let earlier =
+            earlier.map_while(|at| Some((at, self.insn(at).filter(Insn::falls_through)?)));
         earlier.filter(move |(_, insn)| insn.writes().contains(reg))
     }
 

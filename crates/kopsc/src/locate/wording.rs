@@ -49,14 +49,30 @@ impl Locator<'_> {
         // Any instruction of a loop stands for it.
         location.is_exact |= finding.code == ErrorCode::Unbounded;
         let name = location.variable.as_deref();
+        let is_overrun =
+            finding.code == ErrorCode::StackBounds && finding.message.contains("past the end");
+        let buffer = name.filter(|_| is_overrun).and_then(|name| self.stack_size(finding.at, name));
         let notes = finding.notes.iter().map(|note| {
             let location = self.about(note.at, note.subject, &note.message);
             Note { message: named(&note.message, location.variable.as_deref()), location }
         });
         let is_null = finding.code == ErrorCode::MaybeNull;
+        // The verifier knows only the frame, and its advice would allow the variables next to this.
+        let help = match buffer {
+            Some((variable, size)) => Some(format!(
+                "first check that the index and the size stay within the {} of `{variable}`",
+                bytes(size)
+            )),
+            None => finding.help.as_ref().map(|help| named(help, name.filter(|_| is_null))),
+        };
         Worded {
-            message: named(&finding.message, name),
-            help: finding.help.as_ref().map(|help| named(help, name.filter(|_| is_null))),
+            message: match (finding.code, finding.subject, name) {
+                (ErrorCode::Unset, Some(reg), Some(name)) => {
+                    finding.message.replace(&format!("{reg} may"), &format!("`{name}` may"))
+                }
+                _ => named(&finding.message, name),
+            },
+            help,
             notes: notes.collect(),
             location,
         }
@@ -70,7 +86,7 @@ impl Locator<'_> {
 
     fn label(&self, finding: &Finding, location: &Location) -> String {
         let name = location.variable.as_deref();
-        let label = match (finding.code, self.insn(finding.at), name) {
+        match (finding.code, self.insn(finding.at), name) {
             (ErrorCode::Leak, ..) => "taken here".into(),
             (ErrorCode::Unbounded, ..) => "in this loop".into(),
             (ErrorCode::Limit, ..) => "here".into(),
@@ -83,14 +99,6 @@ impl Locator<'_> {
                 "in this call".into()
             }
             _ => "here".into(),
-        };
-        let name = name.filter(|_| finding.code == ErrorCode::StackBounds);
-        match name.and_then(|name| self.stack_size(finding.at, name)) {
-            Some((_, size)) if label.ends_with('`') => {
-                format!("{label}, which has {}", bytes(size))
-            }
-            Some((variable, size)) => format!("`{variable}` has {}", bytes(size)),
-            None => label,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod fold;
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use kopsc_elf::Program;
@@ -84,8 +85,10 @@ pub fn explain(object: &Object) -> Vec<ProgramReport> {
 
 fn entries(program: &Program, steps: &[PathStep]) -> Vec<PathEntry> {
     let mut locator = Locator::new(program);
-    let line = |step: &PathStep| {
-        let source = program.sources.source(step.at);
+    let mut sources = HashMap::new();
+    let mut line = |step: &PathStep| {
+        let nearest = || program.sources.source(locator.nearest_with_line(step.at));
+        let source = *sources.entry(step.at).or_insert_with(nearest);
         (step.depth, source.map(|source| (&source.file, source.line)).ok_or(step.at))
     };
     let lines: Vec<_> = steps.chunk_by(|a, b| !a.is_fork && line(a) == line(b)).collect();

@@ -68,7 +68,8 @@ impl Project {
 fn dwarf_gives_the_inlined_calls() {
     for flags in [&["-gdwarf-5"][..], &["-gdwarf-4"], &["-target", "bpfeb"]] {
         let diagnostic = Project::with_parser(flags).diagnostic();
-        let place = |own: &Value| json!([own["file"], own["line"], own["column"], own["end_column"]]);
+        let place =
+            |own: &Value| json!([own["file"], own["line"], own["column"], own["end_column"]]);
         assert_eq!(place(&diagnostic), json!(["./parser.h", 6, 9, 21]), "{flags:?}");
         let calls = diagnostic["inlined"].as_array().unwrap().iter();
         let calls: Vec<_> = calls.map(|call| json!([call["function"], call["line"]])).collect();
@@ -102,7 +103,9 @@ fn a_file_is_shown_only_if_the_object_knows_its_contents() {
     for name in ["notes.txt", "other.c", "pipe.c"] {
         let project = Project::new();
         match name {
-            "pipe.c" => assert!(Command::new("mkfifo").arg(project.path(name)).status().unwrap().success()),
+            "pipe.c" => {
+                assert!(Command::new("mkfifo").arg(project.path(name)).status().unwrap().success())
+            }
             _ => fs::write(project.path(name), "private\n\nprivate\n").unwrap(),
         }
         // The compiler itself would copy the lines of a file that exists.
@@ -132,7 +135,10 @@ SEC("raw_tp/sys_enter") int BPF_PROG(prog, long number)
 }"#;
     project.build(source, &[]);
     let diagnostic = project.diagnostic();
-    assert_eq!(json!([diagnostic["file"], diagnostic["line"], diagnostic["inlined"]]), json!(["./prog.c", 7, []]));
+    assert_eq!(
+        json!([diagnostic["file"], diagnostic["line"], diagnostic["inlined"]]),
+        json!(["./prog.c", 7, []])
+    );
     assert!(project.report().contains("the instruction is inside `bpf_tail_call_static`"));
     project.strip("*.debug*");
     assert_eq!(project.diagnostic()["file"], "./prog.c");
@@ -162,7 +168,8 @@ fn damaged_debug_information_leaves_the_verdict() {
     let whole = fs::read(Project::with_parser(&[]).path("prog.o")).unwrap();
     let elf = goblin::elf::Elf::parse(&whole).unwrap();
     let range = |wanted: fn(&str) -> bool| {
-        let headers = elf.section_headers.iter().filter(|own| wanted(&elf.shdr_strtab[own.sh_name]));
+        let headers =
+            elf.section_headers.iter().filter(|own| wanted(&elf.shdr_strtab[own.sh_name]));
         headers.flat_map(|header| header.file_range().unwrap()).collect::<Vec<_>>()
     };
     let (dwarf, ext) = (range(|name| name.contains(".debug")), range(|name| name == ".BTF.ext"));
@@ -183,7 +190,11 @@ fn damaged_debug_information_leaves_the_verdict() {
 #[test]
 fn source_text_stays_text() {
     let project = Project::new();
-    project.build(&PROGRAM.replace("#include \"parser.h\"", &PARSER.replace("return", "/* \x1b[2J */ return")), &[]);
+    project.build(
+        &PROGRAM
+            .replace("#include \"parser.h\"", &PARSER.replace("return", "/* \x1b[2J */ return")),
+        &[],
+    );
     let (_, story, _) = project.kopsc(&["explain", "prog.o"]);
     let mut lines = story.lines().skip_while(|line| !line.contains("\\u{1b}[2J"));
     assert_eq!(lines.next().unwrap().find("header->"), lines.next().unwrap().find('^'));

@@ -88,3 +88,12 @@ pub fn hooks_with(id: HelperId) -> Vec<&'static str> {
     sections.dedup_by_key(|row| row.1.program_type);
     sections.into_iter().map(|row| row.0).collect()
 }
+
+/// A helper of `hook` that does the job of the one with this name, which `hook` lacks.
+pub fn kin(hook: Hook, name: &str) -> Option<&'static Helper> {
+    let swaps = [("probe_read", "probe_read_kernel"), ("skb_", "xdp_"), ("xdp_", "skb_")];
+    let names = swaps
+        .into_iter()
+        .filter_map(|(old, new)| Some(format!("{new}{}", name.strip_prefix(old)?)));
+    names.into_iter().find_map(|name| find(hook, by_name(&name)?))
+}

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use kopsc_isa::{AluOp, Insn, MAX_FRAMES, Operand, Reg, Wide};
-use kopsc_platform::ProgramType;
+use kopsc_platform::{Arg, ProgramType};
 
 use super::path::range_words;
 use crate::engine::{Event, Glimpse};
@@ -65,16 +65,13 @@ pub(super) fn tell(subject: &Subject, events: &[Event], finding: &mut Finding) {
     }
     match finding.code {
         ErrorCode::ValueBounds | ErrorCode::StackBounds => {
-            // A buffer's size follows it, and is as likely to be at fault.
-            let is_call =
-                !matches!(subject.code[finding.at], Insn::Load { .. } | Insn::Store { .. });
-            let size =
-                finding.subject.filter(|_| is_call).and_then(|reg| Reg::ARGS.get(reg.index()));
             story.number(&roots, "the index", finding);
-            size.into_iter()
-                .for_each(|reg| story.number(&story.regs[reg.index()], "the size", finding));
+            story.size(finding);
         }
-        ErrorCode::PacketBounds => story.origin(&roots, "the offset", finding),
+        ErrorCode::PacketBounds => {
+            story.origin(&roots, "the offset", finding);
+            story.size(finding);
+        }
         ErrorCode::Argument | ErrorCode::ContextAccess | ErrorCode::KernelAccess => {
             story.number(&roots, "it", finding);
         }
@@ -84,6 +81,10 @@ pub(super) fn tell(subject: &Subject, events: &[Event], finding: &mut Finding) {
         }
         ErrorCode::NotAPointer => story.not_a_pointer(&roots, finding),
         ErrorCode::MaybeNull if finding.notes.is_empty() => story.null(&roots, finding),
+        ErrorCode::Unset if story.is_parameter(finding) => {
+            finding.cause = Cause::Named("the parameters".into());
+            finding.help = Some("a program gets one argument, its context; take the others from that, as `BPF_PROG` and `BPF_KPROBE` do".into());
+        }
         ErrorCode::Leak
         | ErrorCode::Unset
         | ErrorCode::NotHeld
@@ -189,6 +190,29 @@ impl<'a> Story<'a> {
         }
     }
 
+    /// A buffer's size follows it, and is as likely to be at fault.
+    fn size(&self, finding: &mut Finding) {
+        let is_call =
+            matches!(self.subject.code[finding.at], Insn::CallHelper(_) | Insn::CallKernel(_));
+        if let Some(reg) =
+            finding.subject.filter(|_| is_call).and_then(|reg| Reg::ARGS.get(reg.index()))
+        {
+            self.number(&self.regs[reg.index()], "the size", finding);
+        }
+    }
+
+    /// Whether the register at fault would hold a parameter of the entry, had it been given one.
+    fn is_parameter(&self, finding: &Finding) -> bool {
+        let index = Reg::ARGS.iter().position(|&reg| Some(reg) == finding.subject);
+        let declared = self.subject.program.signature.as_ref().map(|own| own.params.len());
+        let is_kept = |event: &Event| {
+            finding.subject.is_some_and(|reg| !self.subject.code[event.at].writes().contains(reg))
+        };
+        let is_call = self.subject.row(&self.subject.code[finding.at], true).is_some();
+        index.is_some_and(|index| declared.map_or(!is_call, |declared| index < declared))
+            && self.events.iter().all(is_kept)
+    }
+
     fn constant(&self, roots: &Roots, message: &str, finding: &mut Finding) {
         let is_constant = |&index: &usize| {
             matches!(
@@ -199,8 +223,21 @@ impl<'a> Story<'a> {
         if let Some(index) =
             roots.maker.filter(|index| roots.numbers.is_empty() && is_constant(index))
         {
+            // A compiler sets it ahead of the branch that chooses it, and gives it that line.
+            let line =
+                |event: &Event| self.subject.program.sources.source(event.at).map(|own| own.line);
+            let own = line(&self.events[index]);
+            let is_hoisted = own.is_some()
+                && self.events[index..].iter().any(|later| later.is_fork && line(later) == own);
+            let message = if is_hoisted {
+                &message.replace("here", "where this branch leads")
+            } else {
+                message
+            };
             self.note(index, message.into(), None, finding);
-            self.branches(finding);
+            if !is_hoisted {
+                self.branches(finding);
+            }
         }
     }
 
@@ -239,6 +276,13 @@ impl<'a> Story<'a> {
             finding,
         );
         let hook = self.subject.hook;
+        let insn = self.subject.code[finding.at];
+        let index = Reg::ARGS.iter().position(|&reg| Some(reg) == finding.subject);
+        let argument =
+            self.subject.row(&insn, false).zip(index).and_then(|(row, at)| row.args.get(at));
+        if matches!(argument, Some(Arg::Key | Arg::Value(_))) {
+            finding.help.get_or_insert_with(|| "keys and values are passed by address: put this in a local variable, and pass `&variable`".into());
+        }
         let can_probe = hook.is_tracing()
             || matches!(hook.program_type, ProgramType::Tracing | ProgramType::Lsm);
         finding.help.get_or_insert_with(|| match can_probe {
@@ -266,7 +310,11 @@ impl<'a> Story<'a> {
 
     /// The last branches that could have gone another way.
     fn branches(&self, finding: &mut Finding) {
-        let start = self.events.iter().rposition(|event| event.at == finding.at).unwrap_or(0);
+        // What comes before the resource is taken or lost has no part in it.
+        let cause =
+            finding.notes.first().map(|note| note.at).filter(|_| finding.code != ErrorCode::Leak);
+        let start = self.events.iter().rposition(|event| event.at == cause.unwrap_or(finding.at));
+        let start = start.unwrap_or(0);
         let forks = self.branches.iter().rev().map(|own| own.0);
         for index in
             forks.filter(|&index| index > start && self.events[index].is_fork).take(MAX_BRANCHES)

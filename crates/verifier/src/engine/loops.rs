@@ -62,7 +62,7 @@ fn rounds(state: &State) -> (i128, i128) {
 
 fn unbounded(at: InsnId, message: &str) -> Finding {
     Finding::new(ErrorCode::Unbounded, at, message)
-        .help("count the rounds in a variable and leave the loop when it reaches a constant, or use `bpf_for` or `bpf_loop`")
+        .help("make every round advance a counter, and leave when it reaches a constant; or use `bpf_for` or `bpf_loop`")
 }
 
 impl<'a> Engine<'a> {
@@ -110,10 +110,8 @@ impl<'a> Engine<'a> {
             "cannot prove that this loop ends"
         };
         let finding = unbounded(flow.blocks[blocks.start].first, message);
-        let why = format!(
-            "this leaves the loop, but nothing shows that it does within {MAX_ROUNDS} rounds"
-        );
-        exits.into_iter().fold(finding, |finding, exit| finding.note(exit, why.clone()))
+        let why = "nothing shows that this exit is taken soon enough";
+        exits.into_iter().fold(finding, |finding, exit| finding.note(exit, why))
     }
 
     /// Whether a loop is a call that repeats a callback, which the kernel bounds.

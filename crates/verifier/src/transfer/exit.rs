@@ -86,9 +86,17 @@ impl Step<'_> {
         let is_context = |p: &&crate::state::Pointer| {
             p.region == Region::Context && p.offset.scalar.as_constant() == Some(0)
         };
-        if self.read(Reg::R6)?.pointer().filter(is_context).is_none() {
+        let help = "copy the context to `r6` first, or use `bpf_skb_load_bytes`";
+        if self
+            .read(Reg::R6)
+            .map_err(|unset| unset.help(help))?
+            .pointer()
+            .filter(is_context)
+            .is_none()
+        {
             return Err(self
-                .error(ErrorCode::ContextAccess, "a legacy packet load needs the context in r6"));
+                .error(ErrorCode::ContextAccess, "a legacy packet load needs the context in r6")
+                .help(help));
         }
         index.map(|index| self.read(index)).transpose()?;
         self.check_nothing_held("the function returns here if the packet is too short")?;

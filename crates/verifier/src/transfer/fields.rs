@@ -5,7 +5,7 @@ use kopsc_btf::TypeId;
 use kopsc_isa::Size;
 use kopsc_platform::managed::{FieldKind, KptrKind};
 use kopsc_platform::typed::{self, Held, Trust};
-use kopsc_platform::{Access, ContextField, FieldValue, ProgramType, Record, Returns};
+use kopsc_platform::{Access, ContextField, FieldValue, Hook, ProgramType, Record, Returns};
 
 use super::{Result, Step};
 use crate::domain::{Range, Scalar, View};
@@ -14,6 +14,32 @@ use crate::{ErrorCode, Finding, Memory};
 
 /// The most slots that a typed context has: twelve arguments and a result.
 const MAX_SLOTS: u64 = 13;
+
+/// What would make an access to a context's field right: another size, or another section.
+#[cold]
+fn field_advice(
+    record: &'static Record,
+    hook: Hook,
+    offset: u64,
+    size: Size,
+    access: Access,
+) -> Option<String> {
+    let allows = |hook, size| record.access(hook, offset, size, access).is_ok();
+    if [Size::B4, Size::B8].into_iter().any(|size| allows(hook, size)) {
+        return Some("use the field by its name and its own type; if the compiler merged or split the access, make it `volatile`".into());
+    }
+    let others = Hook::sections().filter(|row| row.1.context() == record && allows(row.1, size));
+    let mut others: Vec<_> = others.collect();
+    others.dedup_by_key(|row| row.1.program_type);
+    let names: Vec<_> = others.iter().take(4).map(|row| row.0).collect();
+    let more = if others.len() > names.len() { " and others" } else { "" };
+    (!names.is_empty()).then(|| {
+        format!(
+            "only programs in `{}`{more} may do this; do without the field, or change the section",
+            names.join("`, `")
+        )
+    })
+}
 
 fn number(size: Size) -> Value {
     Scalar::of_bytes(size.bytes()).into()
@@ -98,7 +124,10 @@ impl Step<'_> {
     ) -> Result<&'static ContextField> {
         let offset = self.fixed_offset(pointer, ErrorCode::ContextAccess)?;
         let field = record.access(self.subject.hook, offset, size, access);
-        let field = field.map_err(|message| self.error(ErrorCode::ContextAccess, message))?;
+        let field = field.map_err(|message| {
+            let help = field_advice(record, self.subject.hook, offset, size, access);
+            Finding { help, ..self.error(ErrorCode::ContextAccess, message) }
+        })?;
         self.see_memory(Some(Memory::Context(field))).map(|()| field)
     }
 
@@ -197,7 +226,11 @@ impl Step<'_> {
         }
         let in_rcu = self.state.is_in_rcu(self.scope.sleepable);
         let held = typed::load(types.btf(), ty, trust, in_rcu, offset, size.bytes());
-        let held = held.map_err(|message| self.error(ErrorCode::KernelAccess, message))?;
+        let held = held.map_err(|message| {
+            self.error(ErrorCode::KernelAccess, message).help(
+                "a cast does not change the pointer's type: read other structs with `BPF_CORE_READ`, and this one by whole members",
+            )
+        })?;
         let mut value = self.typed_value(held, size);
         // What is trusted because its holder is lives no longer than that.
         if let Value::Pointer(

@@ -168,7 +168,20 @@ impl Step<'_> {
             (_, Some(size)) => (Range::new(0, size), ErrorCode::ValueBounds),
             (region, None) => {
                 let message = format!("{} is not plain memory", self.describe(region));
-                return Err(self.error(ErrorCode::NotAPointer, message));
+                let help = match region {
+                    Region::Map(_) => Some("get a pointer to a value with `bpf_map_lookup_elem`"),
+                    Region::Context => {
+                        Some("copy the field to a local variable, and pass the address of that")
+                    }
+                    Region::PerCpu(_) => {
+                        Some("get its address with `bpf_this_cpu_ptr` or `bpf_per_cpu_ptr`")
+                    }
+                    _ => None,
+                };
+                return Err(Finding {
+                    help: help.map(Into::into),
+                    ..self.error(ErrorCode::NotAPointer, message)
+                });
             }
         };
         if span.start.lo < room.lo || span.end > room.hi {
@@ -210,13 +223,20 @@ impl Step<'_> {
             ..0x4000_0000 => format!("this may {verb} {} {side} of {place}", count(excess)),
             _ => format!("this may {verb} far {side} of {place}"),
         };
+        if code == ErrorCode::StackBounds && span.start.hi < room.lo {
+            let help = format!(
+                "a function's variables may take {FRAME_SIZE} bytes together; keep the large ones in a per-CPU array"
+            );
+            return self.error(code, message).because_of("the frame").help(help);
+        }
         self.error(code, message).help(self.what_fits(pointer, size, room))
     }
 
     /// Says which indexes or sizes would keep an access in `room`.
     fn what_fits(&self, pointer: &Pointer, size: &Number, room: Range) -> String {
         let (starts, sizes) = (self.state.bounds(&pointer.offset), self.state.bounds(size));
-        let has = format!("it has {}", count(room.hi - room.lo));
+        let whole = if matches!(pointer.region, Region::Stack(_)) { "the frame" } else { "it" };
+        let has = format!("{whole} has {}", count(room.hi - room.lo));
         let words = |range: Range| range_words((range.lo as i64, range.hi as i64));
         let form = self.state.exact(&pointer.offset, View::S64).filter(|form| form.len() == 1);
         let index = form
@@ -345,7 +365,8 @@ impl Step<'_> {
             |found: &(Resident, &Pointer)| access.reads() || self.state.owner_of(found.1).is_some();
         residents.find(matters).map_or(Ok(()), |(resident, word)| {
             let message = format!("this may {} the bytes of {}", verb(access), resident.noun());
-            Err(self.error(ErrorCode::Managed, message).note(word.origin, "it is set up here"))
+            let help = "pass it by address to its own functions only, and give other data a buffer of its own";
+            Err(self.error(ErrorCode::Managed, message).note(word.origin, "it is set up here").help(help))
         })
     }
 

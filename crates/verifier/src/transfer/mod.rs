@@ -132,7 +132,10 @@ impl Step<'_> {
         })?;
         let refusal =
             |code, why: &str| self.error(code, format!("cannot use `{}`: {why}", map.name));
-        map.fields.as_ref().map_err(|why| refusal(ErrorCode::Managed, why))?;
+        map.fields.as_ref().map_err(|why| {
+            refusal(ErrorCode::Managed, why)
+                .help("change the type of its value, which the kernel would refuse")
+        })?;
         let allowed = self.hook().may_use_map(map.def.map_type);
         allowed.map(|()| id).map_err(|why| refusal(ErrorCode::Forbidden, why))
     }
@@ -172,6 +175,9 @@ impl Step<'_> {
                 .error(ErrorCode::Missing, message.clone())
                 .because_of(message)
                 .help(help.clone()),
+            None if what == Unmodelled::IndirectCall => Finding::unsupported(self.at, what).help(
+                "build with `-O2`, without which even a helper is called through a register, and call no function pointer",
+            ),
             None => Finding::unsupported(self.at, what),
         }
     }

@@ -26,7 +26,7 @@ impl Step<'_> {
             return Err(self
                 .wrong("its size may be negative or huge")
                 .about(self.at, Reg::ARGS[index])
-                .help("check the size against a constant first"));
+                .help("keep the size in an unsigned variable, and first check that it is at most the buffer's"));
         }
         if bounds.lo < least.into() {
             return Err(match least {
@@ -42,7 +42,10 @@ impl Step<'_> {
 
     pub(super) fn constant_size(&self, value: &Value) -> Result<u32> {
         let size = value.bits().scalar.as_constant().filter(|&size| i128::from(size) < MAX_SIZE);
-        Ok(size.ok_or_else(|| self.wrong("the size must be a constant"))? as u32)
+        Ok(size.ok_or_else(|| {
+            self.wrong("the size must be a constant")
+                .help("ask for the most that you may need, as with `sizeof`")
+        })? as u32)
     }
 
     pub(super) fn buffer(
@@ -55,7 +58,9 @@ impl Step<'_> {
     ) -> Result<()> {
         let pointer = self.real_pointer(value)?;
         if pointer.region == Region::Packet && !self.subject.hook.passes_packet(row) {
-            return Err(self.wrong("this helper does not take a pointer into the packet"));
+            return Err(self
+                .wrong("this helper does not take a pointer into the packet")
+                .help("copy the bytes to a local variable, and pass that"));
         }
         call.takes_slice |= matches!(pointer.region, Region::Slice(slice) if slice.in_packet);
         self.lend(&pointer, size, access, call)

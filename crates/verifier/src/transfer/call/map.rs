@@ -26,7 +26,13 @@ impl<'a> Step<'a> {
         access: Access,
         call: &mut Call,
     ) -> Result<()> {
-        let pointer = self.base(value, "a map", |region| matches!(region, Region::Map(_)))?;
+        let pointer = self.base(value, "a map", |region| matches!(region, Region::Map(_)));
+        let pointer = pointer.map_err(|finding| match finding.code {
+            ErrorCode::Argument => {
+                finding.help("pass `&name`, where `name` is declared with `SEC(\".maps\")`")
+            }
+            _ => finding,
+        })?;
         if call.map.replace(pointer).is_some_and(|holder| !holder.same_base(&pointer)) {
             return Err(self.wrong("this may not be the map whose value holds the timer"));
         }
@@ -34,7 +40,13 @@ impl<'a> Step<'a> {
         if !types.contains(&def.map_type) {
             let message =
                 format!("`{name}` is a {}, which this helper does not take", def.map_type);
-            return Err(self.wrong(message));
+            let names: Vec<_> = types.iter().take(3).map(ToString::to_string).collect();
+            let more = if types.len() > names.len() { " and others" } else { "" };
+            let help = format!(
+                "it takes {}{more}; change the map's type, or use the helper for this one",
+                names.join(", ")
+            );
+            return Err(self.wrong(message).help(help));
         }
         if def.map_type.storage().is_some() && def.key_size != 4 {
             return Err(self.wrong(format!("`{name}` is an array, so its key must have 4 bytes")));

@@ -160,7 +160,10 @@ impl Step<'_> {
                 (Some(name), hooks) => {
                     let more = if hooks.len() > 4 { " and others" } else { "" };
                     let some = hooks[..hooks.len().min(4)].join("`, `");
-                    forbidden(&format!("bpf_{name}")).help(format!("it is for `{some}`{more}"))
+                    let kin = helpers::kin(hook, name)
+                        .map(|own| format!("; this program has `{}`", own.c_name()));
+                    let help = format!("it is for `{some}`{more}{}", kin.unwrap_or_default());
+                    forbidden(&format!("bpf_{name}")).help(help)
                 }
             },
             Insn::CallKernel(id) => match self.subject.object.externs.get(id) {
@@ -433,7 +436,9 @@ impl Step<'_> {
     fn check_may_throw(&mut self, thrown: kopsc_isa::InsnId) -> Result<()> {
         self.scope.effects.throws = Some(thrown);
         if self.scope.is_deferred || self.state.held.iter().any(Held::is_callback) {
-            return Err(self.error(ErrorCode::Helper, "a callback may not throw an exception"));
+            return Err(self
+                .error(ErrorCode::Helper, "a callback may not throw an exception")
+                .help("return from the callback, and report the failure to its caller"));
         }
         self.check_nothing_held("an exception may end the program here")
     }

@@ -55,12 +55,14 @@ impl Step<'_> {
     ) -> Result<(Resident, Pointer)> {
         let (depth, start) = self.lodge(value, size, what)?;
         let stack = &self.state.frames[usize::from(depth)].stack;
-        let found =
-            stack.resident(start, size).ok_or_else(|| match stack.whole(start..start + 8) {
+        let found = stack.resident(start, size).ok_or_else(|| {
+            match stack.whole(start..start + 8) {
                 Some(gone @ Value::Void(Voided::Released(..))) => self.not_a_pointer(gone),
                 _ => self
-                    .wrong(format!("{what} may not have been set up here, or may be overwritten")),
-            })?;
+                    .wrong(format!("{what} may not have been set up here, or may be overwritten"))
+.help("set it up on every path before this call, and pass the address of that very variable"),
+            }
+        })?;
         call.resident = Some((found.1, Some((depth, start))));
         Ok(found)
     }
