@@ -101,7 +101,26 @@ fn entries(program: &Program, steps: &[PathStep]) -> Vec<PathEntry> {
         Run::Rounds(count) => PathEntry::Rounds { count },
         Run::Skipped(count) => PathEntry::Skipped { count },
     };
-    fold::fold(&starts).into_iter().map(entry).collect()
+    let mut entries: Vec<_> = fold::fold(&starts).into_iter().map(entry).collect();
+    skip_landings(&mut entries);
+    entries
+}
+
+/// A branch often lands on instructions of its own line that do nothing to show. It is then said to
+/// go to the line after those.
+fn skip_landings(entries: &mut Vec<PathEntry>) {
+    for at in (0..entries.len()).rev() {
+        if let [PathEntry::Line(fork), PathEntry::Line(landing), PathEntry::Line(next), ..] =
+            &mut entries[at..]
+            && let Some(branch) = &mut fork.branch
+            && landing.location.place() == fork.location.place()
+            && landing.branch.is_none()
+            && landing.values.is_empty()
+        {
+            branch.to = next.location.clone();
+            entries.remove(at + 1);
+        }
+    }
 }
 
 impl PathLine {

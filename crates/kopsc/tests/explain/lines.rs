@@ -122,6 +122,26 @@ fn a_file_is_shown_only_if_the_object_knows_its_contents() {
 }
 
 #[test]
+fn a_file_must_match_its_checksum_or_its_lines_and_be_named_as_source() {
+    // No instruction has this line, so only the file can give it.
+    let source = PROGRAM.replace("\t\treturn XDP_PASS;", "\t\treturn XDP_PASS; // Between.");
+    let source = source.replace("is_web(data)", "((char *)data)[2]");
+    let shows = |name: &str, strip: &str, edit: fn(&str) -> String| {
+        let project = Project::with_parser(&[]);
+        fs::write(project.path(name), &source).unwrap();
+        project.clang(&["-xc", name, "-o", "prog.o"]);
+        project.strip(strip);
+        fs::write(project.path(name), edit(&source)).unwrap();
+        project.report().contains("Between.")
+    };
+    for strip in ["*.BTF*", "*.debug*"] {
+        assert!(shows("prog.c", strip, str::to_owned), "{strip}");
+        assert!(!shows("prog.txt", strip, str::to_owned), "{strip}");
+        assert!(!shows("prog.c", strip, |text| text.replace("+ 2", "+ 3")), "{strip}");
+    }
+}
+
+#[test]
 fn a_fault_in_a_library_or_a_macro_leads_to_the_users_line() {
     let project = Project::new();
     let source = r#"#include <linux/bpf.h>

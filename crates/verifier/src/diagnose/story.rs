@@ -209,7 +209,9 @@ impl<'a> Story<'a> {
             finding.subject.is_some_and(|reg| !self.subject.code[event.at].writes().contains(reg))
         };
         let is_call = self.subject.row(&self.subject.code[finding.at], true).is_some();
-        index.is_some_and(|index| declared.map_or(!is_call, |declared| index < declared))
+        // With no prototype, a missing argument or a branch that skips a write is as likely.
+        let is_evident = !is_call && !self.events.iter().any(|event| event.is_fork);
+        index.is_some_and(|index| declared.map_or(is_evident, |declared| index < declared))
             && self.events.iter().all(is_kept)
     }
 
@@ -310,14 +312,18 @@ impl<'a> Story<'a> {
 
     /// The last branches that could have gone another way.
     fn branches(&self, finding: &mut Finding) {
-        // What comes before the resource is taken or lost has no part in it.
-        let cause =
-            finding.notes.first().map(|note| note.at).filter(|_| finding.code != ErrorCode::Leak);
-        let start = self.events.iter().rposition(|event| event.at == cause.unwrap_or(finding.at));
-        let start = start.unwrap_or(0);
-        let forks = self.branches.iter().rev().map(|own| own.0);
-        for index in
-            forks.filter(|&index| index > start && self.events[index].is_fork).take(MAX_BRANCHES)
+        let last = |at| self.events.iter().rposition(|event| event.at == at);
+        let start = last(finding.at).unwrap_or(0);
+        // Checks of pointers before a resource is locked or lost only let the program get there.
+        let cause = finding.notes.first().filter(|_| finding.code != ErrorCode::Leak);
+        let cause = cause.and_then(|note| last(note.at)).unwrap_or(0);
+        let matters = |&index: &usize| {
+            let Event { is_fork, glimpses: [first, _], .. } = self.events[index];
+            is_fork
+                && index > start
+                && (index > cause || first.is_some_and(|own| own.region.is_none()))
+        };
+        for index in self.branches.iter().rev().map(|own| own.0).filter(matters).take(MAX_BRANCHES)
         {
             let message = match self.events[index].glimpses[0] {
                 Some(Glimpse { region: None, ends, .. }) => {

@@ -31,14 +31,10 @@ fn field_advice(
     let others = Hook::sections().filter(|row| row.1.context() == record && allows(row.1, size));
     let mut others: Vec<_> = others.collect();
     others.dedup_by_key(|row| row.1.program_type);
-    let names: Vec<_> = others.iter().take(4).map(|row| row.0).collect();
-    let more = if others.len() > names.len() { " and others" } else { "" };
-    (!names.is_empty()).then(|| {
-        format!(
-            "only programs in `{}`{more} may do this; do without the field, or change the section",
-            names.join("`, `")
-        )
-    })
+    let names: Vec<_> = others.iter().take(3).map(|row| row.0).collect();
+    let help =
+        format!("do without it, or use a section that allows it, such as `{}`", names.join("`, `"));
+    (!names.is_empty()).then_some(help)
 }
 
 fn number(size: Size) -> Value {
@@ -227,9 +223,11 @@ impl Step<'_> {
         let in_rcu = self.state.is_in_rcu(self.scope.sleepable);
         let held = typed::load(types.btf(), ty, trust, in_rcu, offset, size.bytes());
         let held = held.map_err(|message| {
-            self.error(ErrorCode::KernelAccess, message).help(
-                "a cast does not change the pointer's type: read other structs with `BPF_CORE_READ`, and this one by whole members",
-            )
+            self.error(ErrorCode::KernelAccess, message).help(match trust {
+                Trust::User => "copy it with `bpf_probe_read_user`",
+                Trust::PerCpu => "get its address with `bpf_this_cpu_ptr` or `bpf_per_cpu_ptr`",
+                _ => "read whole members of this struct; a cast to another needs `BPF_CORE_READ`",
+            })
         })?;
         let mut value = self.typed_value(held, size);
         // What is trusted because its holder is lives no longer than that.

@@ -220,7 +220,7 @@ impl Step<'_> {
             _ => (span.end - room.hi, "past the end"),
         };
         let message = match excess {
-            ..0x4000_0000 => format!("this may {verb} {} {side} of {place}", count(excess)),
+            ..0x100_0000 => format!("this may {verb} {} {side} of {place}", count(excess)),
             _ => format!("this may {verb} far {side} of {place}"),
         };
         if code == ErrorCode::StackBounds && span.start.hi < room.lo {
