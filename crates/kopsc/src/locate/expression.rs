@@ -25,6 +25,7 @@ const TEST: usize = 4;
 /// Tighter than any binary operator.
 const OPERAND: usize = OPERATORS.len();
 
+const CONDITIONALS: [&str; 4] = ["if", "for", "while", "switch"];
 const KEYWORDS: [&str; 9] =
     ["if", "else", "for", "while", "do", "switch", "case", "return", "goto"];
 
@@ -140,7 +141,7 @@ impl<'a> Line<'a> {
             || is_sized(last);
         let opener = self.partner(index).filter(|_| self.get(index) == ")");
         opener.is_some_and(|at| {
-            KEYWORDS.contains(&self.before(at)) || is_type && !self.is_name(at.wrapping_sub(1))
+            CONDITIONALS.contains(&self.before(at)) || is_type && !self.is_name(at.wrapping_sub(1))
         })
     }
 
@@ -168,7 +169,7 @@ impl<'a> Line<'a> {
         while let Some(at) = start.checked_sub(1).filter(|&at| !self.is_boundary(at, level)) {
             start = match (self.get(at), self.partner(at)) {
                 ("(" | "[", _) | (_, None) => break,
-                (")", Some(opener)) if KEYWORDS.contains(&self.before(opener)) => break,
+                (")", Some(opener)) if CONDITIONALS.contains(&self.before(opener)) => break,
                 _ if self.is_name(at) && self.is_name(start) => break,
                 (_, Some(opener)) => opener,
             };
@@ -214,7 +215,7 @@ impl<'a> Line<'a> {
         let around = |level| self.left(at, level)..self.right(at, level);
         let tokens = match (self.get(at), self.precedence(at)) {
             ("return" | "goto" | "asm" | "__asm__", _) => at..self.right(at + 1, ASSIGNMENT),
-            ("if" | "for" | "while" | "switch", _) if self.get(at + 1) == "(" => {
+            (word, _) if CONDITIONALS.contains(&word) && self.get(at + 1) == "(" => {
                 at..self.partner(at + 1).map_or(self.tokens.len(), |closer| closer + 1)
             }
             (_, Some(ASSIGNMENT)) if role == Role::Access => self.left(at, OPERAND)..at,

@@ -1,5 +1,6 @@
 //! Reports and `kopsc explain`, as a user sees them.
 
+mod advice;
 mod lines;
 mod pages;
 mod paths;
