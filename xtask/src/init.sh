@@ -9,9 +9,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t bpf bpf /sys/fs/bpf
 mount -t tracefs tracefs /sys/kernel/tracing
-xzcat /modules/veth.ko.xz >/modules/veth.ko
-insmod /modules/veth.ko
-insmod /modules/kops.ko
+[ -e /modules/veth.ko ] || xzcat /modules/veth.ko.xz >/modules/veth.ko
+for module in /modules/*.ko; do insmod "$module"; done
 ip link set lo up
 
 exec 3>/dev/ttyS1 4>/dev/ttyS2 5>/dev/ttyS3

@@ -1,16 +1,15 @@
-//! The test kernel: Debian's current 6.12 cloud kernel, unpacked and never installed.
+//! The test kernels: Debian's current 6.12 and 6.1 cloud kernels, unpacked and never installed.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use kopsc::Linux;
 
 use crate::host;
 
-/// It depends on the current point release.
-const METAPACKAGE: &str = "linux-image-6.12-cloud-amd64";
 const FLAVOUR: &str = "-cloud-amd64";
 const LOADER_SOURCES: [&str; 3] = ["Kbuild", "kops.c", "kops.h"];
 
@@ -27,6 +26,10 @@ pub struct Args {
     /// The kernel's architecture
     #[arg(long, default_value = "x86_64")]
     arch: Arch,
+
+    /// The kernel's release. Only 6.12 takes the loader
+    #[arg(long, value_name = "VERSION", default_value = "6.12")]
+    pub linux: Linux,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -47,8 +50,15 @@ impl Kernel {
         if let Arch::Aarch64 = args.arch {
             bail!("aarch64 is not supported; the test kernel is for x86_64");
         }
-        let root = host::target_dir().join("kernel/x86_64");
-        host::make_once(&root, download)?;
+        // Each package depends on the current point release.
+        let (folder, metapackage) = match args.linux {
+            Linux::V6_1 => ("kernel/x86_64-6.1", "linux-image-cloud-amd64"),
+            _ => ("kernel/x86_64", "linux-image-6.12-cloud-amd64"),
+        };
+        let root = host::target_dir().join(folder);
+        host::make_once(&root, |draft| {
+            download(draft, &current_release(metapackage)?, args.linux)
+        })?;
         let module_folder = fs::read_dir(root.join("lib/modules"))?.next();
         let release = module_folder.context("the kernel has no modules")??.file_name();
         Ok(Self { root, release: release.to_string_lossy().into() })
@@ -58,9 +68,14 @@ impl Kernel {
         self.root.join(format!("boot/vmlinuz-{}", self.release))
     }
 
+    pub fn config(&self) -> PathBuf {
+        self.root.join(format!("boot/config-{}", self.release))
+    }
+
     /// One of its own modules, such as `drivers/net/veth`.
     pub fn module(&self, path: &str) -> PathBuf {
-        self.root.join(format!("lib/modules/{}/kernel/{path}.ko.xz", self.release))
+        let plain = self.root.join(format!("lib/modules/{}/kernel/{path}.ko", self.release));
+        if plain.exists() { plain } else { plain.with_extension("ko.xz") }
     }
 
     /// Builds `kops.ko`, once for each state of its sources.
@@ -84,25 +99,26 @@ impl Kernel {
     }
 }
 
-fn current_release() -> Result<String> {
-    let unknown = || format!("apt does not know {METAPACKAGE}; on Debian 12, run `apt-get update`");
-    let depends = host::output(Command::new("apt-cache").args(["depends", METAPACKAGE]));
+fn current_release(metapackage: &str) -> Result<String> {
+    let unknown = || format!("apt does not know {metapackage}; on Debian 12, run `apt-get update`");
+    let depends = host::output(Command::new("apt-cache").args(["depends", metapackage]));
     let depends = depends.with_context(unknown)?;
     let mut packages = depends.lines().skip(1).filter_map(|line| line.split_whitespace().last());
     let release = packages.find_map(|package| package.strip_prefix("linux-image-"));
     release.map(String::from).with_context(unknown)
 }
 
-fn download(root: &Path) -> Result<()> {
-    let release = current_release()?;
+fn download(root: &Path, release: &str, linux: Linux) -> Result<()> {
+    ensure!(release.starts_with(&format!("{linux}.")), "apt offers Linux {release}, not {linux}");
     let version = release.strip_suffix(FLAVOUR).context("the kernel is of another flavour")?;
     eprintln!("downloading Linux {release}");
     let common = format!("linux-headers-{version}-common");
     let headers = format!("linux-headers-{release}");
     let packages = tempfile::tempdir_in(root)?;
     let mut apt = Command::new("apt-get");
+    let kbuild = if linux == Linux::V6_1 { "6.1" } else { version };
     apt.current_dir(&packages).args(["download", &headers, &common]);
-    host::output(apt.args([format!("linux-image-{release}"), format!("linux-kbuild-{version}")]))?;
+    host::output(apt.args([format!("linux-image-{release}"), format!("linux-kbuild-{kbuild}")]))?;
     for package in fs::read_dir(&packages)? {
         host::output(Command::new("dpkg-deb").arg("-x").arg(package?.path()).arg(root))?;
     }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::{io, ptr};
 
 use anyhow::{Context, Result, ensure};
@@ -46,6 +46,35 @@ pub fn silence() -> Result<()> {
     // SAFETY: the types are those of <bpf/libbpf.h>, where null stands for no callback.
     unsafe { call!(libbpf_set_print(NULL => Handle) -> Handle) };
     Ok(())
+}
+
+static FIRST_WARNING: Mutex<Option<String>> = Mutex::new(None);
+
+/// Keeps libbpf's first warning for [`take_warning`], and prints none.
+pub fn keep_warnings() -> Result<()> {
+    // A `va_list` is passed as an address on both x86-64 and arm64.
+    type Print = unsafe extern "C" fn(c_int, *const c_char, Handle) -> c_int;
+    unsafe extern "C" {
+        fn vsnprintf(to: *mut u8, size: usize, format: *const c_char, list: Handle) -> c_int;
+    }
+    unsafe extern "C" fn keep(level: c_int, format: *const c_char, list: Handle) -> c_int {
+        if let (0, Ok(mut first)) = (level, FIRST_WARNING.lock()) {
+            let mut text = [0; 256];
+            // SAFETY: libbpf gives a format with its arguments, and the size is the buffer's.
+            unsafe { vsnprintf(text.as_mut_ptr(), text.len(), format, list) };
+            let text = CStr::from_bytes_until_nul(&text).unwrap_or_default();
+            first.get_or_insert_with(|| text.to_string_lossy().into());
+        }
+        0
+    }
+    // SAFETY: the types are those of <bpf/libbpf.h>.
+    unsafe { call!(libbpf_set_print(keep => Print) -> Handle) };
+    Ok(())
+}
+
+/// The first warning since the last call.
+pub fn take_warning() -> Option<String> {
+    FIRST_WARNING.lock().ok()?.take()
 }
 
 /// The program type and attach type that libbpf gives a section.
@@ -109,6 +138,18 @@ impl OpenObject {
                 call!(bpf_object__next_program(self.handle => Handle, last => Handle) -> Handle)
             })
         })
+    }
+
+    /// The name and section of each program.
+    pub fn names(&self) -> Result<Vec<(String, String)>> {
+        // SAFETY: the types are those of <bpf/libbpf.h>, and every program has both names.
+        let names = |program| unsafe {
+            let text = |name| CStr::from_ptr(name).to_string_lossy().into_owned();
+            let name = call!(bpf_program__name(program => Handle) -> *const c_char);
+            let section = call!(bpf_program__section_name(program => Handle) -> *const c_char);
+            Ok((text(name), text(section)))
+        };
+        self.programs()?.into_iter().map(names).collect()
     }
 
     /// Gives a small size to each map whose declaration leaves it to the loader.

@@ -33,6 +33,10 @@ enum Task {
     Bench(bench::Args),
     /// Give kopsc's verdicts and times beside the kernel's and PREVAIL's
     Corpus(corpus::Args),
+    /// Ask a kernel in a guest about every program, and print a table of its verdicts
+    Verdicts(corpus::record::Args),
+    #[command(hide = true)]
+    VerdictsInGuest,
     /// Measure how the cost of `kopsc check` grows with a program's size
     Scale(scale::Args),
 }
@@ -45,6 +49,8 @@ fn main() -> ExitCode {
         Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Corpus(args) => corpus::run(&args),
+        Task::Verdicts(args) => corpus::record::run(&args),
+        Task::VerdictsInGuest => corpus::record::run_in_guest(),
         Task::Scale(args) => scale::run(&args),
     };
     result.unwrap_or_else(|error| {

@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use kopsc::Linux;
 
 use crate::host;
 use crate::initramfs::Initramfs;
@@ -48,14 +49,28 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let kernel = Kernel::get(&args.kernel)?;
+    let mut root = root_file_system(&kernel, &script(&args.command))?;
+    for file in &args.files {
+        let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
+        root.copy(file, Path::new("/root").join(name))?;
+    }
+    root.install(&host::build_kopsc()?, "/usr/local/bin/kopsc")?;
+    if args.kernel.linux == Linux::V6_12 {
+        root.copy(&kernel.loader()?, "/modules/kops.ko")?;
+    }
+    boot(&kernel, root, &args.append, args.timeout)
+}
+
+/// Runs a guest until its command ends, and gives that command's status.
+pub fn boot(kernel: &Kernel, root: Initramfs, parameters: &str, seconds: u64) -> Result<ExitCode> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
-    fs::write(folder.join("initramfs"), root_file_system(&kernel, args)?)?;
+    fs::write(folder.join("initramfs"), root.finish())?;
     for port in PORTS {
         File::create(folder.join(port))?;
     }
-    let mut qemu = start(&kernel, &args.append, folder)?;
-    let ended = relay(&mut qemu, folder, Duration::from_secs(args.timeout));
+    let mut qemu = start(kernel, parameters, folder)?;
+    let ended = relay(&mut qemu, folder, Duration::from_secs(seconds));
     qemu.kill()?;
     qemu.wait()?;
     let status = ended.and_then(|()| {
@@ -68,24 +83,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     status.map(ExitCode::from)
 }
 
-fn root_file_system(kernel: &Kernel, args: &Args) -> Result<Vec<u8>> {
+/// What every guest has, with the shell script that it runs.
+pub fn root_file_system(kernel: &Kernel, script: &str) -> Result<Initramfs> {
     let mut root = Initramfs::default();
     for folder in ["/dev", "/proc", "/root", "/run", "/sys", "/tmp"] {
         root.folder(Path::new(folder));
     }
-    for file in &args.files {
-        let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
-        root.copy(file, Path::new("/root").join(name))?;
-    }
     for (name, package, path) in PROGRAMS {
         root.install(&host::program(name, package)?, path)?;
     }
-    root.install(&host::build_kopsc()?, "/usr/local/bin/kopsc")?;
-    root.copy(&kernel.loader()?, "/modules/kops.ko")?;
-    root.copy(&kernel.module("drivers/net/veth"), "/modules/veth.ko.xz")?;
+    let veth = kernel.module("drivers/net/veth");
+    root.copy(&veth, Path::new("/modules").join(veth.file_name().unwrap_or_default()))?;
     root.write("/init", 0o755, include_bytes!("init.sh"))?;
-    root.write("/command", 0o644, script(&args.command).as_bytes())?;
-    Ok(root.finish())
+    root.write("/command", 0o644, script.as_bytes())?;
+    Ok(root)
 }
 
 fn script(command: &[String]) -> String {

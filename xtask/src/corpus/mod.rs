@@ -5,6 +5,7 @@ mod find;
 mod in_kernel;
 mod lift;
 mod prevail;
+pub mod record;
 mod report;
 mod table;
 
