@@ -28,6 +28,10 @@ pub struct Program {
     pub unlinked: BTreeMap<InsnId, Unlinked>,
     /// Its global functions, by their starts. The entry is one only if it replaces a function.
     pub globals: BTreeMap<InsnId, Signature>,
+    /// The starts of its global functions whose prototypes Linux cannot take.
+    pub unfit_globals: BTreeSet<InsnId>,
+    /// Whether BTF describes its functions.
+    pub has_function_types: bool,
     /// The prototype of its entry function.
     pub signature: Option<Signature>,
     /// The start of the function that `bpf_throw` ends in.

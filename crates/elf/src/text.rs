@@ -82,6 +82,7 @@ impl Object {
             },
             slots: assembled.slots,
             big_endian: object.big_endian,
+            has_function_types: true,
             ..Program::default()
         };
         program.set_type(section);

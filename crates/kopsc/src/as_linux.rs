@@ -49,6 +49,6 @@ impl LinuxReport {
 pub(crate) fn report(object: &Object, program: &Program, linux: Linux) -> ProgramReport {
     let start = Instant::now();
     let prediction = linux::predict(object, program, linux);
-    let report = ProgramReport::new(program, prediction.refusal, start.elapsed());
+    let report = ProgramReport::new(program, prediction.findings, start.elapsed());
     ProgramReport { linux: Some(LinuxReport::new(linux, prediction.usage)), ..report }
 }

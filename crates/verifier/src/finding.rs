@@ -71,6 +71,16 @@ codes! {
     NotHeld = 403,
     /// A loop is not proven to end.
     Unbounded = 501,
+    /// Linux's verifier loses track of a fact that the program's safety rests on.
+    LinuxPrecision = 601,
+    /// Linux's verifier runs out of its budget, or takes a loop for endless.
+    LinuxBudget = 602,
+    /// A chain of calls takes more stack than Linux allows.
+    LinuxStack = 603,
+    /// Linux's verifier forbids an operation, safe or not.
+    LinuxRule = 604,
+    /// That release of Linux lacks a helper, a kfunc, a type of map or program, or an instruction.
+    LinuxLacks = 605,
     /// The program uses something that has no model.
     Unsupported = 901,
     /// The program is past one of the limits of kopsc.

@@ -57,6 +57,7 @@ impl<'a> Linker<'a> {
             section: section.into(),
             big_endian: self.file.big_endian,
             signature: entry.ty.map(|ty| signature::of(self.btf, ty)).transpose()?.flatten(),
+            has_function_types: entry.ty.is_some(),
             ..Program::default()
         };
         let mut linked = Linked { program, starts: HashMap::new(), calls: Vec::new() };
@@ -137,7 +138,10 @@ impl<'a> Linker<'a> {
         program.sources.functions.push((start, function.name.clone()));
         program.sources.addresses.push((start, debug::address(place.0, place.1)));
         if let Some(ty) = function.ty.filter(|_| function.is_global && start != InsnId(0)) {
-            program.globals.extend(signature::of(self.btf, ty)?.map(|found| (start, found)));
+            match signature::of(self.btf, ty)? {
+                Some(found) => drop(program.globals.insert(start, found)),
+                None => drop(program.unfit_globals.insert(start)),
+            }
         }
         let lines = code.lines.range(own());
         program.sources.lines.extend(lines.map(|(i, source)| (moved(i), source.clone())));

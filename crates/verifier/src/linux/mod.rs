@@ -1,10 +1,40 @@
 //! Predicts the verdict of Linux's own verifier, for a program that root loads.
+//!
+//! It walks paths with the shared state, domain and rules for memory and calls, but keeps no
+//! relations. Nothing here can make a [`Verified`](crate::Verified).
+//!
+//! | Modules | Their job |
+//! | --- | --- |
+//! | `walk`, `path`, `points` | The order of the walk, and what it carries. |
+//! | `prune`, `cover`, `history` | Where a path may end, which decides what a program costs. |
+//! | `numbers`, `arithmetic`, `branch`, `memory`, `stack`, `helpers`, `functions` | Where Linux knows or allows less. |
+//! | `features`, `call_graph` | What it checks before and after the walk. |
+//! | `refusal` | The words for all that. |
+
+mod arithmetic;
+mod branch;
+mod call_graph;
+mod cover;
+mod features;
+mod functions;
+mod helpers;
+mod history;
+mod memory;
+mod numbers;
+mod path;
+mod points;
+mod prune;
+mod refusal;
+mod stack;
+mod walk;
 
 use kopsc_elf::{Object, Program};
-use kopsc_isa::InsnId;
+use kopsc_isa::Insn;
 use kopsc_platform::Linux;
 
-use crate::Finding;
+use self::walk::Walk;
+use crate::subject::Subject;
+use crate::{ErrorCode, Finding};
 
 /// Linux gives up on a program once it has processed more instructions than this.
 pub const INSN_LIMIT: u32 = 1_000_000;
@@ -30,14 +60,41 @@ pub struct Usage {
 /// What Linux would make of a program.
 #[derive(Clone, Debug)]
 pub struct Prediction {
-    /// Why it would refuse the program, unless it would load it.
-    pub refusal: Option<Finding>,
+    /// Why it would refuse the program, the root cause first. There is none if it would load it.
+    pub findings: Vec<Finding>,
     /// How much of its limits the program would use.
     pub usage: Usage,
 }
 
-/// Predicts what a release of Linux says of a program. This proves nothing about the program.
-pub fn predict(_object: &Object, _program: &Program, linux: Linux) -> Prediction {
-    let refusal = Finding::unsupported(InsnId(0), format_args!("predicting Linux {linux}"));
-    Prediction { refusal: Some(refusal), usage: Usage::default() }
+/// Predicts what a release of Linux says of a program. That it would load proves nothing.
+///
+/// If kopsc rejects the program too, the findings are kopsc's own, which tell more.
+pub fn predict(object: &Object, program: &Program, linux: Linux) -> Prediction {
+    let subject = match Subject::new(object, program) {
+        Ok(subject) => subject,
+        Err(finding) => return Prediction { findings: vec![finding], usage: Usage::default() },
+    };
+    let mut walk = Walk::new(&subject, linux);
+    let refusal = walk.program().err();
+    let findings = refusal.map(|refusal| explain(&walk, refusal)).unwrap_or_default();
+    Prediction { findings, usage: walk.usage }
+}
+
+fn explain(walk: &Walk, refusal: Finding) -> Vec<Finding> {
+    let subject = walk.subject;
+    if refusal.code.is_unsupported() {
+        return vec![refusal];
+    }
+    match crate::diagnose(subject.object, subject.program) {
+        Ok(_) => {
+            let is_global = |function| subject.signature(function).is_some();
+            let is_at_call =
+                matches!(subject.code[refusal.at], Insn::CallLocal(to) if is_global(to));
+            vec![refusal::of_safe_program(refusal, walk.linux, is_at_call || is_global(walk.root))]
+        }
+        Err(own) if own[0].code.is_unsupported() => vec![refusal],
+        // Mending kopsc's findings would not bring what the release lacks.
+        Err(own) if refusal.code == ErrorCode::LinuxLacks => [vec![refusal], own].concat(),
+        Err(own) => own,
+    }
 }

@@ -28,6 +28,18 @@ impl Step<'_> {
         })
     }
 
+    /// Checks an access to the stack, and gives the offsets that it may touch.
+    pub fn frame_bytes(
+        &self,
+        address: Address,
+        size: Size,
+        access: Access,
+    ) -> Result<std::ops::Range<i32>> {
+        let size = Number::constant(size.bytes().into());
+        let span = self.address(address).and_then(|pointer| self.span(&pointer, &size, access));
+        Ok(span.map_err(|finding| finding.about(self.at, address.base))?.frame_bytes())
+    }
+
     fn access(&mut self, pointer: &Pointer, size: Size, access: Access) -> Result<Span> {
         let span = self.span(pointer, &Number::constant(size.bytes().into()), access)?;
         self.see_access(&span, size.bytes(), access)?;

@@ -45,6 +45,14 @@ pub(crate) struct Step<'a> {
     pub at: InsnId,
 }
 
+pub(crate) fn unset(at: InsnId, reg: Reg) -> Finding {
+    Finding::new(ErrorCode::Unset, at, format!("{reg} may be read before it is written"))
+        .about(at, reg)
+        .help(
+            "give the variable a value on every path, and pass every argument that the call takes",
+        )
+}
+
 impl Step<'_> {
     /// Runs an instruction that does not jump.
     pub fn execute(&mut self) -> Result<Next> {
@@ -85,10 +93,7 @@ impl Step<'_> {
 
     fn read(&self, reg: Reg) -> Result<Value> {
         match self.state[reg] {
-            Value::Unset => {
-                let message = format!("{reg} may be read before it is written");
-                Err(self.error(ErrorCode::Unset, message).about(self.at, reg).help("give the variable a value on every path, and pass every argument that the call takes"))
-            }
+            Value::Unset => Err(unset(self.at, reg)),
             value => Ok(value),
         }
     }

@@ -1,0 +1,130 @@
+//! What a release lacks, and what it asks of a program before it walks any path.
+
+use kopsc_elf::Extern;
+use kopsc_isa::{AluOp, Insn, InsnId, UnaryOp, Wide};
+use kopsc_platform::{Linux, Release, release};
+
+use super::path::Path;
+use super::points;
+use super::walk::{Result, Walk};
+
+const START: InsnId = InsnId(0);
+
+/// The opcodes of the unconditional byte swap, and of the jump with a 32-bit offset.
+const SWAP: u8 = 0xd7;
+const LONG_JUMP: u8 = 0x06;
+
+const OLDER_CPU: &str = "build with `-mcpu=v3`";
+
+impl Walk<'_> {
+    fn require(
+        &self,
+        since: Release,
+        at: InsnId,
+        what: impl FnOnce() -> String,
+        help: &str,
+    ) -> Result<()> {
+        match self.linux.has(since) {
+            true => Ok(()),
+            false => Err(self.lacks(at, &what(), since).help(help)),
+        }
+    }
+
+    pub(super) fn check_program(&self) -> Result<()> {
+        let (object, program) = (self.subject.object, self.subject.program);
+        let hook = program.hook.unwrap_or(self.subject.hook);
+        let what = || format!("programs of the type of `{}`", program.section);
+        self.require(release::of_hook(hook), START, what, "use an older type of program")?;
+        // A loader creates every map of the object, used or not.
+        for (id, map) in object.maps.iter() {
+            let uses = |(_, insn): &(InsnId, &Insn)| matches!(insn, Insn::Set { value: Wide::Map(own), .. } if *own == id);
+            let at = || self.subject.code.insns().iter().find(uses).map_or(START, |(at, _)| at);
+            let fields = map.fields.iter().flatten().map(|field| {
+                (release::of_field(field.kind), format!("a `{}` in a map", field.kind.name()))
+            });
+            let own =
+                (release::of_map(map.def.map_type), format!("the map type {}", map.def.map_type));
+            for (since, what) in fields.chain([own]).filter(|(since, _)| !self.linux.has(*since)) {
+                let help = format!(
+                    "change or remove `{}`: a loader creates every map of the object",
+                    map.name
+                );
+                self.require(since, at(), || what, &help)?;
+            }
+        }
+        self.subject
+            .code
+            .insns()
+            .iter()
+            .try_for_each(|(at, insn)| self.check_encoding(at, insn))?;
+        points::unreachable(self.subject).map_or(Ok(()), |at| {
+            Err(self.forbids(at, "an instruction that no jump leads to", "remove it"))
+        })
+    }
+
+    fn check_encoding(&self, at: InsnId, insn: &Insn) -> Result<()> {
+        let program = self.subject.program;
+        let start = |callee| Some(self.subject.code.functions()[callee].start);
+        let (since, what, help) = match (*insn, program.slots[at.0 as usize].opcode) {
+            (Insn::Load { signed: true, .. }, _) => {
+                (release::CPU_V4, "sign-extending loads", OLDER_CPU)
+            }
+            (Insn::Unary { .. }, SWAP) => (release::CPU_V4, "the `bswap` instruction", OLDER_CPU),
+            (Insn::Jump { .. }, LONG_JUMP) => {
+                (release::CPU_V4, "the `gotol` instruction", OLDER_CPU)
+            }
+            (Insn::MayGoto { .. }, _) => (
+                release::MAY_GOTO,
+                "the `may_goto` instruction",
+                "use `bpf_loop`, or a constant bound",
+            ),
+            (Insn::Set { value: Wide::Function(_), .. }, _) if !program.has_function_types => {
+                return Err(self.forbids(
+                    at,
+                    "a callback in an object without BTF for its functions",
+                    "build with `-g`",
+                ));
+            }
+            (Insn::CallLocal(callee), _) if start(callee) == program.exception_callback => {
+                let help = "move its body into a function that both call";
+                return Err(self.forbids(at, "to call the exception callback directly", help));
+            }
+            (Insn::CallKernel(id), _) => {
+                let Some(Extern::Function(name)) = self.subject.object.externs.get(id) else {
+                    return Ok(());
+                };
+                let help = "declare it `__weak`, call it only under `bpf_ksym_exists`, and check with that kernel's `--btf`";
+                return self.require(
+                    release::of_kfunc(name),
+                    at,
+                    || format!("the kfunc `{name}`"),
+                    help,
+                );
+            }
+            _ => return Ok(()),
+        };
+        self.require(since, at, || what.into(), help)
+    }
+
+    /// Linux sees these only on a path, since their opcodes are old.
+    pub(super) fn check_operation(&self, at: InsnId, insn: &Insn) -> Result<()> {
+        let what = match insn {
+            _ if self.linux >= Linux::V6_12 => return Ok(()),
+            Insn::Alu { op: AluOp::SDiv | AluOp::SMod, .. } => "signed division",
+            Insn::Unary { op: UnaryOp::SignExtend(..), .. } => "sign-extending moves",
+            _ => return Ok(()),
+        };
+        self.require(release::CPU_V4, at, || what.into(), OLDER_CPU)
+    }
+
+    pub(super) fn check_call_exists(&self, path: &Path) -> Result<()> {
+        let insn @ Insn::CallHelper(id) = self.subject.code[path.at] else { return Ok(()) };
+        let Some(row) = self.subject.row(&insn, self.scope.sleepable) else { return Ok(()) };
+        let what = || {
+            format!("`{}` for programs in section `{}`", row.c_name(), self.subject.program.section)
+        };
+        let help =
+            "do without it, or call it only under a `const volatile` flag that the loader sets";
+        self.require(release::of_helper(self.subject.hook, id), path.at, what, help)
+    }
+}
