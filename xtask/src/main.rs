@@ -37,6 +37,8 @@ enum Task {
     Verdicts(corpus::record::Args),
     #[command(hide = true)]
     VerdictsInGuest,
+    /// Measure how well `kopsc check --as-linux` predicts tables of verdicts
+    Agreement(corpus::agreement::Args),
     /// Measure how the cost of `kopsc check` grows with a program's size
     Scale(scale::Args),
 }
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
         Task::Corpus(args) => corpus::run(&args),
         Task::Verdicts(args) => corpus::record::run(&args),
         Task::VerdictsInGuest => corpus::record::run_in_guest(),
+        Task::Agreement(args) => corpus::agreement::run(&args),
         Task::Scale(args) => scale::run(&args),
     };
     result.unwrap_or_else(|error| {

@@ -1,5 +1,6 @@
 //! Gives the verdict of a release of Linux in place of kopsc's own.
 
+use std::fmt;
 use std::time::Instant;
 
 use kopsc_elf::Program;
@@ -43,6 +44,17 @@ impl LinuxReport {
             stack_depth: usage.stack_depth,
             stack_limit: STACK_LIMIT,
         }
+    }
+}
+
+/// The release, and the headroom that is left in it.
+impl fmt::Display for LinuxReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { version, insn_limit, stack_limit, .. } = self;
+        let insns = insn_limit.saturating_sub(self.insns_processed);
+        let stack = stack_limit.saturating_sub(self.stack_depth);
+        write!(f, "Linux {version}, with {insns} of {insn_limit} instructions")?;
+        write!(f, " and {stack} of {stack_limit} bytes of stack to spare")
     }
 }
 

@@ -25,7 +25,7 @@ impl Linux {
 
     /// Whether it has something that came in a release.
     pub fn has(self, since: Release) -> bool {
-        self == Self::V6_12 || since == Release::Old
+        since == Release::Old || self == Self::V6_12 && since != Release::Future
     }
 }
 
@@ -47,7 +47,7 @@ impl FromStr for Linux {
     }
 }
 
-/// When something that Linux 6.12 has came into Linux.
+/// When something came into Linux.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Release {
     /// In 6.1 or before.
@@ -56,21 +56,27 @@ pub enum Release {
     In(u8),
     /// In one of 6.2 to 6.12.
     Newer,
+    /// After 6.12, if at all.
+    Future,
 }
 
-/// It follows "came".
+/// It follows "added".
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Old => f.write_str("in 6.1 or before"),
             Self::In(minor) => write!(f, "in 6.{minor}"),
             Self::Newer => f.write_str("between 6.2 and 6.12"),
+            Self::Future => f.write_str("after 6.12"),
         }
     }
 }
 
 /// The instructions of `-mcpu=v4`.
 pub const CPU_V4: Release = Release::In(6);
+
+/// Arenas, and the instruction that casts between address spaces.
+pub const ARENA: Release = Release::In(9);
 
 /// The `may_goto` instruction.
 pub const MAY_GOTO: Release = Release::In(9);
@@ -107,6 +113,20 @@ pub fn of_helper(hook: Hook, id: HelperId) -> Release {
     rows.find(|row| name == Some(row.0)).map_or(Release::Old, |row| row.2)
 }
 
+/// Why a kernel lacks a helper that its release had. `config` is the text of its configuration.
+pub fn withheld(linux: Linux, id: HelperId, config: Option<&str>) -> Option<&'static str> {
+    let is_set = |line| config.is_some_and(|config| config.lines().any(|own| own == line));
+    match helpers::name(id)? {
+        "override_return" if !is_set("CONFIG_BPF_KPROBE_OVERRIDE=y") => {
+            Some("unless it is built with `CONFIG_BPF_KPROBE_OVERRIDE`")
+        }
+        "perf_event_read_value" if linux == Linux::V6_12 => {
+            Some("in 6.12.122, though older kernels have it")
+        }
+        _ => None,
+    }
+}
+
 /// When a kfunc came.
 pub fn of_kfunc(name: &str) -> Release {
     let is_it = |old: &&str| if old.ends_with('_') { name.starts_with(old) } else { name == *old };
@@ -117,7 +137,7 @@ pub fn of_kfunc(name: &str) -> Release {
 pub fn of_map(map_type: MapType) -> Release {
     match map_type {
         MapType::CGRP_STORAGE => Release::In(2),
-        MapType::ARENA => Release::In(9),
+        MapType::ARENA => ARENA,
         _ => Release::Old,
     }
 }

@@ -4,6 +4,9 @@
 //! at `=== CODE: WHY`, with a code for each error, and then has `FAULT` in a comment on the line of
 //! the first. The file's snapshot has the message, notes and help of each.
 //!
+//! `=== linux CODE: WHY` is a case that kopsc accepts, with the verdict of every release of Linux.
+//! With `linux 6.1 CODE` it is that release's alone, and 6.12 accepts.
+//!
 //! In C that heading is a `//` comment, and each case defines one program. It is checked against
 //! `include/kernel.c`, unless the file has the line `// .no-kernel`.
 
@@ -14,7 +17,9 @@ use std::sync::{Arc, LazyLock};
 
 use kopsc_btf::Btf;
 use kopsc_elf::{Object, Program};
-use kopsc_verifier::{ErrorCode, diagnose_within, limits};
+use kopsc_platform::Linux;
+use kopsc_verifier::linux::predict;
+use kopsc_verifier::{ErrorCode, Finding, diagnose_within, limits};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/verifier");
 
@@ -47,10 +52,22 @@ impl Outcome {
     fn check(&mut self, title: &str, object: &Object, program: &Program) {
         let expected = title.split(':').next().unwrap();
         let findings = diagnose_within(object, program, BUDGET).err().unwrap_or_default();
+        let Some(expected) = expected.strip_prefix("linux ") else {
+            return self.compare(title, expected, program, &findings);
+        };
+        self.compare(&format!("natively, {title}"), "accept", program, &findings);
+        let (old, new) =
+            expected.strip_prefix("6.1 ").map_or((expected, expected), |old| (old, "accept"));
+        for (linux, expected) in Linux::ALL.into_iter().zip([old, new]) {
+            self.compare(title, expected, program, &predict(object, program, linux).findings);
+        }
+    }
+
+    fn compare(&mut self, title: &str, expected: &str, program: &Program, findings: &[Finding]) {
         let line = |at| program.sources.source(at).map_or("", |source| source.text.trim());
         let is_on_its_line = findings.first().is_none_or(|first| line(first.at).contains("FAULT"));
         findings.first().into_iter().for_each(|_| writeln!(self.messages, "{title}").unwrap());
-        for finding in &findings {
+        for finding in findings {
             writeln!(self.messages, "    {} at `{:.48}`", finding.message, line(finding.at))
                 .unwrap();
             for note in &finding.notes {

@@ -1,6 +1,7 @@
 //! `cargo xtask corpus`: kopsc's verdicts and times beside the kernel's and PREVAIL's.
 //! docs/benchmarks.md has the method.
 
+pub mod agreement;
 mod find;
 mod in_kernel;
 mod lift;

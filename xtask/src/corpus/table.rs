@@ -8,14 +8,22 @@ use kopsc::printable;
 
 use super::ObjectRow;
 
-struct Row {
+pub struct Row {
     /// The end of the object's path, with or without `.o`.
-    object: String,
-    program: String,
-    is_accepted: bool,
+    pub object: String,
+    pub program: String,
+    pub is_accepted: bool,
+    pub insns_processed: Option<u32>,
 }
 
-pub struct Table(Vec<Row>);
+impl Row {
+    pub fn is_of(&self, path: &Path) -> bool {
+        path.ends_with(&self.object) || path.ends_with(format!("{}.o", self.object))
+    }
+}
+
+/// It leaves out the programs that never reached the verifier.
+pub struct Table(pub Vec<Row>);
 
 #[derive(Default)]
 pub struct Comparison {
@@ -38,14 +46,18 @@ impl Table {
             index.with_context(|| format!("the table has no column `{name}`"))
         };
         let columns = [column("object")?, column("program")?, column("verdict")?];
-        let rows = lines.filter(|(_, line)| !line.is_empty()).map(|(number, line)| {
+        let insns = column("insns_processed").ok();
+        let has_verdict =
+            |line: &str| !line.is_empty() && line.split('\t').nth(columns[2]) != Some("unloadable");
+        let rows = lines.filter(|(_, line)| has_verdict(line)).map(|(number, line)| {
             let cells = columns.map(|index| line.split('\t').nth(index));
             let [Some(object), Some(program), Some(verdict @ ("accepted" | "rejected"))] = cells
             else {
                 bail!("line {number} needs an object, a program, and `accepted` or `rejected`");
             };
             let is_accepted = verdict == "accepted";
-            Ok(Row { object: object.into(), program: program.into(), is_accepted })
+            let insns_processed = insns.and_then(|index| line.split('\t').nth(index)?.parse().ok());
+            Ok(Row { object: object.into(), program: program.into(), is_accepted, insns_processed })
         });
         rows.collect::<Result<_>>().map(Self)
     }
@@ -55,9 +67,7 @@ impl Table {
         let paths = objects.iter().map(|object| std::path::absolute(&object.found.path));
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
         for row in &self.0 {
-            let ends = [row.object.clone(), format!("{}.o", row.object)];
-            let is_meant = |path: &Path| ends.iter().any(|end| path.ends_with(end));
-            let meant: Vec<_> = objects.iter().zip(&paths).filter(|(_, p)| is_meant(p)).collect();
+            let meant: Vec<_> = objects.iter().zip(&paths).filter(|(_, p)| row.is_of(p)).collect();
             comparison.elsewhere += usize::from(meant.is_empty());
             for (object, _) in meant {
                 let name = format!("{} {}", object.found.path.display(), row.program);

@@ -68,7 +68,15 @@ impl ObjectReport {
                 0 => String::new(),
                 count => format!(" ({count} known)"),
             };
-            let line = format!("{}: {}: {verdict}{known}", self.path.display(), program.name);
+            let linux = match &program.linux {
+                Some(usage) if program.verdict == Verdict::Accepted => format!(" by {usage}"),
+                Some(usage) if program.verdict == Verdict::Rejected => {
+                    format!(" by Linux {}", usage.version)
+                }
+                _ => String::new(),
+            };
+            let line =
+                format!("{}: {}: {verdict}{linux}{known}", self.path.display(), program.name);
             writeln!(out, "{}", printable(&line))?;
         }
         Ok(())

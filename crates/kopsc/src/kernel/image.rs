@@ -53,6 +53,10 @@ pub(super) fn unpack(image: Bytes) -> Result<Bytes, Problem> {
             Ok(decoder) => read_all(decoder, 0),
             Err(error) => Err(Problem::Damaged(error.to_string())),
         },
+        // The size of the whole follows the last block, and would be read as that of another.
+        [0x02, 0x21, 0x4c, 0x18, ..] => {
+            read_all(lz4_flex::frame::FrameDecoder::new(&payload[..payload.len() - 4]), 0)
+        }
         _ => Err(Problem::Compression),
     };
     unpacked.map_err(|problem| match problem {

@@ -57,7 +57,7 @@ pub enum Problem {
     SeveralImages(Vec<String>),
     #[error("this is not an image of Linux for x86-64")]
     NotAKernel,
-    #[error("it is compressed in a way that is not supported; gzip, xz and zstd are")]
+    #[error("it is compressed in a way that is not supported; gzip, xz, lz4 and zstd are")]
     Compression,
     #[error("it cannot be unpacked: {0}")]
     Damaged(String),

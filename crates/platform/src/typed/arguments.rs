@@ -71,6 +71,38 @@ pub fn arguments(btf: &Btf, hook: Hook, target: &str) -> Result<Arguments, NoTar
     }
 }
 
+/// Whether a slot of a traced function or a tracepoint points to neither a record, an integer nor
+/// `void`. Linux lets no program read such a slot.
+pub fn is_opaque_slot(btf: &Btf, hook: Hook, target: &str, slot: usize) -> bool {
+    let pointee = || {
+        let (prototype, skipped) = match hook.attach {
+            Attach::TraceFentry | Attach::TraceFexit | Attach::ModifyReturn => {
+                (Prototype::of_function(btf, target), 0)
+            }
+            Attach::LsmMac | Attach::LsmCgroup => {
+                (Prototype::of_function(btf, &format!("bpf_lsm_{target}")), 0)
+            }
+            Attach::TraceRawTp => {
+                let name = format!("btf_trace_{target}");
+                let (id, _) = btf.find(&name, |kind| matches!(kind, Kind::Typedef(_)))?;
+                (Prototype::behind_pointer(btf, id), 1)
+            }
+            _ => return None,
+        };
+        let prototype = prototype.ok()??;
+        let types = prototype.parameters.iter().skip(skipped).map(|parameter| parameter.ty);
+        let slots = |ty| {
+            std::iter::repeat_n(ty, btf.size_of(ty).map_or(1, |size| size.div_ceil(8) as usize))
+        };
+        match btf.strip(types.chain([prototype.returns]).flat_map(slots).nth(slot)?).ok()?.1 {
+            Kind::Pointer(pointee) => Some(btf.strip(pointee).ok()?.1),
+            _ => None,
+        }
+    };
+    pointee()
+        .is_some_and(|kind| !kind.is_record() && !matches!(kind, Kind::Void | Kind::Int { .. }))
+}
+
 /// Whether `name` is one of the words of `list`.
 pub(super) fn is_listed(list: &str, name: &str) -> bool {
     list.split(' ').any(|word| word == name)

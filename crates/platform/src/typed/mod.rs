@@ -13,7 +13,7 @@ mod walk;
 
 use kopsc_btf::TypeId;
 
-pub use arguments::{Arguments, NoTarget, arguments};
+pub use arguments::{Arguments, NoTarget, arguments, is_opaque_slot};
 pub(crate) use lsm::lsm_may_sleep;
 pub use stores::may_store;
 pub use trust::{has_destructor, is_rcu_protected, load};

@@ -1,12 +1,13 @@
 //! What a release lacks, and what it asks of a program before it walks any path.
 
-use kopsc_elf::Extern;
-use kopsc_isa::{AluOp, Insn, InsnId, UnaryOp, Wide};
+use kopsc_elf::{Extern, Kernel};
+use kopsc_isa::{AluOp, Insn, InsnId, UnaryOp, Unmodelled, Wide};
 use kopsc_platform::{Linux, Release, release};
 
 use super::path::Path;
 use super::points;
 use super::walk::{Result, Walk};
+use crate::{ErrorCode, Finding};
 
 const START: InsnId = InsnId(0);
 
@@ -89,6 +90,17 @@ impl Walk<'_> {
                 let help = "move its body into a function that both call";
                 return Err(self.forbids(at, "to call the exception callback directly", help));
             }
+            (Insn::Unmodelled(Unmodelled::AddressSpaceCast), _) => {
+                (release::ARENA, "arenas", "use an array map")
+            }
+            (Insn::Unmodelled(Unmodelled::IndirectCall), _) => (
+                Release::Future,
+                "calls through a register",
+                "call the function by name, and build with `-O2`",
+            ),
+            (Insn::Unmodelled(Unmodelled::OrderedAccess), _) => {
+                (Release::Future, "loads that acquire and stores that release", OLDER_CPU)
+            }
             (Insn::CallKernel(id), _) => {
                 let Some(Extern::Function(name)) = self.subject.object.externs.get(id) else {
                     return Ok(());
@@ -125,6 +137,10 @@ impl Walk<'_> {
         };
         let help =
             "do without it, or call it only under a `const volatile` flag that the loader sets";
+        if let Some(when) = release::withheld(self.linux, id, self.subject.object.kernel.config()) {
+            let message = format!("Linux {} lacks `{}` {when}", self.linux, row.c_name());
+            return Err(Finding::new(ErrorCode::LinuxLacks, path.at, message).help(help));
+        }
         self.require(release::of_helper(self.subject.hook, id), path.at, what, help)
     }
 }

@@ -1,7 +1,7 @@
 //! Loads, stores and atomic operations: what Linux asks beyond the shared rules.
 
 use kopsc_isa::{Address, Insn, Operand, Reg, Size};
-use kopsc_platform::{Access, Linux, View as Socket};
+use kopsc_platform::{Access, Linux, View as Socket, typed};
 
 use super::arithmetic::varying;
 use super::branch::MAX_PACKET_OFFSET;
@@ -131,6 +131,10 @@ impl Walk<'_> {
                     help,
                 ));
             }
+            Region::Context if self.is_opaque_argument(address) => {
+                let what = "to read an argument that points to neither a struct nor an integer";
+                return Err(self.forbids(path.at, what, "get it with `bpf_get_func_arg`"));
+            }
             Region::Context => Rewrite::Context,
             Region::View(view) => Rewrite::Socket(view),
             Region::Kernel { .. } => Rewrite::Kernel,
@@ -169,6 +173,15 @@ impl Walk<'_> {
             ));
         }
         Ok(Some(pointer))
+    }
+
+    fn is_opaque_argument(&self, address: Address) -> bool {
+        let arguments = self.subject.arguments.as_ref();
+        let slot = usize::try_from(address.offset / 8).ok();
+        let btf = arguments.and_then(|_| self.subject.object.kernel_types());
+        btf.zip(slot).is_some_and(|(btf, slot)| {
+            typed::is_opaque_slot(btf, self.subject.hook, &self.subject.program.target, slot)
+        })
     }
 
     /// Checks `size` bytes at `offset` from a pointer into the packet.

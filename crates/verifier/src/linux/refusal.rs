@@ -28,7 +28,7 @@ impl Walk<'_> {
         Finding::new(
             ErrorCode::LinuxLacks,
             at,
-            format!("Linux {} lacks {what}, which came {since}", self.linux),
+            format!("Linux {} lacks {what} (added {since})", self.linux),
         )
     }
 
