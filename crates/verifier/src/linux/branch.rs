@@ -130,6 +130,7 @@ impl Walk<'_> {
         };
         let is_new = self.linux >= Linux::V6_12;
         if is_new && linked.len() > MOST_LINKED {
+            linked.sort_by_key(|place| std::cmp::Reverse(place.frame));
             for place in linked.split_off(MOST_LINKED) {
                 (path.tag_mut(place).link, path.tag_mut(place).step) = (None, None);
             }

@@ -89,7 +89,8 @@ impl Cover<'_> {
         match (self.old.content(place), self.new.content(place)) {
             (None, new) => is_loose || new.is_none(),
             (Some((size, old)), Some((new_size, new))) => {
-                size == new_size && self.value(old, new, tags, place.index >= Reg::COUNT)
+                (size == new_size || is_loose && size < new_size)
+                    && self.value(old, new, tags, place.index >= Reg::COUNT)
             }
             // Bytes that are not tracked are as good as a spill of any number.
             (Some((8, old)), None) if is_loose && !self.is_old_linux() && tags[1].zeros == 0 => {

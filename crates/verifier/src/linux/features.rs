@@ -86,7 +86,9 @@ impl Walk<'_> {
                     "build with `-g`",
                 ));
             }
-            (Insn::CallLocal(callee), _) if start(callee) == program.exception_callback => {
+            (Insn::CallLocal(callee), _)
+                if start(callee) == program.exception_callback && self.linux >= Linux::V6_12 =>
+            {
                 let help = "move its body into a function that both call";
                 return Err(self.forbids(at, "to call the exception callback directly", help));
             }

@@ -135,7 +135,7 @@ impl Walk<'_> {
         let next = self.step(path).execute()?;
         self.after_effect(path, row);
         self.settle(path, row);
-        if let Ret::Slice { .. } = row.ret {
+        if matches!(row.ret, Ret::Slice { .. }) && self.linux >= Linux::V6_12 {
             path.tag_mut(path.place(Reg::R0)).dynptr = resident;
         }
         match (next, first.filter(|_| matches!(row.args, [Arg::NextOf(_)]))) {

@@ -91,9 +91,11 @@ impl History {
     pub fn checkpoint(&mut self, path: &mut Path) -> (CheckpointId, Path) {
         let id = CheckpointId(self.checkpoints.len() as u32);
         let numbers = path.places_of(|value, _| number(value).is_some());
-        for &place in &numbers {
-            let tag = path.tag_mut(place);
-            tag.source = self.derive([tag.source, Source::NONE]);
+        let sources: Vec<_> = numbers.iter().map(|&place| path.tag(place).source).collect();
+        let tags = path.frames.iter_mut().flat_map(|frame| &mut frame.tags);
+        tags.for_each(|tag| tag.source = Source::NONE);
+        for (place, source) in numbers.into_iter().zip(sources) {
+            path.tag_mut(place).source = self.derive([source, Source::NONE]);
         }
         let kept = path.clone();
         let Lineage { depth, loop_entry, .. } = path.lineage;

@@ -73,10 +73,12 @@ fn shift_left(width: Width, a: &Scalar, count: u32) -> Scalar {
 /// Whether Linux sees that a test cannot hold.
 pub(super) fn rules_out(linux: Linux, test: Test, width: Width, a: &Scalar, b: &Scalar) -> bool {
     let (x, y) = (constant(a, width), constant(b, width));
+    let low = |scalar: &Scalar| scalar.bits().permute(|bits| width.size().truncate(bits));
     let is_apart = |view: View| a.range(view).meet(b.range(view)).is_none();
     match test.order {
         _ if linux < Linux::V6_12 && y.is_none() => false,
         Order::Equal if linux < Linux::V6_12 => x.is_some() && x != y,
+        Order::Equal if low(a).meet(low(b)).is_none() => true,
         Order::Equal => View::ALL.into_iter().any(|v| v.bits() <= width.bits() && is_apart(v)),
         Order::Unequal => x.is_some() && x == y,
         Order::Below { gap } => a.range(test.view).lo + i128::from(gap) > b.range(test.view).hi,

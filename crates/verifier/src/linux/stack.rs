@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kopsc_isa::{Operand, Size};
+use kopsc_isa::{Insn, Operand, Reg, Size};
 use kopsc_platform::{Access, Linux};
 
 use super::history::Source;
@@ -34,18 +34,41 @@ fn scrub(path: &mut Path, slot: Place) {
     }
     path.state.frames[slot.frame].stack.forget(slot.bytes().unwrap_or_default());
     let tag = path.tag_mut(slot);
-    *tag = Tag { zeros: tag.zeros, ..Tag::default() };
+    *tag = Tag { zeros: tag.zeros, source: tag.source, ..Tag::default() };
 }
 
 impl Walk<'_> {
     fn deepen(&mut self, path: &mut Path, frame: usize, offset: i32) {
         let depth = &mut self.depths[path.state.frames[frame].function];
         *depth = (*depth).max(offset.unsigned_abs().next_multiple_of(8));
-        path.tag_mut(Place::slot(frame, offset.min(-1)));
+        // Tracing a slot back to before it was part of the frame makes Linux 6.1 lose track.
+        let source = if self.linux < Linux::V6_12 { Source::LOST } else { Source::default() };
+        let (tags, count) =
+            (&mut path.frames[frame].tags, Place::slot(frame, offset.min(-1)).index + 1);
+        tags.resize(tags.len().max(count), Tag { source, ..Tag::default() });
     }
 
     /// What a load of `size` bytes somewhere in `bytes` gives.
+    ///
+    /// Linux 6.1 traces it to the latest store to the same slot, of whatever bytes, if both go by
+    /// `r10`.
     pub(super) fn fill(
+        &mut self,
+        path: &mut Path,
+        frame: usize,
+        bytes: Range<i32>,
+        size: Size,
+    ) -> Result<(Value, Tag)> {
+        let slot = Place::slot(frame, bytes.start);
+        let (value, mut tag) = self.stored(path, frame, bytes, size)?;
+        if self.linux < Linux::V6_12 {
+            tag.source =
+                if self.is_direct(path) { path.tag(slot).source } else { Source::default() };
+        }
+        Ok((value, tag))
+    }
+
+    fn stored(
         &mut self,
         path: &mut Path,
         frame: usize,
@@ -103,6 +126,7 @@ impl Walk<'_> {
     ) -> Result<()> {
         self.deepen(path, frame, bytes.start);
         let (value, mut tag) = self.read(path, src)?;
+        let before = path.tag(Place::slot(frame, bytes.start)).source;
         let is_fixed = bytes.len() == size.bytes() as usize;
         let is_old = self.linux < Linux::V6_12;
         let is_spill = is_fixed
@@ -145,18 +169,20 @@ impl Walk<'_> {
             path.state.frames[frame].stack.remember(bytes, kept);
             *path.tag_mut(slot) = Tag { zeros: path.tag(slot).zeros, ..tag };
             self.records = true;
-            self.need_indirect_spill(path, slot);
+        }
+        if is_old {
+            if is_spill && !self.is_direct(path) {
+                self.history.need(path, tag.source);
+            }
+            path.tag_mut(slot).source = if self.is_direct(path) { tag.source } else { before };
         }
         Ok(())
     }
 
-    /// Linux 6.1 cannot trace a number through a spill that does not go by `r10`.
-    fn need_indirect_spill(&mut self, path: &mut Path, slot: Place) {
-        let is_direct = self.subject.code[path.at].reads().contains(kopsc_isa::Reg::FP);
-        if self.linux < Linux::V6_12 && !is_direct {
-            self.history.need(path, path.tag(slot).source);
-            path.tag_mut(slot).source = Source::default();
-        }
+    /// Whether the instruction at hand reaches the stack by `r10` itself.
+    fn is_direct(&self, path: &Path) -> bool {
+        matches!(self.subject.code[path.at],
+            Insn::Load { address, .. } | Insn::Store { address, .. } if address.base == Reg::FP)
     }
 
     fn check_spill(&self, path: &Path, frame: usize, size: Size, region: Region) -> Result<()> {

@@ -95,9 +95,8 @@ impl<'a> Walk<'a> {
         )?;
         let mut done: IdVec<FuncId, bool> =
             subject.code.functions().ids().map(|id| id == FuncId::ENTRY).collect();
-        if let Some(handler) =
-            subject.program.exception_callback.and_then(|start| subject.code.function_at(start))
-        {
+        let handler = subject.program.exception_callback.filter(|_| self.linux >= Linux::V6_12);
+        if let Some(handler) = handler.and_then(|start| subject.code.function_at(start)) {
             let cookie = Signature { params: vec![Param::Number], is_void: false };
             self.by_signature(
                 handler,
