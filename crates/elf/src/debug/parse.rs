@@ -144,7 +144,8 @@ impl<'a> UnitReader<'a> {
         let address = |name| self.unit.attr_address(entry.attr_value(name).ok()??).ok()?;
         let start = address(gimli::DW_AT_low_pc)?;
         let by_length = || start.checked_add(number(entry, gimli::DW_AT_high_pc)?);
-        Some([start..address(gimli::DW_AT_high_pc).or_else(by_length)?].into())
+        let whole = start..address(gimli::DW_AT_high_pc).or_else(by_length)?;
+        Some(vec![whole])
     }
 
     fn call(&mut self, entry: &Entry<'_, 'a>) -> Option<InlinedCall> {

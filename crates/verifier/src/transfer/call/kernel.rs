@@ -6,9 +6,9 @@ use kopsc_platform::managed::{FieldKind, KptrKind};
 use kopsc_platform::typed::Trust;
 
 use super::Call;
-use crate::ErrorCode;
 use crate::state::{Pointer, Region, Resource, Slice, Tenure, Value, Voided};
 use crate::transfer::{Result, Step};
+use crate::{ErrorCode, Finding};
 
 const UNTYPED: Value = Value::Void(Voided::Untyped);
 
@@ -55,7 +55,15 @@ impl Step<'_> {
             return Ok(());
         }
         let (types, what) = (&self.subject.types, format!("a `struct {name}`"));
-        let pointer = self.pointer_to(value, &what)?;
+        let copied = |finding: Finding| {
+            match finding.code {
+            ErrorCode::Argument => finding.help(
+                "pass the kernel's own pointer, not a copy or a number: one from an argument of the hook or from a call such as `bpf_get_current_task_btf`, followed with `->` rather than `BPF_CORE_READ`",
+            ),
+            _ => finding,
+        }
+        };
+        let pointer = self.pointer_to(value, &what).map_err(copied)?;
         let (ty, trust) = match (pointer.region, self.subject.hook.kernel_context()) {
             (Region::Kernel { ty, trust: Trust::Walked }, _)
                 if self.state.owner_of(&pointer).is_some() =>
@@ -68,7 +76,7 @@ impl Step<'_> {
             (Region::Context, Some(context)) if context == name => {
                 (types.named(name), Trust::Trusted)
             }
-            (region, _) => return Err(self.expected(&what, region)),
+            (region, _) => return Err(copied(self.expected(&what, region))),
         };
         let fits = |offset| match name {
             "" => offset == 0,
