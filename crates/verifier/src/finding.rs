@@ -137,7 +137,7 @@ pub struct Finding {
     pub subject: Option<Reg>,
     pub(crate) cause: Cause,
     /// How far an access goes wrong. The help of the furthest serves all that share a cause.
-    pub(crate) reach: i128,
+    pub(crate) reach: i32,
 }
 
 impl Finding {

@@ -150,6 +150,21 @@ impl Relations {
         if opposite.is_some_and(|opposite| self.proves(&opposite)) {
             return Err(Infeasible);
         }
+        self.tighten(expr, narrowed)?;
+        self.state(expr);
+        // What that narrows may narrow others in turn.
+        let count = if self.is_thorough { self.bounds.len() } else { 0 };
+        for index in (0..count).rev() {
+            let bound = self.bounds[index];
+            if bound.terms().any(|term| narrowed.contains(&term.0)) {
+                self.tighten(&bound, narrowed)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Narrows each symbol of `expr` by the ranges of the others, given that `expr <= 0`.
+    fn tighten(&mut self, expr: &Linear, narrowed: &mut Vec<Sym>) -> Result<(), Infeasible> {
         let full = View::S64.full();
         for (symbol, factor) in expr.terms() {
             let rest = expr.select(|other, _| other != symbol).with_constant(expr.constant);
@@ -163,7 +178,6 @@ impl Relations {
                 narrowed.push(symbol);
             }
         }
-        self.state(expr);
         Ok(())
     }
 

@@ -317,7 +317,7 @@ impl Step<'_> {
             false => "first compare the end of the access with `data_end`, as in `if (p + size > data_end) return`".into(),
         };
         let finding = self.error(ErrorCode::PacketBounds, message).help(help);
-        let finding = Finding { reach: if is_fixed { reach } else { 0 }, ..finding };
+        let finding = Finding { reach: if is_fixed { reach.try_into().unwrap_or(0) } else { 0 }, ..finding };
         Err(match (state.packet_check, state.packet_end.scalar.signed().lo) {
             (Some(check), known @ 1..) if is_fixed => finding.blame(
                 check,
