@@ -1,6 +1,7 @@
 //! What each instruction requires of a state, and what it does to it. All strategies share this.
 
 mod alu;
+mod bounds;
 mod branch;
 mod call;
 mod derive;
