@@ -145,3 +145,11 @@ fn a_csv_file_is_read_however_it_was_saved_or_is_refused_by_line() {
         replay().exits(2).says(problem);
     }
 }
+
+#[test]
+fn a_release_of_linux_gives_its_own_figures() {
+    let project = Project::new();
+    project.build("a", &SAFE.replace("return", "volatile long slot = 1; return"));
+    let ran = project.run("stat a.o --as-linux 6.12 -o csv -e verdict,insns,states,stack");
+    assert_eq!(rows(ran), "success,4,0,16");
+}

@@ -67,3 +67,24 @@ fn only_tail_calls_that_stay_indirect_are_reported() {
         ],
     );
 }
+
+#[test]
+fn a_release_of_linux_adds_its_limits_to_the_other_warnings() {
+    let stack = |bytes| format!("char head[{bytes}]; bpf_xdp_load_bytes(ctx, 0, head, {bytes});");
+    let full = "on Linux 6.12 this program takes 496 of the 512 bytes of stack that it allows";
+    expect(
+        "--as-linux 6.12",
+        &[
+            (&stack(496), full),
+            (&stack(480), ""),
+            ("__builtin_memcpy(to, from, 256);", "this copies 256 bytes with 64 loads and stores"),
+        ],
+    );
+    let project = Project::new();
+    for (rounds, status) in [(20_000, 0), (150_000, 1)] {
+        let body = format!("ROLLED for (int i = 0; i < {rounds}; i++) *(volatile long *)to = i;");
+        project.build("a", &format!("{GLOBALS} SEC(\"xdp\") int f() {{ {body} return 2; }}"));
+        let ran = project.run("check a.o --as-linux 6.12 --deny little-headroom").exits(status);
+        assert_eq!(ran.says("accepted").out.contains("of the 1000000 instructions"), status == 1);
+    }
+}
