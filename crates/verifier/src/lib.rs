@@ -113,6 +113,12 @@ impl<'a> Verified<'a> {
         self.proof.work
     }
 
+    /// Whether the cheap tries failed, so that the proof related quotients, remainders and masked
+    /// numbers to their operands.
+    pub fn is_thorough(&self) -> bool {
+        self.proof.plan.is_thorough()
+    }
+
     /// Runs the proof again, for the values that it predicts.
     pub fn ranges(&self) -> Ranges {
         self.proof.plan.ranges(&self.subject)

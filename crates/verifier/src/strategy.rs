@@ -80,6 +80,10 @@ pub(crate) struct Refuted {
 type Outcome = Result<Proof, Box<Refuted>>;
 
 impl Plan {
+    pub fn is_thorough(&self) -> bool {
+        self.strategy.is_thorough
+    }
+
     /// The path on which the try fails. It ended within its budget, so it ends again.
     pub fn path(&self, subject: &Subject) -> Vec<Event> {
         let again =

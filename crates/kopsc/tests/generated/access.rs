@@ -7,7 +7,7 @@ impl Writer {
     pub fn confine(&mut self, index: &str, most: i64, skip: &str) {
         let (most, width) = (self.about(most).max(0), self.width());
         let compared = self.mostly("", &["32"]);
-        match self.rng.u8(..9) {
+        match self.rng.u8(..12) {
             0 => {
                 emit!(self, "and{width} {index}, {}", most & (self.rng.i64(..) | self.rng.i64(..)))
             }
@@ -23,6 +23,7 @@ impl Writer {
                 emit!(self, "jle{compared} {index}, {most}, {end}; mov {index}, {most}; {end}:");
             }
             6 => self.confine_a_copy(index, most, skip),
+            7..10 => self.confine_by_wrapping(index, most, skip),
             _ => self.confine_by_others(index, most, skip),
         }
     }
@@ -67,8 +68,31 @@ impl Writer {
             writer.confine(index, most, &failed);
             emit!(writer, "mov {flag}, 1; {failed}:");
             writer.statements(2);
-            emit!(writer, "jeq {flag}, {}, {skip}", writer.mostly(0, &[1, 2]));
+            let failure = (0..writer.rng.u8(..4)).fold(0, |failure, _| writer.relay(flag, failure));
+            emit!(writer, "jeq {flag}, {}, {skip}", writer.mostly(failure, &[1 - failure, 2]));
         });
+    }
+
+    /// Takes a flag of 0 or 1 through one more merge. Returns which of them now means failure.
+    fn relay(&mut self, flag: &str, failure: i64) -> i64 {
+        let (other, end) = (self.label(), self.label());
+        match self.rng.u8(..3) {
+            0 => {
+                emit!(self, "jeq {flag}, 0, {other}; mov {flag}, 0; ja {end}");
+                emit!(self, "{other}:; mov {flag}, 1; {end}:");
+                return 1 - failure;
+            }
+            1 => {
+                self.branch(&end);
+                emit!(self, "mov {flag}, {}", self.mostly(failure, &[1 - failure]));
+            }
+            _ => {
+                self.branch(&end);
+                self.simple();
+            }
+        }
+        emit!(self, "{end}:");
+        failure
     }
 
     /// Points `r1` to an area that is always there, and says whether it may be written.

@@ -5,9 +5,9 @@ use std::sync::mpsc::{Receiver, channel};
 
 use fastrand::Rng;
 use kopsc::{Object, Options};
-use kopsc_isa::{Insn, InsnId, Operand, eval};
+use kopsc_isa::{Insn, InsnId, Operand, Reg, eval};
 use kopsc_runtime::{Image, Interpreter, MIN_PACKET, Machine, Record, Registers};
-use kopsc_verifier::Verified;
+use kopsc_verifier::{Ranges, Verified};
 
 use crate::program::PROBE;
 use crate::writer::{AREA, edgy};
@@ -119,12 +119,23 @@ fn check_facts(verified: &Verified, at: InsnId, regs: &Registers) {
     }
 }
 
+fn check_ranges(ranges: &Ranges, at: InsnId, regs: &Registers) {
+    for reg in Reg::all() {
+        let value = regs[reg];
+        assert!(ranges.allow(at, reg, value), "{reg} = {value:#x} is ruled out before {at}");
+    }
+}
+
 fn interpret(verified: &Verified, seed: u64) -> Vec<Outcome> {
     let (mut machine, trace) = machine(verified.object());
     let interpreter = Interpreter::new(verified.program()).unwrap().with_step_limit(STEP_LIMIT);
+    let ranges = verified.ranges();
     let outcomes = (0..RUNS).map(|run| {
         prepare(&mut machine, seed, run);
-        let result = interpreter.observe(&mut machine, |at, regs| check_facts(verified, at, regs));
+        let result = interpreter.observe(&mut machine, |at, regs| {
+            check_facts(verified, at, regs);
+            check_ranges(&ranges, at, regs);
+        });
         let result = result.unwrap_or_else(|fault| panic!("accepted, but {fault}"));
         Outcome::of(result, verified.object(), &mut machine, &trace)
     });
@@ -150,15 +161,20 @@ fn compare_native(object: &Object, seed: u64, expected: &[Outcome]) {
     }
 }
 
-/// Says whether the program is accepted. Panics if it is, and does what it must not.
-pub fn check(text: &str, seed: u64, also_native: bool) -> bool {
+pub enum Verdict {
+    Refused,
+    Accepted { is_thorough: bool },
+}
+
+/// Panics if the program is accepted, and does what it must not.
+pub fn check(text: &str, seed: u64, also_native: bool) -> Verdict {
     let object = parse(text);
     let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
-        return false;
+        return Verdict::Refused;
     };
     let expected = interpret(&verified, seed);
     if also_native {
         compare_native(&object, seed, &expected);
     }
-    true
+    Verdict::Accepted { is_thorough: verified.is_thorough() }
 }

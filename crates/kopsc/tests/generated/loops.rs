@@ -6,11 +6,12 @@ impl Writer {
     pub fn any_loop(&mut self) {
         self.loop_depth += 1;
         let (head, end) = (self.label(), self.label());
-        match self.rng.u8(..8) {
+        match self.rng.u8(..10) {
             0 | 1 if !self.reserved.contains(&"%r9") => self.packet_walk(&head, &end),
             2 if !self.reserved.contains(&"%r9") => self.area_walk(&head, &end),
             3 => self.count_in_memory(&head, &end),
             4 => self.with_register(|writer, counter| writer.count_down(counter, &head, &end)),
+            5 | 6 => self.with_register(|writer, counter| writer.halve(counter, &head, &end)),
             _ => self.with_register(|writer, counter| writer.count_up(counter, &head, &end)),
         }
         emit!(self, "{end}:");
@@ -76,6 +77,25 @@ impl Writer {
         let (width, condition) = (self.width(), self.pick(&["jne", "jsgt", "jgt"]));
         emit!(self, "sub{width} {counter}, {}", self.mostly(1, &[2]));
         emit!(self, "{condition}{} {counter}, 0, {head}", self.width());
+    }
+
+    /// By a slip the counter sticks at 1 or at -1.
+    fn halve(&mut self, counter: &'static str, head: &str, end: &str) {
+        let is_index = self.rng.bool();
+        if is_index {
+            self.confine(counter, AREA - 1, end);
+        }
+        self.body(head, end);
+        if is_index {
+            self.use_as_index(counter, 0);
+        }
+        if self.slips() {
+            emit!(self, "add {counter}, 1");
+        }
+        let step = self.pick(&[("rsh", 1), ("rsh", 4), ("div", 2), ("div", 10)]);
+        let (name, by) = self.mostly(step, &[("arsh", 1), ("div", 1)]);
+        emit!(self, "{name}{} {counter}, {by}", self.width());
+        emit!(self, "{} {counter}, 0, {head}", self.pick(&["jne", "jgt", "jsgt"]));
     }
 
     /// The counter lies where no other statement writes, or by a slip where many do.

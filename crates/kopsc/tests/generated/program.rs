@@ -86,7 +86,7 @@ impl Writer {
             return self.simple();
         }
         self.fuel -= 1;
-        match self.rng.u8(..24) {
+        match self.rng.u8(..38) {
             0..4 if self.loop_depth < 2 => self.any_loop(),
             4..7 => self.indexed_access(),
             7..9 => self.packet_access(),
@@ -96,6 +96,12 @@ impl Writer {
             15 | 16 => self.sparse_access(),
             17..20 => self.assembly(),
             20 | 21 => self.switch(),
+            22..27 if !self.reserved.contains(&"%r9") => self.reserving("%r9", Self::use_length),
+            27..30 => self.wrapping_copies(),
+            30..34 => self.nonlinear(),
+            34 | 35 if !self.reserved.contains(&"%r9") => {
+                self.reserving("%r9", Self::subtract_halves)
+            }
             _ => self.choice(),
         }
     }
@@ -126,8 +132,8 @@ impl Writer {
             13..16 => self.spill_or_fill(),
             16..18 => self.probe(src),
             _ => {
-                emit!(self, "mov %r1, {src}; sub %r1, {}", self.source());
-                self.probe("%r1");
+                let other = self.source();
+                self.probe_difference(src, other);
             }
         }
     }
@@ -145,6 +151,12 @@ impl Writer {
         emit!(self, "{PROBE}; jeq {reg}, %r2, +0");
     }
 
+    /// Only a relation between the two can say much of this.
+    pub fn probe_difference(&mut self, left: &str, right: &str) {
+        emit!(self, "mov %r1, {left}; sub %r1, {right}");
+        self.probe("%r1");
+    }
+
     /// These crowd into a few bytes, so that they overlap in every way.
     fn spill_or_fill(&mut self) {
         let (suffix, size) = self.pick(&SIZES);
@@ -159,8 +171,13 @@ impl Writer {
 
     /// Jumps to `label` on some condition.
     pub fn branch(&mut self, label: &str) {
+        let reg = self.source();
+        self.branch_on(reg, label);
+    }
+
+    pub fn branch_on(&mut self, reg: &str, label: &str) {
         let (condition, width) = (self.pick(&CONDITIONS), self.width());
-        emit!(self, "{condition}{width} {}, {}, {label}", self.source(), self.operand());
+        emit!(self, "{condition}{width} {reg}, {}, {label}", self.operand());
     }
 
     fn choice(&mut self) {

@@ -19,6 +19,21 @@ fn number() -> impl Strategy<Value = u64> {
 
 /// A set, and some numbers that it must hold.
 fn scalar() -> impl Strategy<Value = (Scalar, Vec<u64>)> {
+    prop_oneof![2 => any_scalar(), 1 => small_scalar()]
+}
+
+/// Its members take the short cuts for numbers below 2^31, or just miss them.
+fn small_scalar() -> impl Strategy<Value = (Scalar, Vec<u64>)> {
+    let member =
+        prop_oneof![3 => 0..20u64, 1 => 0..1u64 << 31, 1 => (1u64 << 31) - 4..(1 << 31) + 2];
+    (prop::collection::vec(member, 1..4), 0..4u32, 0..8u64).prop_map(|(members, zeros, low)| {
+        let aligned = |member: u64| member >> zeros << zeros | low & ((1 << zeros) - 1);
+        let members: Vec<u64> = members.into_iter().map(aligned).collect();
+        (Scalar::of_values(members.iter().copied()).unwrap(), members)
+    })
+}
+
+fn any_scalar() -> impl Strategy<Value = (Scalar, Vec<u64>)> {
     let spread = prop_oneof![Just(0), Just(u64::MAX << 32), 0..256u64, number()];
     let members = (number(), prop::collection::vec((number(), any::<bool>()), 0..4), spread);
     members.prop_map(|(first, others, spread)| {
@@ -112,13 +127,53 @@ proptest! {
     }
 
     #[test]
+    fn low_bits_keep_their_members((a, xs) in scalar(), bits in 1..=64u32, laps in -2i128..3, below in 0i128..300, above in 0i128..4) {
+        let x = i128::from(xs[0] & u64::MAX >> (64 - bits)) + (laps << bits);
+        for range in [Range::new(x - below, x + above), Range::new(x - above, x + below)] {
+            prop_assert!(a.congruent_modulo(range, bits).is_some_and(|a| a.contains(xs[0])), "{range:?}");
+        }
+    }
+
+    #[test]
+    fn bits_and_a_range_keep_their_members(x in number(), unknown in number(), below in 0i128..9, above in 0i128..9) {
+        for middle in [View::U64.read(x), View::S64.read(x)] {
+            let set = Scalar::of_bits_in(Bits::constant(x).forget(unknown), Range::new(middle - below, middle + above));
+            prop_assert!(set.is_some_and(|set| set.contains(x)));
+        }
+    }
+
+    #[test]
+    fn bytes_hold_exactly_what_fits(x in number(), bytes in 1..=8u32) {
+        let fitting = x & u64::MAX >> (64 - 8 * bytes);
+        prop_assert!(Scalar::of_bytes(bytes).contains(fitting));
+        prop_assert_eq!(Scalar::of_bytes(bytes).contains(x), x == fitting);
+    }
+
+    #[test]
+    fn a_meet_modulo_ends_at_its_outermost_members(
+        starts in [number(), number()],
+        laps in [-2i128..2, -2..2],
+        spans in [0i128..40, 0..40],
+        bits in prop_oneof![0..7u32, Just(32), Just(64)],
+    ) {
+        let [own, other] = [0, 1].map(|side| {
+            let lo = i128::from(starts[side]) + (laps[side] << 64);
+            Range::new(lo, lo + spans[side])
+        });
+        let has_twin = |x: &i128| (other.lo..=other.hi).any(|y| (x - y) % (1 << bits) == 0);
+        let members = (own.lo..=own.hi).filter(has_twin).map(Range::point);
+        prop_assert_eq!(own.meet_modulo(other, bits), members.reduce(Range::join));
+    }
+
+    #[test]
     fn relations_keep_a_true_assignment(
         values in [-20i64..20, -20..20, -20..20],
         slack in [0i128..30, 0..30, 0..30],
         facts in prop::collection::vec((linear(), 0i128..3), 0..6),
         query in linear(),
+        is_thorough: bool,
     ) {
-        let mut relations = Relations::default();
+        let mut relations = Relations::new(is_thorough);
         for (symbol, (value, slack)) in (0..).zip(values.map(i128::from).into_iter().zip(slack)) {
             relations.restrict(Sym(symbol), Range::new(value - slack, value + 29 - slack)).unwrap();
         }
@@ -131,9 +186,11 @@ proptest! {
         prop_assert!(truth <= 0 || !relations.proves(&query));
         prop_assert!(relations.stated_max(&query).is_none_or(|max| truth <= max));
         prop_assert_eq!(value_of(&relations.simplify(&query), values), truth);
-        let byte = truth & 255;
-        if let Some(exact) = relations.exact(&query, Range::new((byte - slack[0]).max(0), byte), 8) {
-            prop_assert_eq!(value_of(&exact, values), byte);
+        for bits in [4, 6, 8] {
+            let low = truth & ((1 << bits) - 1);
+            if let Some(exact) = relations.exact(&query, Range::new((low - slack[0]).max(0), low), bits) {
+                prop_assert_eq!(value_of(&exact, values), low);
+            }
         }
     }
 }

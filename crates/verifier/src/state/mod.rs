@@ -8,6 +8,8 @@ mod join;
 mod likeness;
 mod region;
 mod stack;
+#[cfg(test)]
+mod tests;
 mod value;
 mod widen;
 
