@@ -9,7 +9,7 @@ use crate::pages::Pages;
 pub(crate) const IFINDEX: u32 = 1;
 
 /// The value of a context field that is a number.
-pub(crate) fn number(path: &[KernelField]) -> u32 {
+fn number(path: &[KernelField]) -> u32 {
     if path.last().is_some_and(|field| field.member == "ifindex") { IFINDEX } else { 0 }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use kopsc_isa::{HelperId, Insn, InsnId, MAX_FRAMES, Malformed, MapId};
+use kopsc_isa::{HelperId, Insn, InsnId, MAX_FRAMES, Malformed, MapId, Reg};
 use kopsc_platform::{MissingField, helpers};
 
 use crate::MAX_MAP_BYTES;
@@ -18,12 +18,18 @@ impl Errno {
     pub const ENOENT: Self = Self(2);
     pub const E2BIG: Self = Self(7);
     pub const EAGAIN: Self = Self(11);
+    pub const ENOMEM: Self = Self(12);
     pub const EACCES: Self = Self(13);
     pub const EFAULT: Self = Self(14);
     pub const EEXIST: Self = Self(17);
     pub const ENODEV: Self = Self(19);
     pub const EINVAL: Self = Self(22);
     pub const ENOSPC: Self = Self(28);
+
+    /// What a helper leaves in `r0`.
+    pub(crate) fn result(self) -> u64 {
+        -i64::from(self.0) as u64
+    }
 }
 
 /// Something that Linux has and the runtime does not.
@@ -38,6 +44,10 @@ pub enum Lacking {
     Section(String),
     #[error("the user-space runtime cannot run `{0}`")]
     Insn(Insn),
+    #[error("the user-space runtime has no helper `{0}`; give its result in a scenario's `calls`")]
+    Result(&'static str),
+    #[error("the user-space runtime has no model of {0}")]
+    Model(String),
     #[error("the user-space runtime runs native code only on x86-64")]
     Host,
 }
@@ -46,12 +56,19 @@ fn helper_name(id: HelperId) -> String {
     helpers::name(id).map_or_else(|| format!("helper {id}"), |name| format!("helper `bpf_{name}`"))
 }
 
+/// A scenario does not fit the program, or asks for what Linux never gives.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("in the scenario, {0}")]
+pub struct BadScenario(pub(crate) String);
+
 /// An object or a program cannot be made ready to run.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
     #[error(transparent)]
     Lacking(#[from] Lacking),
+    #[error(transparent)]
+    Scenario(#[from] BadScenario),
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error(transparent)]
@@ -70,7 +87,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("instruction {at}: {kind}")]
 pub struct Fault {
-    /// The instruction that did not run.
+    /// The instruction that did not run, or the one that took what was never given back.
     pub at: InsnId,
     /// Why not.
     pub kind: FaultKind,
@@ -86,6 +103,10 @@ pub enum Region {
     Map,
     Value,
     Record,
+    Socket,
+    Kernel,
+    Buffer,
+    Function,
 }
 
 impl fmt::Display for Region {
@@ -97,17 +118,21 @@ impl fmt::Display for Region {
             Self::Map => "a map",
             Self::Value => "a map value",
             Self::Record => "a ring-buffer record",
+            Self::Socket => "a socket",
+            Self::Kernel => "a struct of the kernel",
+            Self::Buffer => "a buffer of the kernel",
+            Self::Function => "a function",
         })
     }
 }
 
-/// Why the interpreter stopped. All but the last two show that the program is unsafe.
+/// Why the interpreter stopped. All but the last three show that the program is unsafe.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum FaultKind {
-    #[error("{0:#x} is not the address of any memory")]
+    #[error("{0:#x} is not the address of any memory that the program has")]
     WildPointer(u64),
-    #[error("{size} bytes at offset {offset} are outside {region}")]
+    #[error("the {size}-byte access at offset {offset} is outside {region}")]
     OutOfBounds { region: Region, offset: i64, size: u64 },
     #[error("the pointer into {0} is no longer valid")]
     Stale(Region),
@@ -115,10 +140,16 @@ pub enum FaultKind {
     Forbidden(Region),
     #[error("the atomic access is not aligned")]
     Misaligned,
-    #[error("argument {number} of `bpf_{helper}` is not {expected}")]
+    #[error("argument {number} of `{helper}` is not {expected}")]
     BadArgument { helper: &'static str, number: usize, expected: &'static str },
     #[error("the object has no map {0} that this instruction can load")]
     BadMap(MapId),
+    #[error("the access touches the bytes of {0}")]
+    Managed(&'static str),
+    #[error("r{} is read before it is written", .0.index())]
+    Unset(Reg),
+    #[error("the program ends and still holds this {0}")]
+    Leaked(&'static str),
     #[error("a spin lock is already held")]
     Deadlock,
     #[error("calls nest more than {MAX_FRAMES} deep")]
@@ -127,4 +158,13 @@ pub enum FaultKind {
     StepLimit(u64),
     #[error(transparent)]
     Lacking(#[from] Lacking),
+    #[error(transparent)]
+    Scenario(#[from] BadScenario),
+}
+
+impl FaultKind {
+    /// Whether it shows that the program is unsafe, rather than that the run could not go on.
+    pub fn is_unsafe(&self) -> bool {
+        !matches!(self, Self::StepLimit(_) | Self::Lacking(_) | Self::Scenario(_))
+    }
 }

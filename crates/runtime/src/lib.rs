@@ -2,7 +2,8 @@
 //!
 //! A [`Machine`] stands for the kernel: it holds an object's maps and one packet, and has one CPU
 //! and a loopback device. The [`Interpreter`] runs any bytecode on it and checks every access. An
-//! [`Image`] runs verified native code on it. Both call the same helpers.
+//! [`Image`] runs verified native code on it. Both call the same helpers. The interpreter also
+//! takes a [`Scenario`](kopsc_scenario::Scenario), which stands in for the rest of the kernel.
 //!
 //! ```
 //! # use kopsc_runtime::{Interpreter, Machine};
@@ -25,7 +26,7 @@ mod maps;
 mod packet;
 mod pages;
 
-pub use error::{Errno, Error, Fault, FaultKind, Lacking, Region};
+pub use error::{BadScenario, Errno, Error, Fault, FaultKind, Lacking, Region};
 pub use image::{Image, Timed};
 pub use interpreter::{Interpreter, Registers};
 pub use machine::{MAX_MAP_BYTES, Machine, Record};

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use kopsc_elf::Object;
 use kopsc_isa::{IdVec, MapId};
 use kopsc_platform::Layouts;
+use kopsc_scenario::{Entry, Scenario};
 
 use crate::maps::{self, Map};
 use crate::packet::Packet;
-use crate::{BadPacket, Error, Lacking};
+use crate::{BadPacket, BadScenario, Errno, Error, Lacking};
 
 /// The most memory that the maps of one object may need when they are full.
 pub const MAX_MAP_BYTES: u64 = 2 << 30;
@@ -67,6 +68,36 @@ impl Machine {
     /// Puts a packet in a fresh buffer. Until then the packet is an Ethernet header of zeros.
     pub fn set_packet(&mut self, bytes: &[u8]) -> Result<(), BadPacket> {
         self.packet.set(bytes)
+    }
+
+    /// Puts a scenario's entries into the maps, as user space would.
+    pub fn fill_maps(&mut self, scenario: &Scenario) -> Result<(), BadScenario> {
+        scenario.maps.iter().try_for_each(|entry| {
+            self.insert(entry).map_err(|why| BadScenario(format!("map `{}`: {why}", entry.map)))
+        })
+    }
+
+    fn insert(&mut self, entry: &Entry) -> Result<(), String> {
+        let mut maps = self.maps.values_mut().iter_mut();
+        let map = maps.find(|map| map.name() == entry.map).ok_or("the object has no such map")?;
+        map.usable().map_err(|lacking| lacking.to_string())?;
+        let (key_size, value_size) = (map.def().key_size as usize, map.def().value_size as usize);
+        let key = entry.key.as_ref().map_or_else(|| vec![0; key_size], |key| key.0.clone());
+        if key.len() != key_size {
+            return Err(format!("its keys have {key_size} bytes, not {}", key.len()));
+        }
+        let is_array = map.def().map_type.storage().is_some();
+        let first = map.get(&key).filter(|_| is_array);
+        let mut value = first.map_or_else(|| vec![0; value_size], Vec::from);
+        let too_long = |end| format!("its values have {value_size} bytes, not {end}");
+        entry.value.apply(&mut value).map_err(too_long)?;
+        map.update(&key, &value, 0).map_err(|errno| match errno {
+            Errno::EPERM => "it holds constants; set them with `-G`".into(),
+            Errno::E2BIG => {
+                format!("the entry is past its `max_entries`, {}", map.def().max_entries)
+            }
+            other => format!("Linux refuses the entry: {other}"),
+        })
     }
 
     /// The packet as it is now.

@@ -1,7 +1,7 @@
 //! The interpreter stops each kind of unsafe step, at its instruction.
 
 use kopsc_elf::Object;
-use kopsc_isa::{HelperId, InsnId, Reg};
+use kopsc_isa::{InsnId, Reg};
 use kopsc_runtime::FaultKind::{self, *};
 use kopsc_runtime::Region::{self, *};
 use kopsc_runtime::{Fault, Interpreter, Lacking, Machine};
@@ -9,7 +9,7 @@ use kopsc_runtime::{Fault, Interpreter, Lacking, Machine};
 const MAPS: &str = ".map table array key=4 value=12 max=2
 .map locked array key=4 value=8 max=1 lock=4
 .map ring ringbuf max=4096
-.map tails prog_array key=4 value=4 max=1
+.map sockets sockmap key=4 value=4 max=1
 .rodata constants 01020304
 ";
 const RESERVE: &str =
@@ -89,7 +89,7 @@ fn some_memory_has_rules() {
     assert_eq!(fault("!stw [%r1+0], 0"), Forbidden(Context));
     assert_eq!(fault("!ldxh %r0, [%r1+0]"), Forbidden(Context));
     assert_eq!(fault("!ldxw %r0, [%r1+20]"), Forbidden(Context));
-    assert_eq!(fault("lddw %r1, map table; !ldxb %r0, [%r1+0]"), Forbidden(Map));
+    assert_eq!(fault("lddw %r1, map table; !stb [%r1+0], 0"), Forbidden(Map));
     assert_eq!(
         fault("lddw %r1, value constants+0; ldxb %r0, [%r1+3]; !stb [%r1+0], 0"),
         Forbidden(Value)
@@ -132,11 +132,11 @@ fn runs_end() {
 
 #[test]
 fn what_the_runtime_lacks_is_named() {
-    let lacking = fault("!call fib_lookup");
-    assert_eq!(lacking, FaultKind::Lacking(Lacking::Helper(HelperId(69))));
+    let lacking = fault("mov %r2, %r10; add %r2, -64; mov %r3, 64; !call fib_lookup");
+    assert_eq!(lacking, FaultKind::Lacking(Lacking::Result("bpf_fib_lookup")));
     assert!(lacking.to_string().contains("`bpf_fib_lookup`"));
-    let message = fault(&lookup("tails").replace("call", "!call")).to_string();
-    assert!(message.contains("`tails`") && message.contains("PROG_ARRAY"), "{message}");
+    let message = fault(&lookup("sockets").replace("call", "!call")).to_string();
+    assert!(message.contains("`sockets`") && message.contains("SOCKMAP"), "{message}");
 }
 
 #[test]

@@ -101,5 +101,5 @@ unsafe fn bytes<'a>(address: u64, len: u32) -> &'a [u8] {
 /// The `r0` of a helper that returns 0 or an error.
 #[inline]
 fn status(result: Result<(), Errno>) -> u64 {
-    result.map_or_else(|errno| -i64::from(errno.0) as u64, |()| 0)
+    result.map_or_else(Errno::result, |()| 0)
 }

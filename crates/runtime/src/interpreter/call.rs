@@ -1,117 +1,122 @@
-//! Calls of helpers: checks each argument against the helper's row, and translates addresses.
+//! Calls of helpers and kfuncs: finds the row, checks the arguments, and has the result made.
 
 use std::cell::RefCell;
 
-use kopsc_isa::{HelperId, MapId, Reg};
-use kopsc_platform::{Access, Arg, Helper, MapDef, Ret, helpers as table};
+use kopsc_isa::{ExternId, FuncId, HelperId, InsnId, MapId, Reg};
+use kopsc_platform::{Access, Arg, Callback, Dynptr, Helper, Ret, helpers as table, kfuncs};
 
-use super::memory::{Pointer, address};
-use super::{GARBAGE, Run};
+use super::Run;
+use super::resident::Span;
 use crate::helpers::{self, print};
-use crate::{FaultKind, Lacking, Region};
+use crate::{FaultKind, Lacking};
 
-/// A call whose arguments are being translated.
-struct Call {
-    row: &'static Helper,
-    given: [u64; 5],
-    /// The map that an argument so far gave.
-    map: Option<MapId>,
+/// A call, and what its arguments have given so far.
+pub(super) struct Call {
+    pub row: &'static Helper,
+    pub at: InsnId,
+    pub given: [u64; 5],
+    /// The arguments as the runtime's own helpers take them.
+    pub host: [u64; 5],
+    pub map: Option<MapId>,
+    /// Its last memory argument, unless an earlier one is written and that one is not.
+    pub buffer: Option<Buffer>,
+    pub dynptr: Option<Span>,
+    pub callback: Option<(FuncId, &'static Callback)>,
+    pub data: u64,
+}
+
+/// Host memory that was checked for this call.
+#[derive(Clone, Copy)]
+pub(super) struct Buffer {
+    pub host: *mut u8,
+    pub size: usize,
+    pub access: Access,
 }
 
 impl Call {
-    fn bad(&self, index: usize, expected: &'static str) -> FaultKind {
-        FaultKind::BadArgument { helper: self.row.name(), number: index + 1, expected }
+    pub fn bad(&self, index: usize, expected: &'static str) -> FaultKind {
+        FaultKind::BadArgument { helper: self.row.c_name(), number: index + 1, expected }
+    }
+
+    pub fn lacking(&self) -> FaultKind {
+        Lacking::Model(format!("`{}`", self.row.c_name())).into()
+    }
+
+    /// An argument that the kernel takes as 32 bits.
+    pub fn word(&self, index: usize) -> u64 {
+        (self.given[index] as u32).into()
+    }
+
+    pub fn position(&self, wanted: impl Fn(Arg) -> bool) -> Option<usize> {
+        self.row.args.iter().position(|&arg| wanted(arg))
+    }
+
+    pub fn record_size(&self) -> u64 {
+        self.position(|arg| arg == Arg::RecordSize).map_or(0, |index| self.given[index])
     }
 }
 
 impl Run<'_> {
-    pub(super) fn call_helper(&mut self, id: HelperId) -> Result<(), FaultKind> {
-        let row = table::find_native(self.hook, id).ok_or(Lacking::Helper(id))?;
-        let function = helpers::find(id)?;
-        let mut call = Call { row, given: Reg::ARGS.map(|reg| self.regs[reg]), map: None };
-        let mut host = [0; 5];
-        for (index, &arg) in row.args.iter().enumerate() {
-            host[index] = self.argument(&mut call, index, arg)?;
-        }
-        let [r1, r2, r3, r4, r5] = host;
-        let result = match id {
-            table::TRACE_PRINTK => self.trace(call.given),
-            // SAFETY: each argument has just been checked against the row.
-            _ => unsafe { function(r1, r2, r3, r4, r5, self.machine) },
+    /// Returns the next instruction.
+    pub(super) fn call_helper(&mut self, at: InsnId, id: HelperId) -> Result<InsnId, FaultKind> {
+        let map = self.map_at(self.regs[Reg::ARGS[0]]).map(|map| self.machine.maps[map].def());
+        let row = match map {
+            Some(def) => table::find_for_map(self.hook, id, def.map_type),
+            None => table::find(self.hook, id),
         };
-        if row.moves_packet {
+        self.call(at, row.ok_or(Lacking::Helper(id))?)
+    }
+
+    pub(super) fn call_kernel(&mut self, at: InsnId, id: ExternId) -> Result<InsnId, FaultKind> {
+        let name = self.program.externs.get(id).ok_or(Lacking::Insn(self.code[at]))?.name();
+        let row = kfuncs::find(self.hook, &self.program.target, name);
+        self.call(at, row.map_err(|_| Lacking::Model(format!("`{name}` in this program type")))?)
+    }
+
+    fn call(&mut self, at: InsnId, row: &'static Helper) -> Result<InsnId, FaultKind> {
+        let (given, host) = (Reg::ARGS.map(|reg| self.regs[reg]), [0; 5]);
+        let (map, buffer, dynptr, callback, data) = Default::default();
+        let mut call = Call { row, at, given, host, map, buffer, dynptr, callback, data };
+        let needed = Reg::ARGS.into_iter().zip(row.args);
+        let needed = needed.filter(|(_, arg)| !matches!(arg, Arg::Optional | Arg::Unused));
+        self.ensure_written(needed.map(|(reg, _)| reg).collect())?;
+        for (index, &arg) in row.args.iter().enumerate() {
+            call.host[index] = self.argument(&mut call, index, arg)?;
+        }
+        if let Some((function, callback)) = call.callback {
+            return self.repeat(&call, function, callback);
+        }
+        let result = self.result(&call)?;
+        if row.moves_packet && call.dynptr.is_none_or(|span| span.kind == Dynptr::Skb) {
             self.memory.void_packet_pointers();
         }
-        self.regs[Reg::R0] = self.result(&call, result);
-        self.spoil_arguments();
-        Ok(())
+        self.give((row.ret != Ret::Nothing).then_some(result));
+        Ok(at.next())
     }
 
-    fn argument(&mut self, call: &mut Call, index: usize, arg: Arg) -> Result<u64, FaultKind> {
-        let (value, next) = (call.given[index], call.given.get(index + 1).copied().unwrap_or(0));
-        let size = |size: fn(&MapDef) -> u32| {
-            call.map.map_or(0, |map| size(self.machine.maps[map].def()).into())
-        };
-        let (size, access) = match arg {
-            Arg::Key => (size(|def| def.key_size), Access::Read),
-            Arg::Value(access) => (size(|def| def.value_size), access),
-            Arg::BufferOrNull(_) if value == 0 && next == 0 => return Ok(0),
-            Arg::Buffer(access) | Arg::BufferOrNull(access) => (next, access),
-            Arg::Word(access) => (4, access),
-            _ => return self.plain_argument(call, index, arg),
-        };
-        let host = self.memory.resolve(self.machine, value, size, access)?;
-        if matches!(arg, Arg::Word(_)) && !host.cast::<u32>().is_aligned() {
-            return Err(call.bad(index, "aligned"));
+    /// Calls the runtime's own code for a helper.
+    pub(super) fn built_in(&mut self, call: &Call) -> Result<u64, FaultKind> {
+        if call.row.id == table::TRACE_PRINTK {
+            return Ok(self.trace(call.given));
         }
-        Ok(host as u64)
-    }
-
-    /// An argument that is no buffer.
-    fn plain_argument(
-        &mut self,
-        call: &mut Call,
-        index: usize,
-        arg: Arg,
-    ) -> Result<u64, FaultKind> {
-        let value = call.given[index];
-        let expected = match arg {
-            Arg::Size(min) if value < min.into() => "a size above zero",
-            Arg::Context if value != address(Region::Context, 0, 0) => "the context",
-            Arg::Map(types, access) => {
-                let pointer =
-                    Pointer::of(value).filter(|p| p.region == Region::Map && p.offset == 0);
-                let id = pointer.map(|pointer| MapId(pointer.number));
-                let map = id.and_then(|id| self.machine.usable_map(id)).transpose()?;
-                let def = map.map(|map| map.def()).filter(|def| types.contains(&def.map_type));
-                call.map =
-                    id.filter(|_| def.is_some_and(|def| def.is_writable() || !access.writes()));
-                return call.map.map(helpers::handle).ok_or(call.bad(index, "a map that it takes"));
-            }
-            Arg::ReleaseRecord => match self.memory.release_record(value) {
-                Some(host) => return Ok(host as u64),
-                None => "a reserved record",
-            },
-            Arg::Lock if !self.memory.is_lock(self.machine, value) => "a spin lock",
-            Arg::Lock if self.lock.replace(value).is_some() => return Err(FaultKind::Deadlock),
-            Arg::Unlock if self.lock.take() != Some(value) => "the lock that is held",
-            _ => return Ok(value),
-        };
-        Err(call.bad(index, expected))
-    }
-
-    fn result(&mut self, call: &Call, result: u64) -> u64 {
-        let size = call.row.args.iter().position(|&arg| arg == Arg::RecordSize);
-        match (call.row.ret, call.map, size) {
-            (Ret::Nothing, ..) => GARBAGE,
-            (Ret::ValueOrNull, Some(map), _) if result != 0 => {
+        let ([r1, r2, r3, r4, r5], function) = (call.host, helpers::find(call.row.id)?);
+        // SAFETY: each argument has been checked against the row.
+        let result = unsafe { function(r1, r2, r3, r4, r5, self.machine) };
+        Ok(match (call.row.ret, call.map) {
+            (Ret::ValueOrNull, Some(map)) if result != 0 => {
                 self.memory.grant_value(result as *mut u8, map, self.machine.maps[map].def())
             }
-            (Ret::RecordOrNull, _, Some(size)) if result != 0 => {
-                self.memory.grant_record(result as *mut u8, call.given[size] as u32)
+            (Ret::RecordOrNull, _) if result != 0 => {
+                self.hold_record(call, result, call.record_size())
             }
             _ => result,
-        }
+        })
+    }
+
+    pub(super) fn hold_record(&mut self, call: &Call, host: u64, size: u64) -> u64 {
+        let record = self.memory.grant_record(host as *mut u8, size as u32);
+        self.memory.held.insert(record, (call.at, "ring-buffer record"));
+        record
     }
 
     /// The operands of a format may be addresses, which only this engine can read.

@@ -1,22 +1,27 @@
 //! The addresses that interpreted programs see, and the check of every access.
 //!
-//! An address is a kind of region (3 bits), the region's number (25 bits) and an offset (36 bits,
+//! An address is a kind of region (4 bits), the region's number (24 bits) and an offset (36 bits,
 //! with the region's start in the middle). Each call, each move of the packet and each record gets
 //! a new number, so a pointer that outlives its region names one that is gone.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use kopsc_isa::{FRAME_SIZE, MAX_FRAMES, MapId};
+use kopsc_isa::{FRAME_SIZE, InsnId, MAX_FRAMES, MapId};
 use kopsc_platform::{Access, FieldValue, MapDef, Special};
 
+use super::loan::Loans;
+use super::resident::Residents;
 use crate::{FaultKind, Machine, Region};
 
 const OFFSET_BITS: u32 = 36;
-const NUMBER_BITS: u32 = 25;
+const NUMBER_BITS: u32 = 24;
 const MIDDLE: i64 = 1 << (OFFSET_BITS - 1);
 /// By their kinds, from 1 on. Small numbers of either sign are no addresses.
-const REGIONS: [Region; 6] =
-    [Region::Context, Region::Packet, Region::Stack, Region::Map, Region::Value, Region::Record];
+#[rustfmt::skip]
+const REGIONS: [Region; 10] = [
+    Region::Context, Region::Packet, Region::Stack, Region::Map, Region::Value, Region::Record,
+    Region::Socket, Region::Kernel, Region::Buffer, Region::Function,
+];
 
 /// An address, taken apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +72,11 @@ pub(super) struct Memory {
     value_numbers: HashMap<*mut u8, u32>,
     records: HashMap<u32, Grant>,
     reservations: u32,
+    pub is_packet_read_only: bool,
+    pub loans: Loans,
+    pub residents: Residents,
+    /// What must be given back, by its address: where it was taken, and what it is.
+    pub held: BTreeMap<u64, (InsnId, &'static str)>,
 }
 
 impl Memory {
@@ -84,7 +94,9 @@ impl Memory {
     }
 
     pub fn leave(&mut self) {
-        self.frames.pop();
+        if let Some((number, _)) = self.frames.pop() {
+            self.residents.leave(address(Region::Stack, number, 0));
+        }
     }
 
     /// The value of one of the context's pointers into the packet.
@@ -116,6 +128,7 @@ impl Memory {
     pub fn release_record(&mut self, address: u64) -> Option<*mut u8> {
         let pointer =
             Pointer::of(address).filter(|p| p.region == Region::Record && p.offset == 0)?;
+        self.held.remove(&address);
         self.records.remove(&pointer.number).map(|grant| grant.host)
     }
 
@@ -139,12 +152,22 @@ impl Memory {
         let stale = FaultKind::Stale(region);
         // The host address of offset 0, and the offsets that exist.
         let (origin, start, end) = match region {
-            Region::Context | Region::Map => return Err(FaultKind::Forbidden(region)),
+            Region::Context | Region::Map | Region::Function => {
+                return Err(FaultKind::Forbidden(region));
+            }
+            Region::Socket | Region::Kernel | Region::Buffer => {
+                let bytes = self.loans.find(address, &self.held)?.memory(access);
+                let bytes = bytes.ok_or(FaultKind::Forbidden(region))?;
+                (bytes.as_mut_ptr(), 0, bytes.len() as i64)
+            }
             Region::Stack => {
                 let frame = self.frames.iter_mut().rfind(|frame| frame.0 == number).ok_or(stale)?;
                 (frame.1.0.as_mut_ptr_range().end, -(FRAME_SIZE as i64), 0)
             }
             Region::Packet if number != self.moves => return Err(stale),
+            Region::Packet if self.is_packet_read_only && access.writes() => {
+                return Err(FaultKind::Forbidden(region));
+            }
             Region::Packet => {
                 let (packet, data) = (&machine.packet, machine.packet.data());
                 (packet.page.at(data.start), -(packet.metadata().len() as i64), data.len() as i64)
@@ -164,6 +187,9 @@ impl Memory {
         };
         if offset < start || offset.saturating_add_unsigned(size) > end {
             return Err(FaultKind::OutOfBounds { region, offset, size });
+        }
+        if region == Region::Stack {
+            self.residents.touch(address, size, access)?;
         }
         Ok(origin.wrapping_offset(offset as isize))
     }

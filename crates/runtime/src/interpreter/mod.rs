@@ -1,19 +1,31 @@
 //! The checking interpreter. It runs any bytecode, verified or not, and stops at the first step
 //! that would be unsafe in the kernel.
 
+mod arguments;
 mod call;
+mod fields;
+mod frames;
+mod loan;
 mod memory;
+mod resident;
+mod results;
+mod script;
 
 use std::ops::{ControlFlow, Index, IndexMut};
 
-use kopsc_elf::Program;
+use kopsc_elf::{Extern, KernelLink, Object, Program};
 use kopsc_isa::{
-    Address, AtomicOp, Code, FuncId, Insn, InsnId, MapId, Operand, Reg, Size, Wide, Width, eval,
+    Address, AtomicOp, Code, ExternId, FuncId, IdVec, Insn, InsnId, MapId, Operand, Reg, RegSet,
+    Size, Wide, Width, eval,
 };
-use kopsc_platform::{Access, FieldValue, Hook, MapType};
+use kopsc_platform::{Access, Hook, MapType, ProgramType};
+use kopsc_scenario::{Outcome, Scenario};
 
-use self::memory::{Memory, Pointer, address};
-use crate::{Error, Fault, FaultKind, Lacking, Machine, Region, context};
+use self::fields::Context;
+use self::frames::Caller;
+use self::memory::{Memory, address};
+use self::script::{Script, Turns};
+use crate::{Error, Fault, FaultKind, Lacking, Machine, Region};
 
 /// What a call leaves in a register that may not be read. It is no address.
 const GARBAGE: u64 = 0x0bad_c0de_0bad_c0de;
@@ -42,16 +54,50 @@ pub struct Interpreter {
     code: Code,
     hook: Hook,
     step_limit: u64,
+    is_strict: bool,
+    script: Script,
+    target: String,
+    externs: IdVec<ExternId, Extern>,
+    /// The shape of the maps in each map of maps.
+    inner_maps: IdVec<MapId, Option<MapId>>,
+    kernel: KernelLink,
 }
 
 impl Interpreter {
     /// How many instructions one run may execute, unless it is given another limit.
     pub const STEP_LIMIT: u64 = 1 << 30;
 
-    /// Decodes a program.
+    /// Decodes a program that needs nothing of the kernel but what a [`Machine`] has.
     pub fn new(program: &Program) -> Result<Self, Error> {
-        let hook = program.hook.ok_or_else(|| Lacking::Section(program.section.clone()))?;
-        Ok(Self { code: program.code()?, hook, step_limit: Self::STEP_LIMIT })
+        Self::with_scenario(&Object::default(), program, &Scenario::default())
+    }
+
+    /// Decodes a program of any type. Each run starts with the scenario's context and calls. Its
+    /// packet and its maps are for the [`Machine`].
+    pub fn with_scenario(
+        object: &Object,
+        program: &Program,
+        scenario: &Scenario,
+    ) -> Result<Self, Error> {
+        let hook = program.hook.filter(|hook| hook.program_type != ProgramType::Ext);
+        let hook = hook.ok_or_else(|| Lacking::Section(program.section.clone()))?;
+        Ok(Self {
+            code: program.code()?,
+            hook,
+            step_limit: Self::STEP_LIMIT,
+            is_strict: false,
+            script: Script::new(object, program, hook, scenario)?,
+            target: program.target.clone(),
+            externs: object.externs.clone(),
+            inner_maps: object.maps.values().iter().map(|map| map.inner).collect(),
+            kernel: object.kernel.clone(),
+        })
+    }
+
+    /// Makes two more things faults: to read a register that was not written, and to end while
+    /// holding a reference, a record or a lock.
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
     }
 
     /// Sets how many instructions one run may execute.
@@ -75,9 +121,12 @@ impl Interpreter {
         let mut run = Run::new(self, machine).map_err(|kind| Fault { at, kind })?;
         for _ in 0..self.step_limit {
             observer(at, &run.regs);
+            if self.is_strict {
+                run.track_registers(at).map_err(|kind| Fault { at, kind })?;
+            }
             match run.step(at).map_err(|kind| Fault { at, kind })? {
                 ControlFlow::Continue(next) => at = next,
-                ControlFlow::Break(()) => return Ok(run.regs[Reg::R0]),
+                ControlFlow::Break(()) => return run.finish(),
             }
         }
         Err(Fault { at, kind: FaultKind::StepLimit(self.step_limit) })
@@ -86,13 +135,19 @@ impl Interpreter {
 
 /// The state of one run.
 struct Run<'a> {
+    program: &'a Interpreter,
     code: &'a Code,
     hook: Hook,
     machine: &'a mut Machine,
     regs: Registers,
+    /// The registers that may be read. Only a strict run keeps it up.
+    written: RegSet,
     memory: Memory,
-    /// Where each open call returns to, and its caller's registers.
-    callers: Vec<(InsnId, Registers)>,
+    context: Context,
+    turns: Turns<'a>,
+    callers: Vec<Caller>,
+    /// How often `may_goto` has fallen through in the current call.
+    rounds: u64,
     /// The address of the spin lock that is held.
     lock: Option<u64>,
 }
@@ -102,9 +157,50 @@ impl<'a> Run<'a> {
         let (mut regs, mut memory) = (Registers::default(), Memory::default());
         regs[Reg::ARGS[0]] = address(Region::Context, 0, 0);
         regs[Reg::FP] = memory.enter()?;
+        memory.is_packet_read_only = program.hook.packet() != Some(Access::ReadWrite);
         machine.held = 0;
-        let (code, hook) = (&program.code, program.hook);
-        Ok(Self { code, hook, machine, regs, memory, callers: Vec::new(), lock: None })
+        Ok(Self {
+            program,
+            code: &program.code,
+            hook: program.hook,
+            machine,
+            regs,
+            written: RegSet::from_iter([Reg::ARGS[0], Reg::FP]),
+            memory,
+            context: Context::new(&program.script),
+            turns: Turns::new(&program.script),
+            callers: Vec::new(),
+            rounds: 0,
+            lock: None,
+        })
+    }
+
+    fn track_registers(&mut self, at: InsnId) -> Result<(), FaultKind> {
+        let insn = self.code[at];
+        // A function, or a program that the kernel's types describe, may return nothing.
+        if insn == Insn::Exit && (!self.callers.is_empty() || self.hook.has_typed_context()) {
+            return Ok(());
+        }
+        self.ensure_written(insn.reads())?;
+        if !matches!(insn, Insn::CallHelper(_) | Insn::CallKernel(_) | Insn::CallLocal(_)) {
+            self.written = self.written.union(insn.writes());
+        }
+        Ok(())
+    }
+
+    fn ensure_written(&self, regs: RegSet) -> Result<(), FaultKind> {
+        let unset = regs.without(self.written);
+        if !self.program.is_strict || unset == RegSet::NONE {
+            return Ok(());
+        }
+        Reg::all().find(|&reg| unset.contains(reg)).map(FaultKind::Unset).map_or(Ok(()), Err)
+    }
+
+    fn finish(&self) -> Result<u64, Fault> {
+        match self.memory.held.values().min().filter(|_| self.program.is_strict) {
+            Some(&(at, what)) => Err(Fault { at, kind: FaultKind::Leaked(what) }),
+            None => Ok(self.regs[Reg::R0]),
+        }
     }
 
     #[inline]
@@ -127,8 +223,7 @@ impl<'a> Run<'a> {
                 self.regs[dst] = if signed { size.sign_extend(value) as u64 } else { value };
             }
             Insn::Store { size, address, src } => {
-                let value = self.operand(src);
-                write(self.bytes(self.locate(address), size, Access::Write)?, value);
+                self.store(self.locate(address), size, self.operand(src))?;
             }
             Insn::Atomic { op, width, address, src } => self.atomic(op, width, address, src)?,
             Insn::Jump { target } => next = target,
@@ -137,35 +232,39 @@ impl<'a> Run<'a> {
                     next = target;
                 }
             }
-            Insn::CallHelper(id) => self.call_helper(id)?,
-            Insn::CallLocal(function) => {
-                self.callers.push((next, self.regs));
-                self.regs[Reg::FP] = self.memory.enter()?;
-                next = self.code.functions()[function].start;
+            Insn::MayGoto { target } if self.rounds == Outcome::MAX_ROUNDS => next = target,
+            Insn::MayGoto { .. } => self.rounds += 1,
+            Insn::CallHelper(id) => next = self.call_helper(at, id)?,
+            Insn::CallKernel(id) => next = self.call_kernel(at, id)?,
+            Insn::CallLocal(function) => next = self.enter(function, next, None)?,
+            Insn::LoadPacket { size, index, offset } => {
+                let value = self.load_packet(size, index, offset)?;
+                self.give(Some(value.unwrap_or(0)));
+                if value.is_none() {
+                    return self.exit();
+                }
             }
-            Insn::Exit => return Ok(self.exit()),
-            insn @ (Insn::LoadPacket { .. }
-            | Insn::MayGoto { .. }
-            | Insn::CallKernel(_)
-            | Insn::Unmodelled(_)) => return Err(Lacking::Insn(insn).into()),
+            Insn::Exit => return self.exit(),
+            insn @ Insn::Unmodelled(_) => return Err(Lacking::Insn(insn).into()),
         }
         Ok(ControlFlow::Continue(next))
     }
 
-    fn exit(&mut self) -> ControlFlow<(), InsnId> {
-        let Some((next, caller)) = self.callers.pop() else { return ControlFlow::Break(()) };
-        let result = self.regs[Reg::R0];
-        self.regs = caller;
-        self.regs[Reg::R0] = result;
-        self.spoil_arguments();
-        self.memory.leave();
-        ControlFlow::Continue(next)
-    }
-
-    fn spoil_arguments(&mut self) {
-        for reg in Reg::ARGS {
-            self.regs[reg] = GARBAGE;
+    /// A legacy load. It gives nothing if the packet is too short.
+    fn load_packet(
+        &self,
+        size: Size,
+        index: Option<Reg>,
+        offset: i32,
+    ) -> Result<Option<u64>, FaultKind> {
+        if !self.hook.has_legacy_loads() || self.regs[Reg::R6] != address(Region::Context, 0, 0) {
+            return Err(FaultKind::Forbidden(Region::Context));
         }
+        let start = offset.wrapping_add(index.map_or(0, |reg| self.regs[reg] as i32));
+        let start = usize::try_from(start)
+            .map_err(|_| Lacking::Model("a legacy load at a negative offset".into()))?;
+        let bytes = self.machine.packet().get(start..start + size.bytes() as usize);
+        Ok(bytes.map(|bytes| read(bytes).swap_bytes() >> (64 - size.bits())))
     }
 
     fn operand(&self, operand: Operand) -> u64 {
@@ -185,9 +284,8 @@ impl<'a> Run<'a> {
             Wide::Map(id) if self.machine.maps.get(id).is_none() => Err(FaultKind::BadMap(id)),
             Wide::Map(id) => Ok(address(Region::Map, id.0, 0)),
             Wide::MapValue(id, offset) => Ok(self.only_value(id)? + u64::from(offset)),
-            Wide::Extern(_) | Wide::Function(_) => {
-                Err(Lacking::Insn(Insn::Set { dst, value }).into())
-            }
+            Wide::Function(function) => Ok(address(Region::Function, function.0, 0)),
+            Wide::Extern(_) => Err(Lacking::Insn(Insn::Set { dst, value }).into()),
         }
     }
 
@@ -203,22 +301,6 @@ impl<'a> Run<'a> {
         let host = self.memory.resolve(self.machine, address, size.bytes().into(), access)?;
         // SAFETY: `resolve` found the bytes, and nothing else reaches them while `self` is borrowed.
         Ok(unsafe { std::slice::from_raw_parts_mut(host, size.bytes() as usize) })
-    }
-
-    fn load(&mut self, address: u64, size: Size, signed: bool) -> Result<u64, FaultKind> {
-        let Some(Pointer { region: Region::Context, number: 0, offset }) = Pointer::of(address)
-        else {
-            return self.bytes(address, size, Access::Read).map(|bytes| read(bytes));
-        };
-        let mut fields = self.hook.context().fields.iter().filter(|_| self.hook.is_native());
-        let field = fields.find(|field| i64::from(field.offset) == offset && field.size == size);
-        match field.filter(|field| field.exists_on(self.hook)) {
-            Some(field) if field.value == FieldValue::Number => {
-                Ok(context::number(field.path).into())
-            }
-            Some(field) if !signed => Ok(self.memory.packet_pointer(self.machine, field.value)),
-            _ => Err(FaultKind::Forbidden(Region::Context)),
-        }
     }
 
     fn atomic(

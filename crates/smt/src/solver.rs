@@ -1,0 +1,99 @@
+//! Asks Z3 for models. Its work is counted in Z3's own units, and never in time.
+
+use crate::term::Node;
+use crate::text::Query;
+use crate::z3::Context;
+use crate::{Error, Model, Term, Terms, Values};
+
+/// The work after which one question is given up.
+const QUESTION_LIMIT: u64 = 2_000_000;
+
+/// Whether some conditions can all be true.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// They are in this model, which lists only the inputs that they depend on.
+    Satisfied(Model),
+    /// They never are.
+    Impossible,
+    /// The question took too much work.
+    Undecided,
+}
+
+/// The same questions, in the same order, get the same answers from one release of Z3.
+pub struct Solver {
+    context: Context,
+    work: u64,
+    text: u64,
+}
+
+impl Solver {
+    /// Opens Z3, and fails if it is not installed.
+    pub fn ensure_available() -> Result<(), Error> {
+        Context::ensure_available()
+    }
+
+    /// A solver that has done no work.
+    pub fn new() -> Result<Self, Error> {
+        let mut context = Context::new()?;
+        context.run(&format!("(set-option :rlimit {QUESTION_LIMIT}) (set-logic QF_UFBV)"))?;
+        Ok(Self { context, work: 0, text: 0 })
+    }
+
+    /// The work of all questions so far. Z3 does not count reading them, so their bytes are added.
+    pub fn work(&self) -> u64 {
+        self.work + self.text
+    }
+
+    /// Looks for a model in which all the conditions are true.
+    pub fn solve(&mut self, terms: &Terms, conditions: &[Term]) -> Result<Answer, Error> {
+        let query = Query::new(terms, conditions);
+        self.text += query.commands.len() as u64;
+        let check = "(check-sat-using (then simplify propagate-values solve-eqs smt))";
+        let verdict = self.context.run(&format!("(push) {} {check}", query.commands))?;
+        let answer = match verdict.trim() {
+            "sat" => Answer::Satisfied(self.model(terms, &query.inputs)?),
+            "unsat" => Answer::Impossible,
+            "unknown" => Answer::Undecided,
+            // A tactic that runs out of work reports that as an error.
+            other if other.contains("resource limit") || other.contains("canceled") => {
+                Answer::Undecided
+            }
+            _ => return Err(Error::Answer(verdict)),
+        };
+        let count = self.context.run("(pop) (get-info :rlimit)")?;
+        let work = count.trim().strip_prefix("(:rlimit ").and_then(|rest| rest.strip_suffix(')'));
+        self.work = work.and_then(|work| work.parse().ok()).ok_or(Error::Answer(count))?;
+        Ok(answer)
+    }
+
+    fn model(&mut self, terms: &Terms, inputs: &[u32]) -> Result<Model, Error> {
+        let mut model = Model::default();
+        let Some(&last) = inputs.last() else { return Ok(model) };
+        let names: Vec<_> = inputs.iter().map(|number| format!("i{number}")).collect();
+        let answer = self.context.run(&format!("(get-value ({}))", names.join(" ")))?;
+        let numbers: Option<Vec<_>> = answer.split('#').skip(1).map(literal).collect();
+        let numbers =
+            numbers.filter(|all| all.len() == inputs.len()).ok_or(Error::Answer(answer))?;
+        let (mut chosen, mut values) = (inputs.iter().zip(numbers).peekable(), Values::default());
+        // The index of a byte depends only on the inputs before it.
+        for (number, &node) in (0..=last).zip(terms.nodes()) {
+            match (node, chosen.next_if(|entry| *entry.0 == number)) {
+                (Node::Variable { input, .. }, Some((_, value))) => {
+                    model.entries.insert((input, 0), value);
+                }
+                (Node::Byte { array, index }, Some((_, value))) => {
+                    model.entries.insert((array, values.of(index)), value);
+                }
+                _ => {}
+            }
+            values.push(node, &model);
+        }
+        Ok(model)
+    }
+}
+
+/// The number at the start of a text such as `x1f)` or `b101)`.
+fn literal(text: &str) -> Option<u64> {
+    let (radix, digits) = text.split_once(')')?.0.split_at_checked(1)?;
+    u64::from_str_radix(digits, if radix == "x" { 16 } else { 2 }).ok()
+}
