@@ -26,6 +26,7 @@ mod render;
 mod report;
 mod text;
 mod verify;
+mod witness;
 
 pub use as_linux::LinuxReport;
 pub use compile::{CompileError, Compiled, Emit, Options, codegen, compile};
@@ -35,8 +36,7 @@ pub use kopsc_platform::Linux;
 pub use lint::Lint;
 pub use page::Page;
 pub use path::{Branch, PathEntry, PathLine, PathValue, explain};
-pub use report::{
-    Diagnostic, InlinedCall, Location, Note, ProgramReport, Severity, Verdict, Witness,
-};
+pub use report::{Diagnostic, InlinedCall, Location, Note, ProgramReport, Severity, Verdict};
 pub use text::{printable, printable_json};
 pub use verify::{CheckOptions, Refusal, Verified, check, check_with, verify};
+pub use witness::{Witness, WitnessError, ensure_solver, find_witnesses};

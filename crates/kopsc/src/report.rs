@@ -142,14 +142,12 @@ pub struct Diagnostic {
     pub path: Option<Vec<crate::PathEntry>>,
     /// Whether a baseline lists it, so that it fails nothing.
     pub known: bool,
-    /// An input that triggers the fault. kopsc does not search for one, so there never is one.
-    pub witness: Option<Witness>,
+    /// An input that triggers the fault. Only [`find_witnesses`](crate::find_witnesses) gives one.
+    pub witness: Option<crate::Witness>,
+    /// Whether a witness was looked for.
+    #[serde(skip)]
+    pub(crate) is_searched: bool,
 }
-
-/// An input that triggers a fault.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub enum Witness {}
 
 impl Diagnostic {
     pub(crate) fn warning(program: &Program, warning: crate::lint::Warning) -> Self {
@@ -163,6 +161,7 @@ impl Diagnostic {
             path: None,
             known: false,
             witness: None,
+            is_searched: false,
         }
     }
 }
@@ -217,6 +216,7 @@ impl ProgramReport {
             path: None,
             known: false,
             witness: None,
+            is_searched: false,
         });
         Self {
             name: program.name.clone(),

@@ -160,13 +160,16 @@ fn bad_packets_are_named() {
 }
 
 #[test]
-fn an_unsafe_program_runs_at_no_level() {
+fn a_rejected_program_runs_only_in_the_interpreter() {
     let folder =
         Folder::new(r#"SEC("xdp") int f(struct xdp_md *c) { return *(char *)(long)c->data; }"#);
-    for level in ["-O0", "-O2"] {
-        let output = folder.run(&format!("{level} --packet frame"));
-        assert!(output.status == 1 && !output.stdout.contains("per run"), "{}", output.stdout);
-    }
+    let native = folder.run("-O2 --packet frame");
+    assert!(native.status == 1 && !native.stdout.contains("per run"), "{}", native.stdout);
+    let Output { status, stdout, stderr } = folder.run("-O0 --packet frame");
+    assert!(
+        status == 1 && stdout.contains("per run") && stderr.contains("`f` is rejected"),
+        "{stdout}"
+    );
 }
 
 #[test]

@@ -40,6 +40,10 @@ pub struct Args {
     #[arg(long, value_name = "VERSION")]
     as_linux: Option<kopsc::Linux>,
 
+    /// Search for an input that triggers each fault, and print the command that shows it
+    #[arg(long)]
+    witness: bool,
+
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -71,16 +75,26 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let kernel = Arc::new(args.object.kernel()?);
     let mut options = kopsc::CheckOptions::default();
     options.as_linux = args.as_linux;
+    if args.witness {
+        kopsc::ensure_solver()?;
+    }
     let mut inputs = inputs::expand(&args.paths, config)?;
     // A list or a folder that cannot be read may have held files of any shard.
     inputs.retain(|input| input.problem.is_some() || args.shard.is_none_or(|it| it.holds(input)));
 
     let check = |Input { path, problem }: &Input| {
         let read = || args.object.read(path, &kernel).map_err(|error| error.to_string());
-        match problem.clone().map_or_else(read, Err) {
-            Ok(object) => ObjectReport::new(path, &object, kopsc::check_with(&object, &options)),
-            Err(error) => ObjectReport::unreadable(path, error),
+        let object = match problem.clone().map_or_else(read, Err) {
+            Ok(object) => object,
+            Err(error) => return ObjectReport::unreadable(path, error),
+        };
+        let mut report = ObjectReport::new(path, &object, kopsc::check_with(&object, &options));
+        if args.witness {
+            let found =
+                kopsc::find_witnesses(&object, &mut report.programs, &args.object.words(path));
+            report.error = found.err().map(|error| error.to_string());
         }
+        report
     };
     let (mut reports, mut is_noted) = (Vec::new(), false);
     args.jobs.run(&inputs, false, check, |mut report| {

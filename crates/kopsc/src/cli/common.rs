@@ -1,5 +1,6 @@
 //! Flags and outcomes that several commands share.
 
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -71,6 +72,23 @@ impl ObjectArgs {
     /// The kernel that these flags name.
     pub fn kernel(&self) -> anyhow::Result<LazyKernel> {
         Ok(LazyKernel::new(self.kernel.as_deref(), self.btf.as_deref())?)
+    }
+
+    /// The arguments with which another command reads the object at `path` in the same way.
+    pub fn words(&self, path: &Path) -> Vec<OsString> {
+        let flag = |name: &str, value: &OsStr| [OsStr::new(name), value].join(OsStr::new("="));
+        let is_flag = path.as_os_str().as_encoded_bytes().starts_with(b"-");
+        let mut words = vec![Path::new(if is_flag { "." } else { "" }).join(path).into()];
+        words.extend(self.types.iter().map(|(name, ty)| format!("--type={name}={ty}").into()));
+        let globals = self.globals.iter().flat_map(|flag| &flag.0);
+        words.extend(globals.map(|(name, value)| format!("-G{name}={value}").into()));
+        let paths =
+            [("--kernel", &self.kernel), ("--btf", &self.btf), ("--config", &self.config.config)];
+        words.extend(
+            paths.iter().filter_map(|(name, path)| Some(flag(name, path.as_ref()?.as_ref()))),
+        );
+        words.extend(self.config.no_config.then(|| "--no-config".into()));
+        words
     }
 
     /// The configuration that these flags select. It is read once.

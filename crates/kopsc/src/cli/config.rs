@@ -20,11 +20,11 @@ const NAME: &str = "kopsc.toml";
 pub struct ConfigArgs {
     /// Take settings from this file [default: the nearest kopsc.toml, from this folder upward]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 
     /// Read no kopsc.toml
     #[arg(long, conflicts_with = "config")]
-    no_config: bool,
+    pub no_config: bool,
 }
 
 /// The file as it is written.

@@ -21,13 +21,17 @@ impl Diagnostic {
         }
         group = group.elements(snippet::merged(self.marks()));
         group = group.elements(self.location.caveats().map(|caveat| Level::NOTE.message(caveat)));
+        group = group.elements(self.witness_notes().into_iter().map(|it| Level::NOTE.message(it)));
         group = group.elements(self.help.iter().map(|help| Level::HELP.message(printable(help))));
         if let Some(page) = Page::of(&self.code) {
             let pointer = format!("for more, run `kopsc explain {}`", page.code);
             group = group.element(Level::NOTE.message(pointer));
         }
         let renderer = if color { Renderer::styled() } else { Renderer::plain() };
-        let report = renderer.render(&[group]);
+        let mut report = renderer.render(&[group]);
+        if let Some(witness) = &self.witness {
+            report += &format!("\n\nTo see the fault:\n\n    {}", witness.command);
+        }
         match self.path.as_deref() {
             None | Some([]) => report,
             Some(entries) => format!("{report}\n\n{}", path::render(entries)),

@@ -39,7 +39,8 @@ fn compiling_and_running_name_what_they_lack() {
         ("map_of_maps", "ARRAY_OF_MAPS"),
         ("other_helper", "a call to `bpf_get_current_task`"),
     ] {
-        refused(&build, &COMMANDS, program, what);
+        // The interpreter runs more than native code can.
+        refused(&build, &COMMANDS[..2], program, what);
     }
 }
 

@@ -45,6 +45,8 @@ fn message(object: &Path, diagnostic: &Diagnostic) -> String {
         Some((file, line)) => format!("note: {}:{line}: {}", file.display(), note.message),
         None => format!("note: instruction {}: {}", note.location.insn, note.message),
     }));
+    lines.extend(diagnostic.witness_notes().iter().map(|note| format!("note: {note}")));
+    lines.extend(diagnostic.witness.iter().map(|it| format!("to see the fault: {}", it.command)));
     lines.extend(diagnostic.help.iter().map(|help| format!("help: {help}")));
     lines.iter().map(|line| data(line)).collect::<Vec<_>>().join("%0A")
 }

@@ -87,6 +87,9 @@ fn result(object: &Path, program: &ProgramReport, diagnostic: &Diagnostic) -> Va
         place
     });
     let help = diagnostic.help.iter().map(|help| format!("; help: {help}"));
+    let notes = diagnostic.witness_notes().into_iter().map(|note| format!("; note: {note}"));
+    let command = diagnostic.witness.iter().map(|it| format!("; to see the fault: {}", it.command));
+    let help = help.chain(notes).chain(command);
     json!({
         "ruleId": diagnostic.code,
         "level": if diagnostic.severity == Severity::Error { "error" } else { "warning" },

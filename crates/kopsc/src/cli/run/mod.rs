@@ -2,19 +2,24 @@
 
 mod packets;
 mod report;
+mod runner;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
-use kopsc::{Object, Options, Verified};
+use anyhow::{Context, Result, bail, ensure};
+use kopsc::kernel::LazyKernel;
+use kopsc::{Object, ProgramReport, Verdict, printable};
 use kopsc_elf::Program;
-use kopsc_runtime::{Fault, Image, Interpreter, Machine, Timed};
+use kopsc_runtime::{BadScenario, check_packet};
+use kopsc_scenario::Scenario;
 
-use self::report::{Record, Report, Run};
-use super::common::{Format, ObjectArgs, Outcome, ensure_known, verify};
+use self::report::Report;
+use self::runner::Runner;
+use super::common::{Format, ObjectArgs, Outcome, ensure_known, ensure_read, verify};
+use super::text_file;
+use super::verdicts::{self, ObjectReport};
 
 /// The length of the packet of zeros that stands in when none is given.
 const DEFAULT_PACKET: usize = 64;
@@ -25,7 +30,7 @@ pub struct Args {
     #[arg(value_name = "OBJECT")]
     path: PathBuf,
 
-    /// 0 interprets and checks every access; 2 runs the code that a module would hold
+    /// 0 interprets any program and checks every access; 2 runs the code that a module would hold
     #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
     level: Level,
 
@@ -40,6 +45,14 @@ pub struct Args {
     /// Run on every packet of this pcap or pcapng capture, after those of --packet
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+
+    /// Take the packet, the context, entries of maps and results of calls from this JSON file
+    #[arg(long, value_name = "FILE")]
+    scenario: Option<PathBuf>,
+
+    /// The same, with the JSON itself as the argument
+    #[arg(long, value_name = "JSON", conflicts_with = "scenario")]
+    scenario_text: Option<String>,
 
     /// Run this often on each packet, without restoring it in between
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
@@ -73,20 +86,88 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let object = args.object.open(&args.path, &kernel)?;
     let named = || args.path.display().to_string();
     let program = only_program(&object).with_context(named)?;
-    let inputs = args.inputs()?;
-    ensure_known(&args.path, object.fit_to_run())?;
-    let Some(verified) = verify(&args.path, &object, &kernel, args.format)? else {
-        return Ok(Outcome::Refused);
-    };
-    let mut runner = Runner::new(args, &object, program, &verified).with_context(named)?;
-    let report = runner.run_all(&inputs, args.repeat)?;
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    match args.format {
-        Format::Human => report.write_human(&mut out, &inputs)?,
-        Format::Json => report.write_json(&mut out)?,
+    let scenario = args.scenario()?;
+    let inputs = args.inputs(program, &scenario)?;
+    let fitness = object.fit_to_run();
+    ensure_known(&args.path, fitness.clone())?;
+    let job = Job { args, object: &object, program, kernel: &kernel, scenario, inputs };
+    match args.level {
+        Level::Interpreted if fitness.is_ok() => job.interpret(),
+        _ => job.run_native(),
     }
-    out.flush()?;
-    Ok(Outcome::Fine)
+}
+
+/// All that the command line gave.
+struct Job<'a> {
+    args: &'a Args,
+    object: &'a Object,
+    program: &'a Program,
+    kernel: &'a LazyKernel,
+    scenario: Scenario,
+    inputs: Vec<Vec<u8>>,
+}
+
+impl Job<'_> {
+    fn run_native(&self) -> Result<Outcome> {
+        let Self { args, object, program, .. } = *self;
+        let Some(verified) = verify(&args.path, object, self.kernel, args.format)? else {
+            return Ok(Outcome::Refused);
+        };
+        let runner = Runner::native(object, program, &verified, args.cpu.as_deref());
+        self.print(&self.run_all(runner)?)
+    }
+
+    fn interpret(&self) -> Result<Outcome> {
+        let reports = kopsc::check(self.object);
+        ensure_read(self.kernel)?;
+        let verdict = reports[0].verdict;
+        if verdict == Verdict::Unsupported {
+            return self.refuse(reports);
+        }
+        let is_rejected = verdict == Verdict::Rejected;
+        let runner = Runner::interpreted(self.object, self.program, &self.scenario, is_rejected);
+        match self.run_all(runner) {
+            Ok(report) if is_rejected => {
+                if report.fault.is_none() {
+                    let name = printable(&self.program.name);
+                    eprintln!(
+                        "note: no run faulted, but `{name}` is rejected; `kopsc check` says why"
+                    );
+                }
+                self.print(&report).map(|_| Outcome::Refused)
+            }
+            Err(error) if is_rejected && !error.is::<BadScenario>() => {
+                eprintln!("note: the run could not go on: {}", printable(&format!("{error:#}")));
+                self.refuse(reports)
+            }
+            report => self.print(&report?),
+        }
+    }
+
+    fn run_all(&self, runner: Result<Runner>) -> Result<Report> {
+        let mut runner = runner.with_context(|| self.args.path.display().to_string())?;
+        runner.fill_maps(&self.scenario)?;
+        runner.run_all(&self.inputs, self.args.repeat)
+    }
+
+    fn refuse(&self, reports: Vec<ProgramReport>) -> Result<Outcome> {
+        let report = ObjectReport::new(&self.args.path, self.object, reports);
+        match self.args.format {
+            Format::Human => report.print()?,
+            Format::Json => verdicts::print_json(&[report])?,
+        }
+        Ok(Outcome::Refused)
+    }
+
+    fn print(&self, report: &Report) -> Result<Outcome> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        match self.args.format {
+            Format::Human => report.write_human(&mut out, &self.inputs)?,
+            Format::Json => report.write_json(&mut out)?,
+        }
+        out.flush()?;
+        Ok(if report.fault.is_some() { Outcome::Refused } else { Outcome::Fine })
+    }
 }
 
 fn only_program(object: &Object) -> Result<&Program> {
@@ -98,9 +179,28 @@ fn only_program(object: &Object) -> Result<&Program> {
 }
 
 impl Args {
+    fn scenario(&self) -> Result<Scenario> {
+        let (text, name) = match (&self.scenario, &self.scenario_text) {
+            (Some(path), _) => (text_file::read(path), path.display().to_string()),
+            (_, Some(text)) => (Ok(text.clone()), "--scenario-text".into()),
+            _ => return Ok(Scenario::default()),
+        };
+        let scenario = Scenario::parse(&text.context(name.clone())?).context(name)?;
+        ensure!(
+            matches!(self.level, Level::Interpreted)
+                || scenario.context.is_empty() && scenario.calls.is_empty(),
+            "a scenario with `context` or `calls` runs only in the interpreter; add `-O0`"
+        );
+        Ok(scenario)
+    }
+
     /// Every packet is read before any runs, so that a bad one gives no partial report.
-    fn inputs(&self) -> Result<Vec<Vec<u8>>> {
+    fn inputs(&self, program: &Program, scenario: &Scenario) -> Result<Vec<Vec<u8>>> {
         let mut inputs = Vec::new();
+        if let Some(packet) = &scenario.packet {
+            check_packet(&packet.0).context("in the scenario")?;
+            inputs.push(packet.0.clone());
+        }
         for path in &self.packets {
             inputs.push(packets::read_packet(path).with_context(|| path.display().to_string())?);
         }
@@ -108,105 +208,13 @@ impl Args {
             inputs.extend(packets::read_capture(path).with_context(|| path.display().to_string())?);
         }
         if inputs.is_empty() {
-            eprintln!("note: no --packet or --pcap, so the packet is {DEFAULT_PACKET} zero bytes");
+            if program.hook.is_some_and(|hook| hook.packet().is_some() || hook.has_legacy_loads()) {
+                eprintln!(
+                    "note: no --packet or --pcap, so the packet is {DEFAULT_PACKET} zero bytes"
+                );
+            }
             inputs.push(vec![0; DEFAULT_PACKET]);
         }
         Ok(inputs)
-    }
-}
-
-enum Engine {
-    Interpreter(Interpreter),
-    Native(Image),
-}
-
-struct Runner<'a> {
-    object: &'a Object,
-    program: &'a Program,
-    engine: Engine,
-    machine: Machine,
-}
-
-impl<'a> Runner<'a> {
-    #[allow(unsafe_code)]
-    fn new(
-        args: &Args,
-        object: &'a Object,
-        program: &'a Program,
-        verified: &Verified,
-    ) -> Result<Self> {
-        let mut options = Options::default();
-        options.cpu = args.cpu.clone().unwrap_or(options.cpu);
-        let mut machine = Machine::with_layouts(object, options.layouts.clone())?;
-        machine.on_trace(|line| drop(writeln!(io::stderr(), "trace: {}", kopsc::printable(line))));
-        let engine = match args.level {
-            Level::Interpreted => Engine::Interpreter(Interpreter::new(program)?),
-            Level::Optimised => {
-                let compiled = kopsc::codegen(verified, &options)?;
-                compiled.check_host_cpu()?;
-                // SAFETY: the compiler has just made this code for this object, these layouts and
-                // this CPU.
-                Engine::Native(unsafe { Image::load(&compiled.native, &machine) }?)
-            }
-        };
-        Ok(Self { object, program, engine, machine })
-    }
-
-    fn run_all(&mut self, inputs: &[Vec<u8>], repeat: u32) -> Result<Report> {
-        let (mut runs, mut elapsed, mut later_records) = (Vec::new(), Duration::ZERO, 0);
-        for (number, input) in (1..).zip(inputs) {
-            let place = || format!("packet {number}");
-            self.machine.set_packet(input)?;
-            let first = self.repeat(1).with_context(place)?;
-            elapsed += first.elapsed;
-            runs.push(self.outcome(first.result));
-            if repeat > 1 {
-                elapsed += self.repeat(repeat - 1).with_context(place)?.elapsed;
-                later_records += self.machine.drain_records().len();
-            }
-        }
-        if later_records > 0 {
-            eprintln!("note: the report leaves out the {later_records} records of later repeats");
-        }
-        let ns = elapsed.as_nanos() as f64 / (inputs.len() as f64 * f64::from(repeat));
-        Ok(Report { version: 1, ns_per_run: (ns * 10.0).round() / 10.0, runs })
-    }
-
-    fn repeat(&mut self, count: u32) -> Result<Timed> {
-        match &self.engine {
-            Engine::Native(image) => {
-                Ok(image.repeat(&self.program.name, &mut self.machine, count)?)
-            }
-            Engine::Interpreter(interpreter) => {
-                let start = Instant::now();
-                let result = (0..count).try_fold(0, |_, _| interpreter.run(&mut self.machine));
-                let elapsed = start.elapsed();
-                Ok(Timed { result: result.map_err(|fault| self.locate(fault))?, elapsed })
-            }
-        }
-    }
-
-    fn locate(&self, fault: Fault) -> anyhow::Error {
-        match self.program.sources.source(fault.at) {
-            Some(source) => anyhow!(fault).context(format!("{}:{}", source.file, source.line)),
-            None => fault.into(),
-        }
-    }
-
-    fn outcome(&mut self, result: u64) -> Run {
-        let records = self.machine.drain_records().into_iter();
-        let named = |record: kopsc_runtime::Record| Record {
-            map: self.object.maps[record.map].name.clone(),
-            data: record.bytes,
-        };
-        Run {
-            // The kernel takes only the low half of `r0`.
-            action: result as u32,
-            packet: self.machine.packet().into(),
-            cancelled: false,
-            leaked: self.machine.leaked(),
-            metadata: self.machine.metadata().into(),
-            records: records.map(named).collect(),
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use kopsc::printable;
+use kopsc::{printable, printable_json};
 use serde::{Serialize, Serializer};
 
 #[derive(Serialize)]
@@ -11,6 +11,38 @@ pub struct Report {
     pub version: u32,
     pub ns_per_run: f64,
     pub runs: Vec<Run>,
+    /// What stopped the run after the last of `runs`.
+    pub fault: Option<Fault>,
+    /// Whether results are XDP's actions.
+    #[serde(skip)]
+    pub is_xdp: bool,
+}
+
+/// An unsafe step that the interpreter did not take.
+#[derive(Serialize)]
+pub struct Fault {
+    /// The number of the packet, from 1.
+    pub run: usize,
+    pub message: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub insn: u32,
+    /// The line's text.
+    #[serde(skip)]
+    pub text: String,
+}
+
+impl Fault {
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "packet {}: fault: {}", self.run, printable(&self.message))?;
+        let place =
+            self.file.as_ref().zip(self.line).map(|(file, line)| format!("{file}:{line}, "));
+        writeln!(out, "  at {}instruction {}", printable(&place.unwrap_or_default()), self.insn)?;
+        match self.text.trim() {
+            "" => Ok(()),
+            text => writeln!(out, "  | {}", printable(text)),
+        }
+    }
 }
 
 /// The first run on one packet.
@@ -43,7 +75,10 @@ fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error>
     serializer.serialize_str(&hex(bytes))
 }
 
-fn action_name(action: u32) -> String {
+fn action_name(action: u32, is_xdp: bool) -> String {
+    if !is_xdp {
+        return format!("returning {}", action.cast_signed());
+    }
     const NAMES: [&str; 5] = ["XDP_ABORTED", "XDP_DROP", "XDP_PASS", "XDP_TX", "XDP_REDIRECT"];
     let invalid = || format!("{} (not an XDP action)", action.cast_signed());
     NAMES.get(action as usize).map_or_else(invalid, |&name| name.into())
@@ -55,8 +90,7 @@ fn count(number: usize, noun: &str) -> String {
 
 impl Report {
     pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        serde_json::to_writer(&mut *out, self)?;
-        writeln!(out)
+        writeln!(out, "{}", printable_json(&serde_json::to_string(self)?))
     }
 
     /// `inputs` are the packets as they were before their runs.
@@ -64,7 +98,12 @@ impl Report {
         let mut totals = BTreeMap::<u32, usize>::new();
         for (number, (run, input)) in (1..).zip(self.runs.iter().zip(inputs)) {
             *totals.entry(run.action).or_default() += 1;
-            writeln!(out, "packet {number}: {}, {}", action_name(run.action), run.change(input))?;
+            writeln!(
+                out,
+                "packet {number}: {}, {}",
+                action_name(run.action, self.is_xdp),
+                run.change(input)
+            )?;
             if !run.metadata.is_empty() {
                 writeln!(out, "  metadata: {}", hex(&run.metadata))?;
             }
@@ -72,11 +111,15 @@ impl Report {
                 writeln!(out, "  record in {}: {}", printable(&record.map), hex(&record.data))?;
             }
             if run.leaked > 0 {
-                writeln!(out, "  records and locks still held: {}", run.leaked)?;
+                writeln!(out, "  records, references and locks still held: {}", run.leaked)?;
             }
         }
-        let totals =
-            totals.iter().map(|(&action, total)| format!("{total} {}", action_name(action)));
+        if let Some(fault) = &self.fault {
+            return fault.write(out);
+        }
+        let totals = totals
+            .iter()
+            .map(|(&action, total)| format!("{total} {}", action_name(action, self.is_xdp)));
         let (packets, totals) = (count(self.runs.len(), "packet"), totals.collect::<Vec<_>>());
         writeln!(out, "{packets}: {}; {:.1} ns per run", totals.join(", "), self.ns_per_run)
     }
