@@ -79,10 +79,14 @@ impl Scenario {
     pub fn parse(text: &str) -> Result<Self, serde_json::Error> {
         let text = text.trim_start_matches('\u{feff}');
         // The version is read first, since another one may have other fields.
-        let serde_json::Value::Object(fields) = serde_json::from_str(text)? else {
+        let invalid = |error| Error::custom(format_args!("this is not valid JSON: {error}"));
+        let serde_json::Value::Object(fields) = serde_json::from_str(text).map_err(invalid)? else {
             return Err(Error::custom("a scenario is an object such as {\"version\": 1}"));
         };
         match fields.get("version") {
+            Some(version) if !version.is_u64() => Err(Error::custom(format_args!(
+                "`version` must be a whole number such as {VERSION}, not {version}"
+            ))),
             Some(version) if *version != VERSION => Err(Error::custom(format_args!(
                 "the scenario has version {version}, and this kopsc reads only version {VERSION}"
             ))),

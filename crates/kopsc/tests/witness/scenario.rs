@@ -67,6 +67,8 @@ fn a_bad_scenario_is_an_error_that_names_the_cause() {
     let entry = |entry| format!(r#""maps": [{entry}], "context""#);
     for (old, new, cause) in [
         (r#""version": 1"#, r#""version": 2, "new": 0"#, "only version 1"),
+        (r#""version": 1"#, r#""version": "1""#, "must be a whole number"),
+        ("2000}", "2000,}", "not valid JSON: trailing comma at line 2"),
         ("context", "contexts", "unknown field `contexts`"),
         ("00 09", "0x 09", "'x' is not a hexadecimal digit at line 1"),
         ("00 09 00", "", "fewer than the 14"),

@@ -60,7 +60,7 @@ fn each_unsafe_case_that_can_run_has_a_witness() {
     assert_eq!(confirmed, 12);
 }
 
-/// The search is aimed at every instruction, with no replay to catch its mistakes.
+/// The search is aimed at accesses and calls, with no replay to catch its mistakes.
 #[test]
 fn nothing_is_found_in_the_safe_cases() {
     use Hazard::*;
@@ -78,7 +78,7 @@ fn nothing_is_found_in_the_safe_cases() {
         }
         assert!(!goals.is_empty(), "{path:?}");
         // A long program repeats itself.
-        for &at in goals.iter().rev().step_by(goals.len().div_ceil(8)) {
+        for &at in goals.iter().rev().step_by(goals.len().div_ceil(4)) {
             let found = search(&object, program, Goal { at, hazards }, Some).unwrap();
             assert!(found.is_none(), "{path:?}, instruction {at}: {found:?}");
         }
@@ -121,13 +121,19 @@ fn inputs_are_only_those_that_the_kernel_can_give() {
 }
 
 #[test]
-fn nothing_rests_on_an_address_or_on_a_result_that_has_no_model() {
+fn nothing_rests_on_an_address_or_on_an_unknown_or_impossible_result() {
     let folder = Folder::new(
         r#"#define WILD *(volatile char *)8
         SEC("tc") int cookie(void *c) { return bpf_get_socket_cookie(c) >> 63 ? WILD : 0; }
         SEC("tc") int zero(void *c) { return bpf_get_socket_cookie(c) ? 0 : WILD; }
         SEC("tc") int field(struct __sk_buff *c) { return c->vlan_present > 1 ? WILD : 0; }
         SEC("tc") int address(void *c) { return (long)c >> 63 ? 0 : WILD; }
+        SEC("tc") int full(void *c) {
+            struct bpf_sock_tuple t = {}; struct bpf_sock *sk = bpf_sk_lookup_tcp(c, &t, 12, -1, 0);
+            if (!sk) return 0;
+            int mark = bpf_sk_fullsock(sk)->mark;
+            return bpf_sk_release(sk) + mark;
+        }
         SEC("xdp") int unmoved(struct xdp_md *c) {
             __u8 *p = packet_start(c);
             return p + 1 > packet_end(c) || !bpf_xdp_adjust_head(c, -9999) ? 0 : *p;

@@ -119,9 +119,30 @@ impl Run<'_> {
             Ret::Cookie => (Kind::Buffer { size: 8, writable: true }, false, Link::None),
             _ => return Err(Stop::Dead),
         };
-        let is_present = !nullable || self.path.choose(true)?;
+        let is_present = !nullable || self.is_present(call, kind, link)?;
         self.inputs.script(row, Term::Const(is_present.into()), None);
         if is_present { self.lend_result(call, kind, link) } else { Ok(Value::NULL) }
+    }
+
+    /// Whether a call that may return NULL returns something else.
+    fn is_present(&mut self, call: &Call, kind: Kind, link: Link) -> Result<bool> {
+        let name = call.row.c_name();
+        // A cast depends only on its object, and one to the object's own kind never fails.
+        let cast = call.given[0].region.filter(|_| link == Link::SharesFirst).map(|of| (name, of));
+        if cast.is_some() && self.kind(call.given[0]) == Some(kind) {
+            return Ok(true);
+        }
+        if let Some(&known) = cast.and_then(|cast| self.inputs.casts.get(&cast)) {
+            return Ok(known);
+        }
+        let is_present = self.path.choose(true)?;
+        self.inputs.casts.extend(cast.map(|cast| (cast, is_present)));
+        // A lookup of a socket can always miss.
+        if is_present || call.row.args.first() != Some(&Arg::Context) {
+            let result = if is_present { "an object" } else { "NULL" };
+            self.inputs.assume(None, format!("`{name}` can return {result} with these arguments"));
+        }
+        Ok(is_present)
     }
 
     pub fn lend_result(&mut self, call: &Call, kind: Kind, link: Link) -> Result<Value> {

@@ -8,6 +8,7 @@ use kopsc_scenario::{Datum, Entry, Hex, Patch, Scenario, packet_lengths};
 
 use super::Candidate;
 use super::memory::Source;
+use super::region::RegionId;
 use super::run::Run;
 use crate::{Input, Term, Terms};
 
@@ -36,6 +37,8 @@ pub(super) struct Inputs {
     pub written: BTreeSet<u32>,
     /// The last result of each helper whose next one depends on it.
     pub latest: BTreeMap<&'static str, Term>,
+    /// Whether each cast of an object has succeeded.
+    pub casts: BTreeMap<(&'static str, RegionId), bool>,
     turns: Vec<Turn>,
     /// Each counts only if the path depends on its term.
     assumptions: Vec<(Option<Term>, String)>,
@@ -58,8 +61,19 @@ impl Inputs {
             None => terms.unknown(),
         };
         let (packet, context, metadata) = (terms.array(), terms.array(), Term::ZERO);
-        let (fields, written, latest, turns, assumptions) = Default::default();
-        Self { packet, length, metadata, context, fields, written, latest, turns, assumptions }
+        let (fields, written, latest, casts, turns, assumptions) = Default::default();
+        Self {
+            packet,
+            length,
+            metadata,
+            context,
+            fields,
+            written,
+            latest,
+            casts,
+            turns,
+            assumptions,
+        }
     }
 
     pub fn field(&mut self, terms: &mut Terms, name: &str, least: u64, most: u64) -> Term {

@@ -13,6 +13,8 @@ const MAX_QUESTIONS: u32 = 1000;
 const MAX_SOLVER_WORK: u64 = 12_000_000;
 /// How many terms may be evaluated to make a model simpler.
 const MAX_SHRINKING: usize = 1 << 23;
+/// A large input is first tried at each value below this.
+const SMALL: u64 = 32;
 
 /// Why a path ends.
 pub(super) enum Stop {
@@ -221,7 +223,8 @@ impl<'a> Path<'a> {
                 } else {
                     low = next + 1;
                 }
-                next = low.midpoint(high);
+                // Bisection passes over what only some small numbers satisfy, such as a mask.
+                next = if value > 0xff && low < SMALL { low } else { low.midpoint(high) };
             }
             model.entries.insert(place, high);
         }
