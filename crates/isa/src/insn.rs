@@ -306,6 +306,7 @@ pub enum Insn {
 
 impl Insn {
     /// Where it may jump to.
+    #[inline]
     pub fn target(&self) -> Option<InsnId> {
         match *self {
             Self::Jump { target } | Self::Branch { target, .. } | Self::MayGoto { target } => {
@@ -316,11 +317,13 @@ impl Insn {
     }
 
     /// Whether the next instruction may run after it.
+    #[inline]
     pub fn falls_through(&self) -> bool {
         !matches!(self, Self::Jump { .. } | Self::Exit | Self::Unmodelled(_))
     }
 
     /// The registers that it reads itself. What a callee reads is not among them.
+    #[inline]
     pub fn reads(&self) -> RegSet {
         let regs = match *self {
             Self::Alu { dst: first, src: second, .. }
@@ -348,6 +351,7 @@ impl Insn {
     }
 
     /// The registers whose old values it destroys.
+    #[inline]
     pub fn writes(&self) -> RegSet {
         match *self {
             Self::Alu { dst, .. }

@@ -42,6 +42,7 @@ impl Live {
     ///
     /// This is an estimate: it expects that a pointer into the frame is not used to read below the
     /// lowest address that the function takes. Use it only where forgetting a value is harmless.
+    #[inline]
     pub fn stack(&self, offset: i32, size: i32) -> bool {
         let first = (offset + FRAME_SIZE as i32).div_euclid(WORD);
         let count = (offset.rem_euclid(WORD) + size + WORD - 1) / WORD;
