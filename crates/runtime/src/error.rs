@@ -38,7 +38,7 @@ impl Errno {
 pub enum Lacking {
     #[error("the user-space runtime has no {}", helper_name(*.0))]
     Helper(HelperId),
-    #[error("the user-space runtime cannot hold the map `{name}`: it has no {feature}")]
+    #[error("the user-space runtime cannot hold the map `{name}`: it has no model of {feature}")]
     Map { name: String, feature: String },
     #[error("the user-space runtime has no context for the section `{0}`")]
     Section(String),

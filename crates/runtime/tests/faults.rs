@@ -140,6 +140,22 @@ fn what_the_runtime_lacks_is_named() {
 }
 
 #[test]
+fn globals_that_the_kernel_manages_stop_only_the_run_that_uses_them() {
+    let text = format!("{MAPS}mov %r0, 0\nlddw %r1, value constants+0\nexit");
+    let mut object = Object::from_text("test", &text).unwrap();
+    let constants = object.maps.values_mut().iter_mut().find(|map| map.data.is_some()).unwrap();
+    constants.def.special = kopsc_platform::Special::Unmodelled("a `bpf_timer`".into());
+    let mut machine = Machine::new(&object).unwrap();
+    let fault = Interpreter::new(&object.programs[0]).unwrap().run(&mut machine).unwrap_err();
+    assert!(fault.at == InsnId(1) && fault.to_string().contains("bpf_timer"), "{fault}");
+}
+
+#[test]
+fn the_current_task_is_process_1_unless_a_scenario_says_otherwise() {
+    assert_eq!(run("call get_current_pid_tgid").0, Ok(1 << 32 | 1));
+}
+
+#[test]
 fn held_records_and_locks_are_counted() {
     assert_eq!(run(&format!("{RESERVE}; {LOCK}")).2.leaked(), 2);
     let release = "mov %r1, %r6; call ringbuf_discard; lddw %r1, value locked+4; call spin_unlock";

@@ -55,6 +55,8 @@ impl Run<'_> {
                 Outcome::PullsPacket if call.word(1) > self.machine.packet().len() as u64 => {
                     Ok(Errno::ENOMEM.result())
                 }
+                Outcome::Steady { least, .. } => Ok(least),
+                Outcome::SteadyHalves { least, .. } => Ok(least << 32 | least),
                 // The packet is linear already, and no program array has an entry.
                 _ if is_determined => Ok(0),
                 _ if matches!(row.args, [Arg::ReleaseSocket]) => Ok(0),

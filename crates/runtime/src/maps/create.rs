@@ -114,7 +114,7 @@ impl Map {
         };
         let stride = def.stride() as usize;
         let mut values = Pages::new(slots * stride)?;
-        if let Some(data) = &map.data {
+        if let Some(data) = map.data.as_ref().filter(|_| slots > 0) {
             values.write(0, &data.bytes);
         }
         let mut pointers = None;
