@@ -157,13 +157,26 @@ struct Search<'a> {
     focus: Rc<Focus>,
     /// The instructions at which a try has failed.
     faults: HashSet<InsnId>,
+    /// Whether leaving out futile branches has been given up.
+    has_pardoned: bool,
     best: Option<Box<Refuted>>,
 }
 
 impl<'a> Search<'a> {
     fn new(subject: &'a Subject<'a>, budget: u64) -> Self {
-        let (doubts, focus, faults) = Default::default();
-        Self { subject, budget, spent: 0, work: 0, width: 0, doubts, focus, faults, best: None }
+        let (doubts, focus, faults, has_pardoned) = Default::default();
+        Self {
+            subject,
+            budget,
+            spent: 0,
+            work: 0,
+            width: 0,
+            doubts,
+            focus,
+            faults,
+            has_pardoned,
+            best: None,
+        }
     }
 
     fn run(&mut self, strategy: Strategy) -> Result<Proof, Box<Failed>> {
@@ -250,7 +263,7 @@ impl<'a> Search<'a> {
         // A branch that no state decides is only in the way of those that some do.
         let futile =
             trail.forks.iter().filter(|&&at| self.doubts.has(at) && trail.was_never_decided(at));
-        doubts.futile.extend(futile);
+        doubts.futile.extend(futile.filter(|_| !self.has_pardoned));
         let is_crowded = trail.overflowed && repeats > 0;
         if is_crowded {
             strategy.width = strategy.width.saturating_mul(4);
@@ -262,8 +275,13 @@ impl<'a> Search<'a> {
         }
         let has_more = doubts.some.len() > self.doubts.some.len()
             || (doubts.all, doubts.packet) != (self.doubts.all, self.doubts.packet);
+        // Such a branch may still have told the states something that they needed.
+        let pardons = !has_more && !is_crowded && !doubts.futile.is_empty();
+        if pardons {
+            (doubts.futile, self.has_pardoned) = (Default::default(), true);
+        }
         self.focus = Rc::new(Focus::new(self.subject, &doubts, seen));
         self.doubts = doubts;
-        has_more || is_crowded
+        has_more || is_crowded || pardons
     }
 }
