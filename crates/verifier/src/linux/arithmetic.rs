@@ -27,7 +27,7 @@ impl Walk<'_> {
         let (value, tag) = self.read(path, Operand::Reg(src))?;
         let is_conversion =
             self.subject.program.slots[path.at.0 as usize].opcode & 0xf0 == BYTE_ORDER;
-        let derived = Tag { source: tag.source, ..Tag::default() };
+        let derived = Tag { source: tag.source, is_catching: tag.is_catching, ..Tag::default() };
         if is_conversion || matches!(op, UnaryOp::Neg(_) | UnaryOp::Swap(_)) {
             path.write(dst, Scalar::ANY.into(), derived);
             return Ok(());
@@ -94,6 +94,10 @@ impl Walk<'_> {
                 let (x, y) = (&a.bits().scalar, &b.bits().scalar);
                 let mut tag =
                     Tag { source: self.history.join(left.source, right.source), ..Tag::default() };
+                tag.is_catching = left.is_catching;
+                if left.is_catching {
+                    self.history.need(path, right.source);
+                }
                 let keeps_link = (op, width, left.step) == (AluOp::Add, Width::W64, None)
                     && self.linux >= Linux::V6_12
                     && left.link.is_some()

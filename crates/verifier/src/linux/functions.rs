@@ -18,7 +18,6 @@ impl<'a> Walk<'a> {
         }
         let arguments = Reg::ARGS.map(|reg| (path.state[reg], path.tag(path.place(reg))));
         for reg in Reg::ARGS {
-            // The callee's registers are the caller's own, and are read only if it reads them.
             if reg.index() <= self.subject.functions[callee].argument_count {
                 self.history.read(path, path.place(reg));
             }
@@ -141,7 +140,9 @@ impl<'a> Walk<'a> {
             Some(Caller { callback, .. }) => callback.map(|(returns, _)| returns),
             None => Some(self.scope.returns),
         };
-        self.history.read(path, result);
+        if returns.is_some() || caller.is_some_and(|caller| self.points[caller.at].keeps_result) {
+            self.history.read(path, result);
+        }
         if matches!(returns, Some(Returns::Within { .. })) {
             self.history.need(path, tag.source);
         }

@@ -118,6 +118,17 @@ impl Walk<'_> {
             _ => return Ok(()),
         };
         match frame_bytes(&value, size) {
+            Some((frame, bytes))
+                if is_new
+                    && self.linux < Linux::V6_12
+                    && path.state.frames[frame].stack.residents(bytes.clone()).next().is_some() =>
+            {
+                return Err(self.forbids(
+                    path.at,
+                    "to set up a dynptr twice",
+                    "use another variable",
+                ));
+            }
             Some((frame, bytes)) if is_new => self.house(path, frame, bytes),
             Some((frame, bytes)) => self.read_slots(path, frame, bytes),
             None => {}

@@ -93,7 +93,7 @@ impl History {
         let numbers = path.places_of(|value, _| number(value).is_some());
         let sources: Vec<_> = numbers.iter().map(|&place| path.tag(place).source).collect();
         let tags = path.frames.iter_mut().flat_map(|frame| &mut frame.tags);
-        tags.for_each(|tag| tag.source = Source::NONE);
+        tags.for_each(|tag| (tag.source, tag.is_catching) = (Source::NONE, false));
         for (place, source) in numbers.into_iter().zip(sources) {
             path.tag_mut(place).source = self.derive([source, Source::NONE]);
         }

@@ -66,6 +66,8 @@ impl Default for Reach {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tag {
     pub source: Source,
+    /// Whether all that is combined with the number becomes precise, until the next checkpoint.
+    pub is_catching: bool,
     /// Numbers with the same link are copies of one number, each plus its `step`.
     pub link: Option<Identity>,
     pub step: Option<i32>,

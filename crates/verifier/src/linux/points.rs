@@ -1,6 +1,6 @@
 //! The instructions at which Linux compares states, and those that it cannot reach.
 
-use kopsc_isa::{IdVec, Insn, InsnId, Wide};
+use kopsc_isa::{IdVec, Insn, InsnId, Reg, Wide};
 use kopsc_platform::{Arg, Linux, Runs};
 
 use crate::subject::Subject;
@@ -19,6 +19,8 @@ pub(super) struct Point {
     /// Whether a jump or a return may lead here.
     pub is_target: bool,
     pub repeat: Option<Repeat>,
+    /// Whether `r0` may be read after the instruction, before it is written.
+    pub keeps_result: bool,
 }
 
 pub(super) fn points(subject: &Subject, linux: Linux) -> IdVec<InsnId, Point> {
@@ -58,7 +60,23 @@ pub(super) fn points(subject: &Subject, linux: Linux) -> IdVec<InsnId, Point> {
             || matches!(insn, Insn::Branch { .. })
             || matches!(runs, Some(Runs::Later { .. }));
     }
+    mark_results(subject, &mut points);
     points
+}
+
+fn mark_results(subject: &Subject, points: &mut IdVec<InsnId, Point>) {
+    for function in subject.functions.values() {
+        for block in function.flow.blocks.values() {
+            let mut is_live =
+                block.successors().any(|next| function.liveness.at(next).regs.contains(Reg::R0));
+            for at in block.insns().rev() {
+                points[at].keeps_result = is_live;
+                let insn = subject.code[at];
+                is_live =
+                    insn.reads().contains(Reg::R0) || is_live && !insn.writes().contains(Reg::R0);
+            }
+        }
+    }
 }
 
 /// The first instruction that no jump or call leads to, whatever the values.

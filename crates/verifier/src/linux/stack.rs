@@ -62,6 +62,7 @@ impl Walk<'_> {
         let slot = Place::slot(frame, bytes.start);
         let (value, mut tag) = self.stored(path, frame, bytes, size)?;
         if self.linux < Linux::V6_12 {
+            tag.is_catching |= value.is_zero() && path.content(slot).is_none();
             tag.source =
                 if self.is_direct(path) { path.tag(slot).source } else { Source::default() };
         }
