@@ -152,6 +152,16 @@ pub fn of_field(kind: FieldKind) -> Release {
     }
 }
 
+/// Whether programs on a hook may name a map whose values hold such a field.
+pub fn allows_field(linux: Linux, hook: Hook, kind: FieldKind) -> bool {
+    match kind {
+        FieldKind::Lock if hook.sleepable && linux == Linux::V6_1 => false,
+        FieldKind::Lock => !hook.is_in(PROBES | SOCKET),
+        FieldKind::Timer | FieldKind::Workqueue | FieldKind::Root { .. } => !hook.is_in(PROBES),
+        FieldKind::Refcount | FieldKind::Node(_) | FieldKind::Kptr { .. } => true,
+    }
+}
+
 /// When programs for a hook could first be loaded. Linux does not look at the attach type of a tc
 /// or kprobe program until it is attached, so `tcx` and `uprobe.multi` count as old.
 pub fn of_hook(hook: Hook) -> Release {

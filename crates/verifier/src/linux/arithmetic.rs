@@ -74,7 +74,7 @@ impl Walk<'_> {
         self.check_immediate(path, op, width, src)?;
         let (value, tag) = match (&a, &b) {
             (Value::Pointer(_), Value::Pointer(_)) if op != AluOp::Sub => {
-                return Err(self.not_on_pointers(path, "to combine two pointers"));
+                return Err(self.not_on_pointers(path, "combining two pointers"));
             }
             (Value::Pointer(_), Value::Pointer(_)) => (Scalar::ANY.into(), Tag::default()),
             (Value::Pointer(_), _) | (_, Value::Pointer(_)) if width == Width::W32 => match op {
@@ -82,7 +82,7 @@ impl Walk<'_> {
                 _ => return Err(self.not_on_pointers(path, "32-bit arithmetic on a pointer")),
             },
             (_, Value::Pointer(_)) if op == AluOp::Sub => {
-                return Err(self.not_on_pointers(path, "to subtract a pointer from a number"));
+                return Err(self.not_on_pointers(path, "subtracting a pointer from a number"));
             }
             (Value::Pointer(pointer), by) | (by, Value::Pointer(pointer)) => {
                 let (own, step) = if a.pointer().is_some() { (left, right) } else { (right, left) };
@@ -114,12 +114,12 @@ impl Walk<'_> {
     fn check_immediate(&self, path: &Path, op: AluOp, width: Width, src: Operand) -> Result<()> {
         let what = match (op, src) {
             (AluOp::Div | AluOp::SDiv | AluOp::Mod | AluOp::SMod, Operand::Imm(0)) => {
-                "to divide by the constant 0"
+                "dividing by the constant 0"
             }
             (AluOp::Lsh | AluOp::Rsh | AluOp::Arsh, Operand::Imm(count))
                 if count as u32 >= width.bits() =>
             {
-                "to shift by a constant beyond the operand's width"
+                "shifting by a constant beyond the operand's width"
             }
             _ => return Ok(()),
         };
@@ -180,7 +180,7 @@ impl Walk<'_> {
                 ("arithmetic on `data_end`", "add to the other side of the comparison instead")
             }
             Region::Stack(_) if op == AluOp::Sub => (
-                "to subtract from a pointer to the stack",
+                "subtracting from a pointer to the stack",
                 "add a non-negative index to the start of the array instead",
             ),
             Region::View(_) => ("arithmetic on a pointer to a socket", "name each field directly"),

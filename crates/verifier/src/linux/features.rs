@@ -15,6 +15,9 @@ const START: InsnId = InsnId(0);
 const SWAP: u8 = 0xd7;
 const LONG_JUMP: u8 = 0x06;
 
+const MOST_FUNCTIONS: usize = 256;
+const MOST_MAPS: usize = 64;
+
 const OLDER_CPU: &str = "build with `-mcpu=v3`";
 
 impl Walk<'_> {
@@ -58,9 +61,52 @@ impl Walk<'_> {
             .insns()
             .iter()
             .try_for_each(|(at, insn)| self.check_encoding(at, insn))?;
+        self.check_used_maps()?;
+        if let Some(function) = self.subject.code.functions().values().get(MOST_FUNCTIONS) {
+            let what = format!("more than {MOST_FUNCTIONS} functions in a program");
+            return Err(self.forbids(
+                function.start,
+                &what,
+                "make small functions `static __always_inline`",
+            ));
+        }
         points::unreachable(self.subject).map_or(Ok(()), |at| {
             Err(self.forbids(at, "an instruction that no jump leads to", "remove it"))
         })
+    }
+
+    /// Linux checks each map that an instruction names, even in code that never runs.
+    fn check_used_maps(&self) -> Result<()> {
+        let mut used = Vec::new();
+        for (at, insn) in self.subject.code.insns().iter() {
+            let Insn::Set { value: Wide::Map(id) | Wide::MapValue(id, _), .. } = *insn else {
+                continue;
+            };
+            let Some(map) = self.subject.object.maps.get(id).filter(|_| !used.contains(&id)) else {
+                continue;
+            };
+            used.push(id);
+            if used.len() > MOST_MAPS {
+                let what = format!("more than {MOST_MAPS} maps in a program");
+                return Err(self.forbids(
+                    at,
+                    &what,
+                    "merge some maps, or split the program with a tail call",
+                ));
+            }
+            let mut kinds = map.fields.iter().flatten().map(|field| field.kind);
+            if let Some(kind) =
+                kinds.find(|&kind| !release::allows_field(self.linux, self.subject.hook, kind))
+            {
+                let what = format!("a map with a `{}` in this type of program", kind.name());
+                return Err(self.forbids(
+                    at,
+                    &what,
+                    "keep what this program needs in a map of its own",
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check_encoding(&self, at: InsnId, insn: &Insn) -> Result<()> {
@@ -90,7 +136,7 @@ impl Walk<'_> {
                 if start(callee) == program.exception_callback && self.linux >= Linux::V6_12 =>
             {
                 let help = "move its body into a function that both call";
-                return Err(self.forbids(at, "to call the exception callback directly", help));
+                return Err(self.forbids(at, "calling the exception callback directly", help));
             }
             (Insn::Unmodelled(Unmodelled::AddressSpaceCast), _) => {
                 (release::ARENA, "arenas", "use an array map")

@@ -96,7 +96,7 @@ impl<'a> Walk<'a> {
         signature: &Signature,
     ) -> Result<()> {
         if path.state.held.iter().any(|held| held.resource == Resource::Preemption) {
-            let what = "to call a global function while preemption is off";
+            let what = "calling a global function while preemption is off";
             return Err(self.forbids(path.at, what, "make the function `static`"));
         }
         for (reg, param) in Reg::ARGS.into_iter().zip(&signature.params) {
@@ -106,7 +106,7 @@ impl<'a> Walk<'a> {
                 }
                 Param::Dynptr => self.plain_argument(path, reg, Arg::Dynptr(Access::Read))?,
                 Param::Number if path.state[reg].pointer().is_some() => {
-                    let what = "to pass a pointer where a global function takes a number";
+                    let what = "passing a pointer where a global function takes a number";
                     return Err(self.forbids(
                         path.at,
                         what,
@@ -153,7 +153,7 @@ impl<'a> Walk<'a> {
             let help = "return a number, or make the function `static __always_inline`";
             return Err(self.forbids(
                 path.at,
-                "this function to return this kind of pointer",
+                "returning this kind of pointer from this function",
                 help,
             ));
         }

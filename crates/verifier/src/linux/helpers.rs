@@ -125,7 +125,7 @@ impl Walk<'_> {
             {
                 return Err(self.forbids(
                     path.at,
-                    "to set up a dynptr twice",
+                    "setting up a dynptr twice",
                     "use another variable",
                 ));
             }
@@ -177,7 +177,7 @@ impl Walk<'_> {
             Effect::EnterRcu if is_in_rcu => {
                 return Err(self.forbids(
                     path.at,
-                    "to nest RCU sections",
+                    "nesting RCU sections",
                     "leave out the inner lock and unlock",
                 ));
             }

@@ -132,7 +132,7 @@ impl Walk<'_> {
                 ));
             }
             Region::Context if self.is_opaque_argument(address) => {
-                let what = "to read an argument that points to neither a struct nor an integer";
+                let what = "reading an argument that points to neither a struct nor an integer";
                 return Err(self.forbids(path.at, what, "get it with `bpf_get_func_arg`"));
             }
             Region::Context => Rewrite::Context,
@@ -153,7 +153,7 @@ impl Walk<'_> {
                 let start = bits.ones.wrapping_add(i64::from(address.offset) as u64);
                 if !(start | bits.unknown).is_multiple_of(size.bytes().into()) {
                     let what = format!(
-                        "a {}-byte access to the stack that may be misaligned",
+                        "an access to {} bytes of the stack that may be misaligned",
                         size.bytes()
                     );
                     let help = "give the variable `__attribute__((aligned(8)))`, or copy it in smaller pieces";
@@ -168,7 +168,7 @@ impl Walk<'_> {
                         so that the compiler keeps them apart";
             return Err(self.forbids(
                 path.at,
-                "one instruction to use pointers of different kinds",
+                "using pointers of different kinds in one instruction",
                 help,
             ));
         }

@@ -89,7 +89,7 @@ impl Walk<'_> {
                 let help = "load the whole pointer, and cut it down in a register";
                 return Err(self.forbids(
                     path.at,
-                    "to load part of a pointer from the stack",
+                    "loading part of a pointer from the stack",
                     help,
                 ));
             }
@@ -189,10 +189,10 @@ impl Walk<'_> {
     fn check_spill(&self, path: &Path, frame: usize, size: Size, region: Region) -> Result<()> {
         if size != Size::B8 {
             let help = "keep the pointer in a variable of 64 bits, such as `void *` or `long`";
-            return Err(self.forbids(path.at, "to store part of a pointer on the stack", help));
+            return Err(self.forbids(path.at, "storing part of a pointer on the stack", help));
         }
         if frame != path.state.depth() && matches!(region, Region::Stack(_)) {
-            let what = "to store a pointer to the stack in a caller's frame";
+            let what = "storing a pointer to the stack in a caller's frame";
             return Err(self.forbids(
                 path.at,
                 what,
