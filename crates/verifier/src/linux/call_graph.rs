@@ -16,7 +16,10 @@ struct Calls {
     /// The functions that it calls or names, and where.
     callees: Vec<(FuncId, InsnId)>,
     has_tail_call: bool,
+    /// This and the next hold of a function if they hold of one that it calls.
     moves_packet: bool,
+    /// Whether it throws, or has a legacy packet load, which may end it too.
+    may_abort: bool,
 }
 
 pub(super) struct CallGraph(IdVec<FuncId, Calls>);
@@ -33,6 +36,8 @@ impl CallGraph {
                     calls.callees.push((callee, at));
                 }
                 let row = subject.row(&code[at], subject.hook.sleepable);
+                calls.may_abort |= row.is_some_and(|row| row.effect == Effect::Throw)
+                    || matches!(code[at], Insn::LoadPacket { .. });
                 calls.has_tail_call |= row.is_some_and(|row| row.effect == Effect::TailCall);
                 calls.moves_packet |=
                     calls.has_tail_call || row.is_some_and(|row| row.moves_packet);
@@ -43,8 +48,14 @@ impl CallGraph {
         for id in (0..MAX_FRAMES).flat_map(|_| code.functions().ids()) {
             let moves = graph[id].callees.iter().any(|&(callee, _)| graph[callee].moves_packet);
             graph[id].moves_packet |= moves;
+            let aborts = graph[id].callees.iter().any(|&(callee, _)| graph[callee].may_abort);
+            graph[id].may_abort |= aborts;
         }
         Self(graph)
+    }
+
+    pub fn may_abort(&self, function: FuncId) -> bool {
+        self.0[function].may_abort
     }
 
     pub fn moves_packet(&self, function: FuncId) -> bool {

@@ -132,6 +132,16 @@ impl Walk<'_> {
                     "build with `-g`",
                 ));
             }
+            (Insn::Set { value: Wide::Function(callee), .. }, _)
+                if self.linux >= Linux::V6_12 && self.calls.may_abort(callee) =>
+            {
+                let what = "a callback that may reach `bpf_throw` or a legacy packet load";
+                return Err(self.forbids(
+                    at,
+                    what,
+                    "return from the callback, and use `bpf_skb_load_bytes`",
+                ));
+            }
             (Insn::CallLocal(callee), _)
                 if start(callee) == program.exception_callback && self.linux >= Linux::V6_12 =>
             {

@@ -111,6 +111,29 @@ impl Walk<'_> {
                 self.history.need(path, tag.source);
                 return Ok(());
             }
+            Arg::CallbackData
+                if !value.is_zero()
+                    && value
+                        .pointer()
+                        .is_none_or(|own| !matches!(own.region, Region::Stack(_))) =>
+            {
+                let help =
+                    "put what the callback needs in a struct on the stack, and pass its address";
+                return Err(self.forbids(
+                    path.at,
+                    "passing a callback anything but NULL or a pointer to the stack",
+                    help,
+                ));
+            }
+            Arg::Text
+                if value.part().is_some_and(|offset| offset.scalar.as_constant().is_none()) =>
+            {
+                return Err(self.forbids(
+                    path.at,
+                    "a constant string at an offset that varies",
+                    "make one call for each string",
+                ));
+            }
             Arg::NewDynptr(_) | Arg::CloneDynptr => (DYNPTR_SIZE, true),
             Arg::Dynptr(_) | Arg::ReleaseDynptr => (DYNPTR_SIZE, false),
             Arg::NewIterator(kind) => (kind.size.into(), true),
