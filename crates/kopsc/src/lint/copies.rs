@@ -106,7 +106,10 @@ fn looped(proof: &Verified, flow: &Flow, body: &Loop) -> Option<Warning> {
         _ => false,
     });
     let width = |at: InsnId| proof.facts().insns[at].offsets.width();
-    let copies = moves.iter().filter(|one| !is_examined(proof, one.load));
+    // No helper does a swap.
+    let is_swapped =
+        |one: &Move| moves.iter().any(|back| back.to == one.from && back.from == one.to);
+    let copies = moves.iter().filter(|one| !is_examined(proof, one.load) && !is_swapped(one));
     let (bytes, widest) =
         copies.map(|one| (width(one.load).min(width(one.store)), one)).max_by_key(|pair| pair.0)?;
     (only_moves && bytes >= LARGE).then(|| {

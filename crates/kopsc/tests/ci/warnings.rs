@@ -46,6 +46,10 @@ fn only_large_copies_that_can_run_are_reported() {
             ),
             ("ROLLED for (int i = 0; i < 16; i++) to[i] = ((volatile long *)from)[i];", ""),
             ("ROLLED for (int i = 0; i < 128; i++) to[i] += from[i];", ""),
+            (
+                "ROLLED for (int i = 0; i < 128; i++) { long own = to[i]; to[i] = from[i]; from[i] = own; }",
+                "",
+            ),
             ("ROLLED for (int i = 0; i < 400 && text[i]; i++) copy[i] = text[i];", ""),
         ],
     );
