@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Index;
 
 use crate::decode::{Targets, decode};
-use crate::{FuncId, Id, IdVec, Insn, InsnId, Slot, Unmodelled};
+use crate::{FuncId, Id, IdVec, Insn, InsnId, Reg, RegSet, Slot, Unmodelled, Wide};
 
 /// The most slots that a linked program may have, as in Linux.
 pub const MAX_INSNS: usize = 1_000_000;
@@ -122,6 +122,49 @@ impl Code {
             }
         }
         Ok(Self { insns, functions: layout.functions })
+    }
+
+    /// Checks the form of instructions that were made rather than decoded. `starts` has the first
+    /// instruction of each function.
+    pub fn new(insns: IdVec<InsnId, Insn>, starts: &[InsnId]) -> Result<Self, Malformed> {
+        let ends = starts.iter().skip(1).copied().chain([InsnId::new(insns.len())]);
+        let functions = starts.iter().zip(ends).map(|(&start, end)| Function { start, end });
+        let code = Self { functions: functions.collect(), insns };
+        let whole = |kind| Err(Malformed { at: InsnId(0), kind });
+        if code.insns.len() > MAX_INSNS {
+            return whole(MalformedKind::TooLong);
+        }
+        let functions = code.functions.values();
+        if starts.first() != Some(&InsnId(0)) || functions.iter().any(|f| f.start >= f.end) {
+            return whole(MalformedKind::Empty);
+        }
+        for &function in functions {
+            for at in function.insns() {
+                code.check_form(function, at).map_err(|kind| Malformed { at, kind })?;
+            }
+        }
+        Ok(code)
+    }
+
+    fn check_form(&self, function: Function, at: InsnId) -> Result<(), MalformedKind> {
+        let insn = &self[at];
+        let lands = |to| (function.start..function.end).contains(&to) && self[to] != Insn::Filler;
+        if let Some(spare) = insn.reads().union(insn.writes()).without(RegSet::ALL).iter().next() {
+            return Err(MalformedKind::BadRegister(spare.index() as u8));
+        }
+        match *insn {
+            _ if insn.writes().contains(Reg::FP) => Err(MalformedKind::FramePointerWritten),
+            _ if !insn.target().is_none_or(lands) => Err(MalformedKind::BadJump),
+            _ if at.next() == function.end && insn.falls_through() => {
+                Err(MalformedKind::RunsOffEnd)
+            }
+            Insn::CallLocal(callee) | Insn::Set { value: Wide::Function(callee), .. }
+                if self.functions.get(callee).is_none() =>
+            {
+                Err(MalformedKind::BadCall)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Every instruction, by slot.

@@ -2,7 +2,7 @@
 
 use crate::{ExternId, FuncId, HelperId, InsnId, MapId};
 
-/// One of the eleven registers.
+/// One of the eleven registers, or in a back end a [spare](Self::spare) one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Reg(u8);
 
@@ -25,25 +25,34 @@ impl Reg {
         (usize::from(number) < Self::COUNT).then_some(Self(number))
     }
 
-    /// Every register, in order.
+    /// How many spare registers a back end may have.
+    pub const MAX_SPARE: usize = 16;
+
+    /// A register of the machine that no bytecode can name. They are numbered from 0.
+    pub const fn spare(number: usize) -> Self {
+        assert!(number < Self::MAX_SPARE);
+        Self((Self::COUNT + number) as u8)
+    }
+
+    /// Every register of the bytecode, in order.
     pub fn all() -> impl Iterator<Item = Self> {
         (0..Self::COUNT as u8).map(Self)
     }
 
     /// The register's number.
-    pub fn index(self) -> usize {
-        self.0.into()
+    pub const fn index(self) -> usize {
+        self.0 as usize
     }
 }
 
 /// A set of registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RegSet(u16);
+pub struct RegSet(u32);
 
 impl RegSet {
     /// No register.
     pub const NONE: Self = Self(0);
-    /// Every register.
+    /// Every register of the bytecode.
     pub const ALL: Self = Self((1 << Reg::COUNT) - 1);
 
     /// Whether `reg` is a member.
@@ -56,9 +65,34 @@ impl RegSet {
         Self(self.0 | other.0)
     }
 
+    /// The members of both sets.
+    pub fn intersection(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    /// With `reg` as a member.
+    pub fn with(self, reg: Reg) -> Self {
+        Self(self.0 | 1 << reg.0)
+    }
+
+    /// The members, in order.
+    pub fn iter(mut self) -> impl Iterator<Item = Reg> + Clone {
+        std::iter::from_fn(move || {
+            let lowest = (self.0 != 0).then(|| Reg(self.0.trailing_zeros() as u8))?;
+            self.0 &= self.0 - 1;
+            Some(lowest)
+        })
+    }
+
     /// The members that `other` lacks.
     pub fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
+    }
+}
+
+impl From<Reg> for RegSet {
+    fn from(reg: Reg) -> Self {
+        Self::NONE.with(reg)
     }
 }
 
@@ -69,7 +103,7 @@ impl FromIterator<Reg> for RegSet {
 }
 
 /// How much of its registers an operation works on. A 32-bit result clears the upper half.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Width {
     /// The low 32 bits.
     W32,
@@ -93,7 +127,7 @@ impl Width {
 }
 
 /// The size of a value in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Size {
     /// One byte.
     B1 = 1,
@@ -132,7 +166,7 @@ impl Size {
 }
 
 /// A register, or an immediate that is sign-extended to 64 bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Operand {
     Reg(Reg),
@@ -150,7 +184,7 @@ impl Operand {
 }
 
 /// A memory operand: `base + offset`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Address {
     pub base: Reg,
@@ -158,7 +192,7 @@ pub struct Address {
 }
 
 /// An operation on two values. [`eval::alu`](crate::eval::alu) gives their meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum AluOp {
     Add,
@@ -177,7 +211,7 @@ pub enum AluOp {
 }
 
 /// An operation on one value. [`eval::unary`](crate::eval::unary) gives their meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
     /// Negation.
     Neg(Width),
@@ -190,7 +224,7 @@ pub enum UnaryOp {
 }
 
 /// A comparison. [`eval::compare`](crate::eval::compare) gives their meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Cond {
     Eq,
@@ -208,7 +242,7 @@ pub enum Cond {
 }
 
 /// An atomic change of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AtomicOp {
     /// Applies `Add`, `And`, `Or` or `Xor`.
     Modify {
@@ -235,7 +269,7 @@ impl AtomicOp {
 }
 
 /// What a 64-bit immediate load gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Wide {
     /// A number.
     Const(u64),
@@ -250,7 +284,7 @@ pub enum Wide {
 }
 
 /// A well-formed instruction that no stage can check or run. It is an error only where it is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unmodelled {
     /// The linker could not give it a meaning, and knows why.
     Unlinked,
@@ -266,7 +300,7 @@ pub enum Unmodelled {
 
 /// One instruction, with its targets resolved. A conversion of byte order is a swap or
 /// a zero extension, as the program's own order makes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Insn {
     /// `dst = dst op src`.

@@ -88,10 +88,12 @@ impl Needed {
         match *insn {
             Insn::Alu { width: Width::W32, .. } | Insn::Branch { width: Width::W32, .. } => none,
             // A mask that is known to clear the upper half must be exact, and the other need not be.
-            Insn::Alu { op: AluOp::And, src, .. } if !facts.may_be_wide[1] => {
+            Insn::Alu { op: AluOp::And, src, .. } if facts.possible[1] >> 32 == 0 => {
                 if_wanted(src.reg().map_or(none, only))
             }
-            Insn::Alu { op: AluOp::And, dst, .. } if !facts.may_be_wide[0] => if_wanted(only(dst)),
+            Insn::Alu { op: AluOp::And, dst, .. } if facts.possible[0] >> 32 == 0 => {
+                if_wanted(only(dst))
+            }
             Insn::Alu { op: AluOp::Lsh, src: Operand::Imm(32..64), .. } => none,
             Insn::Alu { op: AluOp::Lsh, dst, .. } => if_wanted(only(dst)),
             Insn::Alu { .. } if has_narrow_form(insn) => if_wanted(all),

@@ -92,8 +92,13 @@ pub struct InsnFacts {
     /// Which operands are pointers: the two of an operation or a branch, or else, first, the
     /// value that is loaded, stored or returned. This is a hint: no result may depend on it.
     pub pointers: Agreed<[bool; 2]>,
-    /// Whether each operand of an operation may have a bit set in its upper half.
-    pub may_be_wide: [bool; 2],
+    /// The bits that may be set in each operand of an operation or a branch. A move or a
+    /// conversion has only the first.
+    pub possible: [u64; 2],
+    /// Whether the divisor of a division or a remainder may be 0, at the operation's width.
+    pub may_divide_by_zero: bool,
+    /// Whether it may be -1.
+    pub may_divide_by_minus_one: bool,
     /// The memory of a load, a store or an atomic operation, or of the key of an array lookup.
     /// It is [`Agreed::Several`] also where it is none of the kinds that are told apart.
     pub memory: Agreed<Memory>,

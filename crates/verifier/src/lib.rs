@@ -31,7 +31,7 @@ mod transfer;
 mod types;
 
 use kopsc_elf::{Object, Program};
-use kopsc_isa::{BlockId, Code, Flow, FuncId, RegSet};
+use kopsc_isa::{BlockId, Code, Flow, FuncId, InsnId, RegSet};
 use kopsc_platform::Hook;
 
 pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, diagnose_within, paths};
@@ -68,12 +68,21 @@ pub fn verify_within<'a>(
 }
 
 impl<'a> Verified<'a> {
+    /// Proves other instructions safe in the place of the program's own. Nothing of this proof is
+    /// taken over but a measure of its work. The error is the instruction at fault.
+    pub fn verify_rewritten(&self, code: Code) -> Result<Self, InsnId> {
+        let budget = limits::budget_for_rewriting(self.subject.program, self.proof.work);
+        let subject = self.subject.rewritten(code).map_err(|finding| finding.at)?;
+        let proof = strategy::prove(&subject, budget).map_err(|refuted| refuted.finding.at)?;
+        Ok(Self { subject, proof })
+    }
+
     /// The object that the program is part of.
     pub fn object(&self) -> &'a Object {
         self.subject.object
     }
 
-    /// The program.
+    /// The program. Its tables go by the instructions that it had before any rewriting.
     pub fn program(&self) -> &'a Program {
         self.subject.program
     }
@@ -86,6 +95,11 @@ impl<'a> Verified<'a> {
     /// Its instructions.
     pub fn code(&self) -> &Code {
         &self.subject.code
+    }
+
+    /// The name of one of its functions, or "".
+    pub fn function_name(&self, function: FuncId) -> &'a str {
+        self.subject.program.sources.function(self.subject.starts[function]).unwrap_or_default()
     }
 
     /// The blocks of one of its functions.

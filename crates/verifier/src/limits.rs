@@ -16,6 +16,11 @@ pub(crate) fn budget(program: &kopsc_elf::Program, base: u64) -> u64 {
     base.saturating_add(BUDGET_PER_INSN * program.slots.len() as u64)
 }
 
+/// A rewriting is not worth much more work than the program's own proof took.
+pub(crate) fn budget_for_rewriting(program: &kopsc_elf::Program, work: u64) -> u64 {
+    budget(program, work.saturating_mul(2).saturating_add(BASE_BUDGET / 100))
+}
+
 /// The most states that may wait at one instruction.
 pub const MAX_STATES: usize = 4096;
 

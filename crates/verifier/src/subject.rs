@@ -32,6 +32,8 @@ pub(crate) struct Subject<'a> {
     /// The faults to go past. It is empty for every try that can end in a proof.
     pub reported: Reported,
     pub code: Code,
+    /// Where each function starts in the program itself, which `code` may be a rewriting of.
+    pub starts: IdVec<FuncId, InsnId>,
     pub functions: IdVec<FuncId, Function>,
 }
 
@@ -52,7 +54,26 @@ impl<'a> Subject<'a> {
             let code = if is_limit { ErrorCode::Limit } else { ErrorCode::Malformed };
             Finding::new(code, error.at, error.kind.to_string())
         })?;
+        let starts = code.functions().values().iter().map(|function| function.start).collect();
         let hook = hook_of(program, &code)?;
+        Self::with_code(object, program, hook, code, starts)
+    }
+
+    /// The same program with other instructions in the same functions.
+    pub fn rewritten(&self, code: Code) -> Result<Self, Finding> {
+        if code.functions().len() != self.starts.len() {
+            return Err(Finding::new(ErrorCode::Malformed, START, "a function was added or lost"));
+        }
+        Self::with_code(self.object, self.program, self.hook, code, self.starts.clone())
+    }
+
+    fn with_code(
+        object: &'a Object,
+        program: &'a Program,
+        hook: Hook,
+        code: Code,
+        starts: IdVec<FuncId, InsnId>,
+    ) -> Result<Self, Finding> {
         if matches!(hook.program_type, ProgramType::Lsm | ProgramType::StructOps)
             && !is_gpl_compatible(&object.license)
         {
@@ -86,6 +107,7 @@ impl<'a> Subject<'a> {
             kfuncs,
             reported: Reported::default(),
             code,
+            starts,
             functions,
         };
         subject.functions = subject.analyse_functions()?;
@@ -94,7 +116,7 @@ impl<'a> Subject<'a> {
 
     /// The signature of a global function.
     pub fn signature(&self, function: FuncId) -> Option<&'a Signature> {
-        self.program.globals.get(&self.code.functions()[function].start)
+        self.program.globals.get(&self.starts[function])
     }
 
     /// The row of the helper or kfunc that an instruction calls, for code that may sleep or not.

@@ -15,8 +15,11 @@ impl AluOp {
     }
 }
 
-fn cond_name(cond: Cond) -> &'static str {
-    CONDS.iter().find(|row| row.0 == cond).map_or("", |row| row.2)
+impl Cond {
+    /// The name of its 64-bit branch.
+    pub fn mnemonic(self) -> &'static str {
+        CONDS.iter().find(|row| row.0 == self).map_or("", |row| row.2)
+    }
 }
 
 fn size_suffix(size: Size) -> &'static str {
@@ -120,7 +123,7 @@ impl Display for Insn {
             }
             Self::Jump { target } => write!(f, "ja L{target}"),
             Self::Branch { cond, width, lhs, rhs, target } => {
-                write!(f, "{}{} %{lhs}, {rhs}, L{target}", cond_name(cond), width_suffix(width))
+                write!(f, "{}{} %{lhs}, {rhs}, L{target}", cond.mnemonic(), width_suffix(width))
             }
             Self::MayGoto { target } => write!(f, "may_goto L{target}"),
             Self::CallHelper(helper) => write!(f, "call {helper}"),

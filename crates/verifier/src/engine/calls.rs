@@ -32,7 +32,8 @@ impl<'a> Engine<'a> {
         let scope = self.scope.clone();
         let mut effects = self.alone(FuncId::ENTRY, scope.clone(), signature)?.effects;
         let handler = subject.program.exception_callback.filter(|_| effects.throws.is_some());
-        if let Some(handler) = handler.and_then(|start| subject.code.function_at(start)) {
+        if let Some(handler) = subject.starts.ids().find(|&id| Some(subject.starts[id]) == handler)
+        {
             let cookie = Signature { params: vec![Param::Number], is_void: false };
             let scope = Scope { noun: "exception callback", is_deferred: true, ..scope };
             effects.deferred.extend(self.alone(handler, scope, &cookie)?.effects.deferred);

@@ -18,8 +18,12 @@ impl Step<'_> {
     pub(super) fn alu(&mut self, op: AluOp, width: Width, dst: Reg, src: Operand) -> Result<()> {
         let (mut a, mut b) = (self.read(dst)?, self.operand(src)?);
         self.see_pointers([&a, &b]);
-        for (is_wide, value) in self.facts.insns[self.at].may_be_wide.iter_mut().zip([&a, &b]) {
-            *is_wide |= value.bits().scalar.bits().possible() >> 32 != 0;
+        self.see_bits(&[&a, &b]);
+        if matches!(op, AluOp::Div | AluOp::Mod | AluOp::SDiv | AluOp::SMod) {
+            let (divisor, facts) =
+                (b.bits().scalar.truncate(width.size()), &mut self.facts.insns[self.at]);
+            facts.may_divide_by_zero |= divisor.contains(0);
+            facts.may_divide_by_minus_one |= divisor.contains(width.size().truncate(u64::MAX));
         }
         let is_tracked = |value: &Value| value.pointer().is_some() || value.bits().form.is_some();
         let is_sum = matches!(op, AluOp::Add | AluOp::Sub);
@@ -91,6 +95,7 @@ impl Step<'_> {
     pub(super) fn unary(&mut self, op: UnaryOp, dst: Reg, src: Reg) -> Result<()> {
         let is_copy = dst != src && matches!(op, UnaryOp::ZeroExtend(_) | UnaryOp::SignExtend(..));
         let value = if is_copy { self.read_shared(Operand::Reg(src))? } else { self.read(src)? };
+        self.see_bits(&[&value]);
         self.state[dst] = match (op, value) {
             (UnaryOp::ZeroExtend(Size::B8), _) => value,
             (UnaryOp::ZeroExtend(Size::B4), Value::Pointer(pointer))

@@ -30,6 +30,7 @@ impl Step<'_> {
         self.tell_numbers(cond, width, lhs, rhs);
         let (a, b) = (self.read_shared(Operand::Reg(lhs))?, self.read_shared(rhs)?);
         self.see_pointers([&a, &b]);
+        self.see_bits(&[&a, &b]);
         let end = self.state.packet_end.form.as_ref().and_then(Linear::lone_symbol);
         let has_end = |value: &Value| {
             value

@@ -118,6 +118,12 @@ impl Step<'_> {
         self.facts.insns[self.at].pointers.see(values.map(Value::is_address));
     }
 
+    fn see_bits(&mut self, operands: &[&Value]) {
+        for (possible, value) in self.facts.insns[self.at].possible.iter_mut().zip(operands) {
+            *possible |= value.bits().scalar.bits().possible();
+        }
+    }
+
     fn wide(&mut self, value: Wide) -> Result<Value> {
         let (region, offset) = match value {
             Wide::Const(value) => return Ok(Value::constant(value)),

@@ -43,7 +43,7 @@ impl Step<'_> {
         signature: &Signature,
         effects: &Effects,
     ) -> Result<()> {
-        let start = self.subject.code.functions()[callee].start;
+        let start = self.subject.starts[callee];
         let name = self.subject.program.sources.function(start).unwrap_or_default();
         self.check_unlocked(|| format!("`{name}`"))?;
         if effects.sleeps.is_some() {
