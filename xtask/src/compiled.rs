@@ -12,7 +12,7 @@ pub struct Loaded {
     pub machine: Machine,
 }
 
-/// Verifies an object, compiles it at `-O2` and loads it.
+/// Verifies an object, compiles it and loads it.
 #[allow(unsafe_code)]
 pub fn load(object: &Object, options: &Options) -> Result<Loaded> {
     let verified =

@@ -7,6 +7,7 @@ mod map;
 mod module;
 mod native;
 mod object;
+mod origins;
 mod program;
 mod read;
 mod source;
@@ -21,7 +22,7 @@ pub use module::{
     Description, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap, ModuleProgram,
     NotAModule, module_name, write_module,
 };
-pub use native::{Native, NativeError, NativeFunction, Reloc, RelocKind, Section, Target};
+pub use native::{Native, NativeError, NativeFunction, Origin, Reloc, RelocKind, Section, Target};
 pub use object::{Extern, GlobalError, Object};
 pub use program::{Param, Program, Signature, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, MAX_SYMBOL_LEN, ReadError};

@@ -5,11 +5,14 @@ use std::collections::HashMap;
 use goblin::elf::reloc::{R_X86_64_PC32, R_X86_64_PLT32};
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_NOTE};
 use goblin::elf::{Elf, Sym};
-use kopsc_platform::Import;
+use kopsc_isa::{FuncId, InsnId};
+use kopsc_platform::{Arch, Import};
 
 /// The machine code of an object's programs. [`Import`] states what it expects of its host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Native {
+    /// The instruction set.
+    pub arch: Arch,
     /// The code, to be placed at a multiple of [`ALIGN`](Self::ALIGN).
     pub text: Vec<u8>,
     /// Its constants, aligned likewise. They hold no addresses.
@@ -18,6 +21,18 @@ pub struct Native {
     pub functions: Vec<NativeFunction>,
     /// The places in `text` that refer to something outside it. Each holds zero.
     pub relocs: Vec<Reloc>,
+    /// The bytecode behind each run of `text`, by ascending offset.
+    pub origins: Vec<Origin>,
+}
+
+/// The start of a run of [`Native::text`], which lasts until the next or the end of its function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// Its offset.
+    pub offset: u32,
+    /// The instruction that it stands for, of its function's [program](NativeFunction::program) as
+    /// the object has it. Code that a back end adds has none.
+    pub insn: Option<InsnId>,
 }
 
 /// A function of [`Native::text`].
@@ -31,6 +46,24 @@ pub struct NativeFunction {
     pub size: u32,
     /// The name of the program whose entry it is, if any.
     pub entry_of: Option<String>,
+}
+
+impl NativeFunction {
+    /// The symbol of a function of the object's `program`th program. It serves backtraces and
+    /// profiles, is unique, and is plain whatever the object holds.
+    pub fn symbol(program: usize, function: FuncId, name: &str) -> String {
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+        let name: String = name.chars().take(64).map(plain).collect();
+        match function {
+            FuncId::ENTRY => format!("kops_{program}_{name}"),
+            _ => format!("kops_{program}_{name}.{function}"),
+        }
+    }
+
+    /// The place among the object's programs of the one that it is part of.
+    pub fn program(&self) -> Option<usize> {
+        self.name.strip_prefix("kops_")?.split('_').next()?.parse().ok()
+    }
 }
 
 /// One of the two parts of [`Native`].
@@ -144,6 +177,8 @@ impl Native {
             }
         }
         native.relocs.sort_by_key(|reloc| reloc.offset);
+        native.origins = crate::origins::read(&elf, bytes)
+            .map_err(|error| NativeError(format!("has an unreadable line table: {error}")))?;
         Ok(native)
     }
 

@@ -8,10 +8,8 @@ mod ir;
 mod llvm;
 
 use kopsc_elf::{Native, NativeError};
-use kopsc_platform::{Layouts, MissingField};
-use kopsc_verifier::Verified;
-
-pub use cpu::BASELINE_CPU;
+use kopsc_platform::{Cpu, Layouts, MissingField};
+use kopsc_recognizer::Recognized;
 
 use crate::llvm::{FileType, Session};
 
@@ -21,8 +19,6 @@ use crate::llvm::{FileType, Session};
 pub enum Error {
     #[error("-O2 needs LLVM 19 or later, and none was found; on Debian, install `libllvm19` ({0})")]
     NoLlvm(String),
-    #[error("there is no x86-64 CPU `{0}`; try x86-64, x86-64-v2, x86-64-v3 or native")]
-    UnknownCpu(String),
     #[error(transparent)]
     Layout(#[from] MissingField),
     #[error("internal error: LLVM says: {0}")]
@@ -34,8 +30,8 @@ pub enum Error {
 /// What to compile for.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings<'a> {
-    /// An LLVM CPU name, or `native`.
-    pub cpu: &'a str,
+    /// The target.
+    pub cpu: Cpu,
     /// The target kernel's layouts.
     pub layouts: &'a Layouts,
     /// Whether to keep functions apart, which makes slower code with smaller frames.
@@ -49,10 +45,10 @@ pub struct Optimised {
 }
 
 /// Translates and optimises programs of one object.
-pub fn optimise(programs: &[Verified], settings: Settings) -> Result<Optimised, Error> {
-    let cpu = cpu::resolve(settings.cpu)?;
-    let module = ir::translate(programs, Settings { cpu: &cpu, ..settings })?;
-    let mut session = Session::new(&cpu, cpu::KERNEL_FEATURES, &module.text)?;
+pub fn optimise(programs: &[Recognized], settings: Settings) -> Result<Optimised, Error> {
+    let cpu = cpu::name(settings.cpu)?;
+    let module = ir::translate(programs, settings, cpu)?;
+    let mut session = Session::new(cpu, cpu::KERNEL_FEATURES, &module.text)?;
     session.run_passes(PASSES)?;
     Ok(Optimised { session, module })
 }

@@ -1,26 +1,56 @@
 //! From a verified object to machine code, and to the files that hold it.
 
 use kopsc_elf::{Native, Unfit};
-use kopsc_jit_llvm::{BASELINE_CPU, Optimised, Settings};
+use kopsc_jit_llvm::{Optimised, Settings};
 use kopsc_lower::MAX_NATIVE_STACK;
-use kopsc_platform::{Layouts, Profile};
+use kopsc_platform::{Cpu, Layouts, Profile};
+use kopsc_recognizer::{Policy, Recognized};
 
 use crate::Verified;
 
-/// What machine code is made for.
+/// What machine code is made for, and how.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Options {
-    /// An LLVM CPU name such as `x86-64-v3`, or `native`.
-    pub cpu: String,
+    /// The target.
+    pub cpu: Cpu,
+    /// The back end.
+    pub level: Level,
+    /// The idioms to recover.
+    pub einsn: Policy,
     /// The target kernel's layouts.
     pub layouts: Layouts,
 }
 
-/// Any x86-64 CPU, and the built-in kernel profile.
+/// Any x86-64 CPU, `-O2`, and the built-in kernel profile.
 impl Default for Options {
     fn default() -> Self {
-        Self { cpu: BASELINE_CPU.into(), layouts: Layouts::built_in() }
+        Self::new(Cpu::default(), Level::default())
     }
+}
+
+impl Options {
+    /// With the idioms that pay, and the built-in kernel profile.
+    pub fn new(cpu: Cpu, level: Level) -> Self {
+        Self { cpu, level, einsn: Policy::default(), layouts: Layouts::built_in() }
+    }
+
+    /// What the recognizer is asked for.
+    pub fn recognizer(&self) -> kopsc_recognizer::Settings {
+        let is_optimised = self.level == Level::Optimised;
+        kopsc_recognizer::Settings { cpu: self.cpu, policy: self.einsn, is_optimised }
+    }
+}
+
+/// A back end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Level {
+    /// `-O1`: the direct emitters.
+    Direct,
+    /// `-O2`: LLVM.
+    #[default]
+    Optimised,
 }
 
 /// What [`compile`] makes.
@@ -76,29 +106,33 @@ impl Compiled {
     }
 }
 
+fn recognize<'a>(verified: &'a Verified, options: &Options) -> Vec<Recognized<'a>> {
+    let each = |program| kopsc_recognizer::recognize(program, options.recognizer());
+    verified.programs.iter().map(each).collect()
+}
+
 fn optimise(
-    verified: &Verified,
+    programs: &[Recognized],
     options: &Options,
     small_frames: bool,
 ) -> Result<Optimised, CompileError> {
-    let settings = Settings { cpu: &options.cpu, layouts: &options.layouts, small_frames };
-    Ok(kopsc_jit_llvm::optimise(&verified.programs, settings)?)
+    let settings = Settings { cpu: options.cpu, layouts: &options.layouts, small_frames };
+    Ok(kopsc_jit_llvm::optimise(programs, settings)?)
 }
 
 /// Makes and audits the machine code of an object.
 pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, CompileError> {
     verified.object.fit_to_run()?;
-    let attempt = |small_frames| {
-        let native = optimise(verified, options, small_frames)?.native()?;
-        let report = kopsc_audit::audit(&native)?;
-        if let Some((program, bytes)) =
-            report.stack.into_iter().find(|entry| entry.1 > MAX_NATIVE_STACK)
-        {
-            return Err(CompileError::Stack { program, bytes });
-        }
-        let cpu_features = report.cpu_features.into_iter().map(String::from).collect();
-        Ok(Compiled { native, cpu_features, small_frames })
-    };
+    generate(&recognize(verified, options), options)
+}
+
+/// As [`codegen`], for all the programs of an object that is fit to run.
+pub(crate) fn generate(
+    programs: &[Recognized],
+    options: &Options,
+) -> Result<Compiled, CompileError> {
+    let attempt =
+        |small_frames| audit(optimise(programs, options, small_frames)?.native()?, small_frames);
     // Inlining can put frames side by side that calls would have laid over each other.
     match attempt(false) {
         Err(CompileError::Stack { .. }) => attempt(true),
@@ -106,23 +140,36 @@ pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, Compi
     }
 }
 
-/// The bytes of an output file for a kernel. A module takes its name from `name`.
+fn audit(native: Native, small_frames: bool) -> Result<Compiled, CompileError> {
+    let report = kopsc_audit::audit(&native)?;
+    if let Some((program, bytes)) =
+        report.stack.into_iter().find(|entry| entry.1 > MAX_NATIVE_STACK)
+    {
+        return Err(CompileError::Stack { program, bytes });
+    }
+    let cpu_features = report.cpu_features.into_iter().map(String::from).collect();
+    Ok(Compiled { native, cpu_features, small_frames })
+}
+
+/// The bytes of an output file for a kernel, whose layouts count in the place of the options'. A
+/// module takes its name from `name`.
 pub fn compile(
     verified: &Verified,
     name: &str,
-    cpu: &str,
+    options: &Options,
     profile: &Profile,
     emit: Emit,
 ) -> Result<Vec<u8>, CompileError> {
     verified.object.fit_to_compile()?;
-    let options = Options { cpu: cpu.into(), layouts: profile.layouts.clone() };
-    let Compiled { native, cpu_features, small_frames } = codegen(verified, &options)?;
+    let options = Options { layouts: profile.layouts.clone(), ..options.clone() };
+    let programs = recognize(verified, &options);
+    let Compiled { native, cpu_features, small_frames } = generate(&programs, &options)?;
     Ok(match emit {
         Emit::Ko => {
             kopsc_elf::write_module(name, verified.object, &native, &cpu_features, profile)?
         }
         Emit::Obj => kopsc_elf::write_object(&native),
-        Emit::Asm => optimise(verified, &options, small_frames)?.assembly()?.into_bytes(),
-        Emit::LlvmIr => optimise(verified, &options, small_frames)?.llvm_ir().into_bytes(),
+        Emit::Asm => optimise(&programs, &options, small_frames)?.assembly()?.into_bytes(),
+        Emit::LlvmIr => optimise(&programs, &options, small_frames)?.llvm_ir().into_bytes(),
     })
 }

@@ -29,10 +29,11 @@ mod verify;
 mod witness;
 
 pub use as_linux::LinuxReport;
-pub use compile::{CompileError, Compiled, Emit, Options, codegen, compile};
+pub use compile::{CompileError, Compiled, Emit, Level, Options, codegen, compile};
 pub use input::{InputError, Selection, read_file, read_object, read_object_for};
 pub use kopsc_elf::Object;
-pub use kopsc_platform::Linux;
+pub use kopsc_platform::{Arch, Cpu, Linux};
+pub use kopsc_recognizer::{Choice, Idiom, Policy};
 pub use lint::Lint;
 pub use page::Page;
 pub use path::{Branch, PathEntry, PathLine, PathValue, explain};

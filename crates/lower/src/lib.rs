@@ -2,6 +2,7 @@
 //! reached, what a helper call becomes, and which instructions have cheaper forms.
 
 mod call;
+pub mod direct;
 mod frame;
 mod narrow;
 mod reach;

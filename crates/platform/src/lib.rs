@@ -4,6 +4,7 @@
 //! A helper, a context field or a map type is one row. Adding one touches no analysis code.
 
 mod context;
+mod cpu;
 mod helper;
 pub mod helpers;
 mod hook;
@@ -21,6 +22,7 @@ mod section;
 pub mod typed;
 
 pub use context::{ContextField, FieldValue, KernelField, Record, View};
+pub use cpu::{Arch, Cpu, Feature, UnknownArch, UnknownCpu};
 pub use helper::{Access, Arg, Callback, Dynptr, Effect, Helper, Iter, Link, Param, Ret, Runs};
 pub use hook::{Hook, Returns};
 pub use import::{Export, Import, MapOp};

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Context, Result};
-use kopsc::{Options, printable};
+use kopsc::{Arch, Cpu, Level, Options, printable};
 
 use self::case::Case;
 use self::clang::Clang;
@@ -63,8 +63,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let cases = case::find(&dir, &args.filter).with_context(named)?;
     let cache = host::target_dir().join("bench").join(dir.file_name().unwrap_or_default());
     let clang = Clang::new(cache, fixtures.canonicalize().is_ok_and(|own| dir.starts_with(own)))?;
-    let cpu = args.cpu.clone().unwrap_or_else(|| default_cpu().into());
-    let bench = Bench { args, clang, options: Options { cpu, ..Options::default() } };
+    let cpu = Cpu::named(Arch::X86_64, args.cpu.as_deref().unwrap_or(default_cpu()))?;
+    let bench = Bench { args, clang, options: Options::new(cpu, Level::Optimised) };
     eprintln!("building in {}", printable(&bench.clang.cache.to_string_lossy()));
 
     let built = bench.build_all(&cases);
@@ -164,7 +164,7 @@ impl Bench<'_> {
             rows.push(Row { name: subject.case.name.clone(), times: net, sizes });
         }
         let release = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
-        let (cpu, clang) = (printable(&self.options.cpu), &self.clang.version);
+        let (cpu, clang) = (self.options.cpu.name(), &self.clang.version);
         let bpf_cpu = printable(self.args.bpf_cpu.as_deref().unwrap_or("clang's default"));
         println!("Linux {}, clang {clang}, CPU {cpu}, bytecode {bpf_cpu}\n", release.trim());
         report::print(&rows, &times[0]);

@@ -35,7 +35,7 @@ pub fn build(clang: &Clang, case: &Case, object: &Object, options: &Options) -> 
     let text =
         [context(&options.layouts)?, calls(), format!("#include \"{source}\"\n"), maps(object)];
     let wrapper = clang.write(&format!("{}.native.c", case.name), text.join("\n").as_bytes())?;
-    let march = format!("-march={}", options.cpu);
+    let march = format!("-march={}", options.cpu.name());
     let flags = [&FLAGS[..], &[&march]].concat();
     let path = clang.compile(&wrapper, &format!("{}.native.o", case.name), &flags)?;
     let cells = object.maps.ids().flat_map(|id| [Import::Map(id), Import::Storage(id)]);

@@ -31,7 +31,10 @@ fn example() -> (Object, Native) {
     });
     let entry_of = Some("main".into());
     let functions = vec![NativeFunction { name: "main".into(), offset: 0, size: 21, entry_of }];
-    (object, Native { text, rodata: vec![7; 8], functions, relocs: relocs.into() })
+    (
+        object,
+        Native { text, rodata: vec![7; 8], functions, relocs: relocs.into(), ..Native::default() },
+    )
 }
 
 fn write(object: &Object, native: &Native) -> Result<Vec<u8>, ModuleError> {

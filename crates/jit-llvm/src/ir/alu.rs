@@ -6,7 +6,7 @@ use super::builder::{Val, def, int};
 use super::function::Function;
 use super::regs::Kind;
 
-impl Function<'_> {
+impl Function<'_, '_> {
     pub fn alu(&mut self, at: InsnId, op: AluOp, width: Width, dst: Reg, src: Operand) {
         let moved = match (op, width, self.kinds(at), src) {
             (AluOp::Add | AluOp::Sub, Width::W64, [Kind::Ptr, Kind::Int], _) => Some((dst, src)),

@@ -36,6 +36,9 @@ pub(super) fn int(size: Size) -> &'static str {
 pub(super) struct Builder {
     pub text: String,
     temps: u32,
+    /// The node of the function, and the [line](super::lines) of what is written next.
+    pub scope: usize,
+    pub source_line: u32,
 }
 
 /// Writes an instruction that has a result, and gives that result.
@@ -43,7 +46,7 @@ macro_rules! def {
     ($builder:expr, $($format:tt)*) => { $builder.define(format_args!($($format)*)) };
 }
 
-/// Writes a line.
+/// Writes an instruction or a label.
 macro_rules! put {
     ($builder:expr, $($format:tt)*) => { $builder.line(format_args!($($format)*)) };
 }
@@ -57,7 +60,12 @@ impl Builder {
     }
 
     pub fn line(&mut self, text: Arguments) {
-        let _ = writeln!(self.text, "  {text}");
+        let _ = write!(self.text, "  {text}");
+        if !self.text.ends_with(':') {
+            let Self { source_line: line, scope, .. } = *self;
+            let _ = write!(self.text, ", !dbg !DILocation(line: {line}, scope: !{scope})");
+        }
+        self.text.push('\n');
     }
 
     pub fn define(&mut self, text: Arguments) -> Val {

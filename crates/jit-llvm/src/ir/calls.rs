@@ -16,7 +16,7 @@ fn argument_kind(arg: Arg) -> Kind {
     Kind::of(!matches!(arg, Arg::Number | Arg::Size(_) | Arg::RecordSize))
 }
 
-impl Function<'_> {
+impl Function<'_, '_> {
     fn declare(&mut self, import: Import, declaration: impl FnOnce() -> String) {
         if self.uses.imports.insert(import) {
             self.uses.declarations.insert(declaration());

@@ -7,6 +7,7 @@ use kopsc_isa::{
 };
 use kopsc_lower::{Frame, Table, WideLoads};
 use kopsc_platform::MissingField;
+use kopsc_recognizer::Recognized;
 use kopsc_verifier::{InsnFacts, Verified};
 
 use super::Uses;
@@ -14,8 +15,9 @@ use super::builder::{Builder, Val, def, int, put};
 use super::regs::{Kind, Regs};
 use crate::Settings;
 
-pub(super) struct Function<'a> {
-    pub program: &'a Verified<'a>,
+pub(super) struct Function<'a, 'v> {
+    recognized: &'a Recognized<'v>,
+    pub program: &'a Verified<'v>,
     pub id: FuncId,
     pub signatures: &'a IdVec<FuncId, Signature>,
     pub settings: Settings<'a>,
@@ -52,16 +54,18 @@ impl Signature {
     }
 }
 
-impl<'a> Function<'a> {
+impl<'a, 'v> Function<'a, 'v> {
     pub fn new(
-        program: &'a Verified<'a>,
+        recognized: &'a Recognized<'v>,
         id: FuncId,
         signatures: &'a IdVec<FuncId, Signature>,
         settings: Settings<'a>,
         uses: &'a mut Uses,
     ) -> Self {
+        let program = recognized.lowered();
         let frame = Frame::new(program, id);
         Self {
+            recognized,
             program,
             id,
             signatures,
@@ -78,6 +82,7 @@ impl<'a> Function<'a> {
 
     pub fn translate(mut self) -> Result<String, MissingField> {
         let signature = &self.signatures[self.id];
+        self.out.scope = self.uses.lines.scope(&signature.symbol);
         let mut parameters = Vec::new();
         for (reg, &kind) in Reg::ARGS.into_iter().zip(&signature.arguments) {
             let value = Val::Temp(self.out.fresh());
@@ -94,8 +99,8 @@ impl<'a> Function<'a> {
         let (result, symbol, parameters) =
             (signature.result.ty(), &signature.symbol, parameters.join(", "));
         Ok(format!(
-            "define {linkage} {result} @{symbol}({parameters}) #0 {{\n{}}}\n\n",
-            self.out.text
+            "define {linkage} {result} @{symbol}({parameters}) #0 !dbg !{} {{\n{}}}\n\n",
+            self.out.scope, self.out.text
         ))
     }
 
@@ -158,6 +163,7 @@ impl<'a> Function<'a> {
     ) -> Result<(), MissingField> {
         let program = self.program;
         for at in block.insns().take_while(|&at| program.facts().insns[at].reached) {
+            self.out.source_line = self.recognized.origin(at).0 + 1;
             self.instruction(at)?;
         }
         if let Some(table) = table {

@@ -57,7 +57,7 @@ impl Display for Place {
     }
 }
 
-impl Function<'_> {
+impl Function<'_, '_> {
     pub fn frame_address(&mut self, offset: i32) -> Val {
         let (name, bottom) = match self.frame.is_shared(offset) {
             true => ("shared", self.frame.memory.start),

@@ -7,6 +7,7 @@ mod alu;
 mod builder;
 mod calls;
 mod function;
+mod lines;
 mod memory;
 mod regs;
 mod table;
@@ -15,9 +16,10 @@ mod wide;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
+use kopsc_elf::NativeFunction;
 use kopsc_isa::{FuncId, IdVec, MapId};
 use kopsc_platform::{Export, Import, MissingField};
-use kopsc_verifier::Verified;
+use kopsc_recognizer::Recognized;
 
 use self::function::{Function, Signature};
 use crate::Settings;
@@ -41,23 +43,30 @@ struct Uses {
     imports: BTreeSet<Import>,
     declarations: BTreeSet<String>,
     constants: BTreeSet<MapId>,
+    lines: lines::Lines,
 }
 
-pub(crate) fn translate(programs: &[Verified], settings: Settings) -> Result<Module, MissingField> {
+pub(crate) fn translate(
+    programs: &[Recognized],
+    settings: Settings,
+    cpu: &str,
+) -> Result<Module, MissingField> {
     let mut text =
         format!("target datalayout = \"{DATA_LAYOUT}\"\ntarget triple = \"{TRIPLE}\"\n\n");
     let (mut uses, mut entries) = (Uses::default(), HashMap::new());
-    for (index, program) in programs.iter().enumerate() {
+    for (index, recognized) in programs.iter().enumerate() {
+        let program = recognized.lowered();
+        let symbol = |id| NativeFunction::symbol(index, id, program.function_name(id));
         let signatures: IdVec<_, _> = program
             .code()
             .functions()
             .ids()
-            .map(|id| Signature::of(program, id, symbol(program, index, id)))
+            .map(|id| Signature::of(program, id, symbol(id)))
             .collect();
         for (id, function) in program.code().functions().iter() {
             if program.facts().insns[function.start].reached {
                 text +=
-                    &Function::new(program, id, &signatures, settings, &mut uses).translate()?;
+                    &Function::new(recognized, id, &signatures, settings, &mut uses).translate()?;
             }
         }
         entries.insert(signatures[FuncId::ENTRY].symbol.clone(), program.program().name.clone());
@@ -65,26 +74,18 @@ pub(crate) fn translate(programs: &[Verified], settings: Settings) -> Result<Mod
     for (program, &map) in
         programs.first().into_iter().flat_map(|p| uses.constants.iter().map(move |map| (p, map)))
     {
-        constants(&mut text, map, program.object().maps[map].constants().unwrap_or_default());
+        constants(
+            &mut text,
+            map,
+            program.original().object().maps[map].constants().unwrap_or_default(),
+        );
     }
     uses.declarations.iter().for_each(|line| text += &format!("{line}\n"));
-    text += &attributes(settings);
+    text += &attributes(settings, cpu);
+    text += &uses.lines.metadata();
     text += &memory::metadata();
     uses.imports.extend(Export::ALL.map(Import::Export));
     Ok(Module { text, imports: uses.imports, entries })
-}
-
-/// A name for backtraces and profiles that is unique, and plain whatever the object holds.
-fn symbol(program: &Verified, index: usize, id: FuncId) -> String {
-    let start = program.code().functions()[id].start;
-    let name = program.program().sources.function(start).unwrap_or_default();
-    let name: String =
-        name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-    if id == FuncId::ENTRY {
-        format!("kops_{index}_{name}")
-    } else {
-        format!("kops_{index}_{name}.{id}")
-    }
 }
 
 fn constants(text: &mut String, map: MapId, bytes: &[u8]) {
@@ -97,9 +98,9 @@ fn constants(text: &mut String, map: MapId, bytes: &[u8]) {
 
 /// What the kernel asks of all its code: no red zone, returns through its thunk, landing pads on
 /// entries, and a stack that is aligned to only 8 bytes. Static calls cannot be tail calls.
-fn attributes(settings: Settings) -> String {
+fn attributes(settings: Settings, cpu: &str) -> String {
     let noinline = if settings.small_frames { "noinline" } else { "" };
-    let tune = if settings.cpu.starts_with("x86-64") { "generic" } else { settings.cpu };
+    let tune = if cpu.starts_with("x86-64") { "generic" } else { cpu };
     format!(
         "attributes #0 = {{ nounwind noredzone fn_ret_thunk_extern {noinline} \
            \"disable-tail-calls\"=\"true\" \"no-realign-stack\" \"tune-cpu\"=\"{tune}\" }}\n\

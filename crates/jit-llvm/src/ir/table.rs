@@ -7,7 +7,7 @@ use super::builder::{def, int, put};
 use super::function::Function;
 use super::regs::Kind;
 
-impl Function<'_> {
+impl Function<'_, '_> {
     /// Leaves the block for the keys that the table has, and goes on for all others.
     pub fn look_up(&mut self, table: &Table) {
         let key = self.get(table.key, Kind::Int);

@@ -8,7 +8,7 @@ use super::function::Function;
 use super::memory::Place;
 use super::regs::Kind;
 
-impl Function<'_> {
+impl Function<'_, '_> {
     pub fn part_of_wide_load(&mut self, at: InsnId, dst: Reg, address: Address) {
         let slice = self.wide.loads[&at];
         if slice.first == at {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use kopsc::{CompileError, Emit, printable};
 
+use super::codegen::CodegenArgs;
 use super::common::{Format, ObjectArgs, Outcome, ensure_known, verify};
 use super::output;
 use super::verdicts::{self, ObjectReport};
@@ -25,17 +26,8 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     emit: Emit,
 
-    /// The optimisation level: 2 is LLVM
-    #[arg(short = 'O', value_name = "LEVEL", default_value_t = 2)]
-    level: u8,
-
-    /// The architecture to compile for
-    #[arg(long, value_name = "ARCH", default_value = "x86_64")]
-    target: String,
-
-    /// The CPU to compile for, such as x86-64-v3, or `native`
-    #[arg(long, value_name = "NAME", default_value = "x86-64")]
-    cpu: String,
+    #[command(flatten)]
+    codegen: CodegenArgs,
 
     #[command(flatten)]
     object: ObjectArgs,
@@ -47,8 +39,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let input = args.input.as_deref().context("no input was given")?;
-    ensure!(args.level == 2, "-O{} is not supported for compiling; use -O2", args.level);
-    ensure!(args.target == "x86_64", "the target `{}` is not supported; use x86_64", args.target);
+    let options = args.codegen.options()?;
     let output = args.output.clone().unwrap_or_else(|| default_output(input, args.emit));
     let kernel = Arc::new(args.object.kernel()?.for_modules());
     let object = args.object.open(input, &kernel)?;
@@ -68,7 +59,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let target = kernel.target().map_err(|error| anyhow!("{error}"))?;
     let named_after = if output::is_stdout(&output) { input } else { &output };
     let name = named_after.file_stem().unwrap_or_default().to_string_lossy();
-    let bytes = match kopsc::compile(&verified, &name, &args.cpu, &target.profile, args.emit) {
+    let bytes = match kopsc::compile(&verified, &name, &options, &target.profile, args.emit) {
         Ok(bytes) => bytes,
         Err(error @ (CompileError::Stack { .. } | CompileError::Unfit(_))) => {
             writeln!(

@@ -2,6 +2,7 @@
 
 pub mod check;
 mod ci;
+mod codegen;
 pub mod common;
 pub mod compile;
 mod config;

@@ -59,7 +59,13 @@ fn the_library_makes_no_code_from_what_it_does_not_know() {
     let made = kopsc::codegen(&kopsc::verify(&only("hz")).unwrap(), &Options::default());
     assert!(matches!(made, Err(CompileError::Unfit(Unfit::UnknownValue(_)))), "{made:?}");
     let (object, profile) = (only("guarded"), Profile::built_in());
-    let made = kopsc::compile(&kopsc::verify(&object).unwrap(), "m", "x86-64", &profile, Emit::Ko);
+    let made = kopsc::compile(
+        &kopsc::verify(&object).unwrap(),
+        "m",
+        &Options::default(),
+        &profile,
+        Emit::Ko,
+    );
     assert!(matches!(made, Err(CompileError::Unfit(Unfit::NoKernelTypes(_)))), "{made:?}");
 }
 

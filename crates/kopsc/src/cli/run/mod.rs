@@ -17,6 +17,7 @@ use kopsc_scenario::Scenario;
 
 use self::report::Report;
 use self::runner::Runner;
+use super::codegen::{self, TuningArgs};
 use super::common::{Format, ObjectArgs, Outcome, ensure_known, ensure_read, verify};
 use super::text_file;
 use super::verdicts::{self, ObjectReport};
@@ -30,13 +31,12 @@ pub struct Args {
     #[arg(value_name = "OBJECT")]
     path: PathBuf,
 
-    /// 0 interprets any program and checks every access; 2 runs the code that a module would hold
+    /// 0 interprets any program and checks every access; 1 and 2 run the code that a module would hold
     #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
     level: Level,
 
-    /// The CPU to compile for, or `native` [default: the architecture's baseline]
-    #[arg(long, value_name = "NAME")]
-    cpu: Option<String>,
+    #[command(flatten)]
+    tuning: TuningArgs,
 
     /// Run on the Ethernet frame that is the whole of this file
     #[arg(long = "packet", value_name = "FILE")]
@@ -69,15 +69,13 @@ pub struct Args {
 #[derive(Clone, Copy, Debug)]
 enum Level {
     Interpreted,
-    Optimised,
+    Native(kopsc::Level),
 }
 
 fn level(text: &str) -> Result<Level, &'static str> {
     match text {
         "0" => Ok(Level::Interpreted),
-        "2" => Ok(Level::Optimised),
-        "1" => Err("-O1 is not supported; use -O0 or -O2"),
-        _ => Err("the levels are -O0 and -O2"),
+        _ => codegen::level(text).map(Level::Native).or(Err("the levels are -O0, -O1 and -O2")),
     }
 }
 
@@ -93,7 +91,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let job = Job { args, object: &object, program, kernel: &kernel, scenario, inputs };
     match args.level {
         Level::Interpreted if fitness.is_ok() => job.interpret(),
-        _ => job.run_native(),
+        Level::Interpreted => job.run_native(kopsc::Level::default()),
+        Level::Native(level) => job.run_native(level),
     }
 }
 
@@ -108,12 +107,13 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn run_native(&self) -> Result<Outcome> {
+    fn run_native(&self, level: kopsc::Level) -> Result<Outcome> {
         let Self { args, object, program, .. } = *self;
         let Some(verified) = verify(&args.path, object, self.kernel, args.format)? else {
             return Ok(Outcome::Refused);
         };
-        let runner = Runner::native(object, program, &verified, args.cpu.as_deref());
+        let options = args.tuning.options(kopsc::Arch::HOST.unwrap_or_default(), level)?;
+        let runner = Runner::native(object, program, &verified, &options);
         self.print(&self.run_all(runner)?)
     }
 

@@ -49,12 +49,10 @@ impl<'a> Runner<'a> {
         object: &'a Object,
         program: &'a Program,
         verified: &Verified,
-        cpu: Option<&str>,
+        options: &Options,
     ) -> Result<Self> {
-        let mut options = Options::default();
-        options.cpu = cpu.map_or(options.cpu, String::from);
-        let machine = machine(object, &options)?;
-        let compiled = kopsc::codegen(verified, &options)?;
+        let machine = machine(object, options)?;
+        let compiled = kopsc::codegen(verified, options)?;
         compiled.check_host_cpu()?;
         // SAFETY: the compiler has just made this code for this object, these layouts and this CPU.
         let engine = Engine::Native(unsafe { Image::load(&compiled.native, &machine) }?);

@@ -1,0 +1,1 @@
+//! The direct emitter for x86-64.

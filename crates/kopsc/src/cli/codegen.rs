@@ -1,0 +1,53 @@
+//! The flags that say what machine code is made for, and how.
+
+use kopsc::{Arch, Cpu, Level, Options, Policy};
+
+/// For commands that make code for any target.
+#[derive(Clone, Debug, clap::Args)]
+pub struct CodegenArgs {
+    /// The back end: 1 emits directly, 2 is LLVM
+    #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
+    pub level: Level,
+
+    /// The architecture to compile for: x86_64 or aarch64 [default: this machine's]
+    #[arg(long, value_name = "ARCH")]
+    pub target: Option<Arch>,
+
+    #[command(flatten)]
+    pub tuning: TuningArgs,
+}
+
+/// For all commands that make code.
+#[derive(Clone, Debug, clap::Args)]
+pub struct TuningArgs {
+    /// The CPU to compile for, such as x86-64-v3, or `native` [default: the architecture's baseline]
+    #[arg(long, value_name = "NAME")]
+    cpu: Option<String>,
+
+    /// The idioms to recover: auto, all, none, or a list such as `rotate,select` or `all,-bulk`
+    #[arg(long, value_name = "LIST", default_value = "auto", allow_hyphen_values = true)]
+    einsn: Policy,
+}
+
+pub fn level(text: &str) -> Result<Level, &'static str> {
+    match text {
+        "1" => Ok(Level::Direct),
+        "2" => Ok(Level::Optimised),
+        _ => Err("the levels that make machine code are -O1 and -O2"),
+    }
+}
+
+impl CodegenArgs {
+    pub fn options(&self) -> anyhow::Result<Options> {
+        self.tuning.options(self.target.or(Arch::HOST).unwrap_or_default(), self.level)
+    }
+}
+
+impl TuningArgs {
+    pub fn options(&self, arch: Arch, level: Level) -> anyhow::Result<Options> {
+        let named = self.cpu.as_deref().map(|name| Cpu::named(arch, name)).transpose()?;
+        let mut options = Options::new(named.unwrap_or(Cpu::baseline(arch)), level);
+        options.einsn = self.einsn;
+        Ok(options)
+    }
+}

@@ -1,0 +1,82 @@
+//! Recovers hardware idioms from bytecode.
+//!
+//! [`recognize`] replaces each site that it takes by the *proof sequence* of an [`EInsn`], and has
+//! the result verified again. A back end may then put its own code in the place of each [`Region`].
+
+mod idiom;
+mod ops;
+mod site;
+
+use kopsc_isa::{IdVec, InsnId};
+use kopsc_platform::Cpu;
+use kopsc_verifier::Verified;
+
+pub use idiom::{BadPolicy, Choice, Idiom, Policy};
+pub use ops::*;
+pub use site::{Outcome, Site};
+
+/// What sites are chosen for.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The target.
+    pub cpu: Cpu,
+    /// Which idioms are wanted.
+    pub policy: Policy,
+    /// Whether LLVM comes afterwards, which finds some idioms better by itself.
+    pub is_optimised: bool,
+}
+
+/// Instructions of the lowered program that are the proof sequence of one operation.
+///
+/// Control enters only at `start` and leaves only to `end`. The registers that the sequence writes,
+/// but for the operation's result, are dead at `end`. Its two stretches of memory, if it has two,
+/// never overlap.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Region {
+    pub start: InsnId,
+    pub end: InsnId,
+    pub einsn: EInsn,
+}
+
+/// A verified program, with the sites that were taken.
+#[derive(Debug)]
+pub struct Recognized<'a> {
+    original: &'a Verified<'a>,
+    /// Absent if nothing was rewritten.
+    lowered: Option<(Verified<'a>, IdVec<InsnId, InsnId>)>,
+    regions: Vec<Region>,
+    sites: Vec<Site>,
+}
+
+/// Finds the idioms of a program of any type, and rewrites those that the settings want.
+pub fn recognize<'a>(original: &'a Verified<'a>, _settings: Settings) -> Recognized<'a> {
+    Recognized { original, lowered: None, regions: Vec::new(), sites: Vec::new() }
+}
+
+impl<'a> Recognized<'a> {
+    /// The program as the object has it.
+    pub fn original(&self) -> &'a Verified<'a> {
+        self.original
+    }
+
+    /// The program with proof sequences in the place of the sites. This is what is compiled.
+    pub fn lowered(&self) -> &Verified<'a> {
+        self.lowered.as_ref().map_or(self.original, |lowered| &lowered.0)
+    }
+
+    /// The original instruction that one of the lowered program stands for.
+    pub fn origin(&self, at: InsnId) -> InsnId {
+        self.lowered.as_ref().map_or(at, |lowered| lowered.1[at])
+    }
+
+    /// The regions of the lowered program, in order. The target may have no emit for some.
+    pub fn regions(&self) -> &[Region] {
+        &self.regions
+    }
+
+    /// Every site that was found, taken or not, in order.
+    pub fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+}
