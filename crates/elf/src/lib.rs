@@ -10,6 +10,7 @@ mod object;
 mod origins;
 mod program;
 mod read;
+mod reloc;
 mod source;
 mod text;
 mod write;
@@ -22,10 +23,11 @@ pub use module::{
     Description, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap, ModuleProgram,
     NotAModule, module_name, write_module,
 };
-pub use native::{Native, NativeError, NativeFunction, Origin, Reloc, RelocKind, Section, Target};
+pub use native::{Native, NativeError, NativeFunction, Origin, Reloc, Section, Target};
 pub use object::{Extern, GlobalError, Object};
 pub use program::{Param, Program, Signature, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, MAX_SYMBOL_LEN, ReadError};
+pub use reloc::RelocKind;
 pub use source::{Source, SourceMap};
 pub use text::TextError;
 pub use write::write_object;

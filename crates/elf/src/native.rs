@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use goblin::elf::reloc::{R_X86_64_PC32, R_X86_64_PLT32};
+use goblin::elf::header::{EM_AARCH64, EM_X86_64};
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_NOTE};
 use goblin::elf::{Elf, Sym};
 use kopsc_isa::{FuncId, InsnId};
 use kopsc_platform::{Arch, Import};
+
+use crate::RelocKind;
 
 /// The machine code of an object's programs. [`Import`] states what it expects of its host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,7 +21,8 @@ pub struct Native {
     pub rodata: Vec<u8>,
     /// The functions in `text`, by ascending offset.
     pub functions: Vec<NativeFunction>,
-    /// The places in `text` that refer to something outside it. Each holds zero.
+    /// The places in `text` that refer to something outside it. Each has zero in the field
+    /// that it fills.
     pub relocs: Vec<Reloc>,
     /// The bytecode behind each run of `text`, by ascending offset.
     pub origins: Vec<Origin>,
@@ -83,13 +86,6 @@ pub enum Target {
     Import(Import),
 }
 
-/// How a relocation is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RelocKind {
-    /// The four bytes get `target + addend` minus their own address.
-    Relative32,
-}
-
 /// A place in [`Native::text`] that needs an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -123,7 +119,7 @@ impl Native {
         imports.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Gathers the sections of an x86-64 relocatable object that uses only `imports`.
+    /// Gathers the sections of a relocatable object that uses only `imports`.
     /// `entries` gives the program that each entry symbol stands for.
     pub fn from_object(
         bytes: &[u8],
@@ -132,7 +128,12 @@ impl Native {
     ) -> Result<Self, NativeError> {
         let elf =
             Elf::parse(bytes).map_err(|error| NativeError(format!("is unreadable: {error}")))?;
-        let mut native = Self::default();
+        let arch = match elf.header.e_machine {
+            EM_X86_64 => Arch::X86_64,
+            EM_AARCH64 => Arch::Aarch64,
+            machine => return Err(NativeError(format!("is for machine {machine}"))),
+        };
+        let mut native = Self { arch, ..Self::default() };
         let places = native.gather_sections(&elf, bytes)?;
         let imports: HashMap<String, Import> =
             imports.into_iter().map(|i| (i.to_string(), i)).collect();
@@ -157,9 +158,9 @@ impl Native {
                 None => continue,
             };
             for reloc in table {
-                if !matches!(reloc.r_type, R_X86_64_PC32 | R_X86_64_PLT32) {
+                let Some(kind) = RelocKind::from_elf(arch, reloc.r_type) else {
                     return Err(NativeError(format!("has a relocation of type {}", reloc.r_type)));
-                }
+                };
                 let symbol = elf.syms.get(reloc.r_sym).unwrap_or_default();
                 let (target, start) =
                     match (places.get(&symbol.st_shndx), imports.get(name(&symbol))) {
@@ -173,7 +174,7 @@ impl Native {
                     };
                 let (offset, addend) =
                     (base + reloc.r_offset as u32, start + reloc.r_addend.unwrap_or(0));
-                native.relocs.push(Reloc { offset, kind: RelocKind::Relative32, target, addend });
+                native.relocs.push(Reloc { offset, kind, target, addend });
             }
         }
         native.relocs.sort_by_key(|reloc| reloc.offset);
@@ -188,7 +189,8 @@ impl Native {
         elf: &Elf,
         bytes: &[u8],
     ) -> Result<HashMap<usize, (Section, u32)>, NativeError> {
-        const INT3: u8 = 0xcc;
+        // `int3`, or a part of `udf #0`.
+        let trap = if self.arch == Arch::X86_64 { 0xcc } else { 0 };
         let mut places = HashMap::new();
         for (index, header) in elf.section_headers.iter().enumerate() {
             let has = |flag: u32| header.sh_flags & u64::from(flag) != 0;
@@ -204,7 +206,7 @@ impl Native {
                 return Err(NativeError(format!("has a section `{name}` that cannot be placed")));
             };
             let (section, out, padding) = if has(SHF_EXECINSTR) {
-                (Section::Text, &mut self.text, INT3)
+                (Section::Text, &mut self.text, trap)
             } else {
                 (Section::Rodata, &mut self.rodata, 0)
             };

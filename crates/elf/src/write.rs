@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kopsc_platform::{Export, Import};
-use object::elf::{R_X86_64_64, R_X86_64_PC32, R_X86_64_PLT32};
+use kopsc_platform::{Arch, Export, Import};
+use object::elf::{R_AARCH64_ABS64, R_X86_64_64, R_X86_64_PLT32};
 use object::write::{Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
     Architecture, BinaryFormat, Endianness, RelocationFlags, SectionKind, SymbolFlags, SymbolKind,
@@ -12,9 +12,12 @@ use object::{
 
 use crate::{Native, Reloc, RelocKind, Section, Target};
 
+pub(crate) const RETURN_THUNK: Import = Import::Export(Export::ReturnThunk);
+
 /// An ELF file in the making, which starts with the two sections of some native code.
 pub(crate) struct Writer {
     file: object::write::Object<'static>,
+    arch: Arch,
     pub text: SectionId,
     rodata: SectionId,
     /// The symbols that the file uses and does not define.
@@ -27,8 +30,12 @@ pub(crate) type Place = (SectionId, u64);
 impl Writer {
     /// `guard` is code that lies just before the native code.
     pub fn new(native: &Native, guard: &[u8]) -> Self {
+        let architecture = match native.arch {
+            Arch::X86_64 => Architecture::X86_64,
+            Arch::Aarch64 => Architecture::Aarch64,
+        };
         let mut file =
-            object::write::Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
+            object::write::Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
         let mut add = |name, kind, bytes| add_section(&mut file, name, kind, bytes, Native::ALIGN);
         if !guard.is_empty() {
             add(".kops.guard", SectionKind::Text, guard);
@@ -37,7 +44,7 @@ impl Writer {
         let rodata = add(".rodata", SectionKind::ReadOnlyData, &native.rodata);
         // Without it, linkers take the code to need an executable stack.
         add(".note.GNU-stack", SectionKind::Other, &[]);
-        Self { file, text, rodata, undefined: BTreeMap::new() }
+        Self { file, arch: native.arch, text, rodata, undefined: BTreeMap::new() }
     }
 
     pub fn section(
@@ -74,30 +81,31 @@ impl Writer {
         self.file.add_relocation(section, relocation).expect("ELF keeps addends beside the code");
     }
 
-    /// Makes the four bytes at `from` hold the distance from themselves to `to`, plus `addend`.
-    pub fn distance(&mut self, from: Place, to: Place, addend: i64) {
+    /// Makes the code or the four bytes at `from` refer to `to`, plus `addend`.
+    pub fn refer(&mut self, from: Place, kind: RelocKind, to: Place, addend: i64) {
         let symbol = self.file.section_symbol(to.0);
-        self.relocate(from, R_X86_64_PC32, symbol, to.1 as i64 + addend);
+        self.relocate(from, kind.to_elf(), symbol, to.1 as i64 + addend);
     }
 
     /// Makes the eight bytes at `from` hold the address of a section.
     pub fn pointer(&mut self, from: Place, to: SectionId) {
         let symbol = self.file.section_symbol(to);
-        self.relocate(from, R_X86_64_64, symbol, 0);
+        let r_type = if self.arch == Arch::X86_64 { R_X86_64_64 } else { R_AARCH64_ABS64 };
+        self.relocate(from, r_type, symbol, 0);
     }
 
     /// Adds a relocation of the native code. An import becomes an undefined symbol.
-    pub fn native_reloc(&mut self, reloc: &Reloc) {
-        let RelocKind::Relative32 = reloc.kind;
-        let from = (self.text, reloc.offset.into());
-        match reloc.target {
-            Target::Section(Section::Text) => self.distance(from, (self.text, 0), reloc.addend),
-            Target::Section(Section::Rodata) => self.distance(from, (self.rodata, 0), reloc.addend),
+    pub fn native_reloc(&mut self, &Reloc { offset, kind, target, addend }: &Reloc) {
+        let from = (self.text, offset.into());
+        match target {
+            Target::Section(Section::Text) => self.refer(from, kind, (self.text, 0), addend),
+            Target::Section(Section::Rodata) => self.refer(from, kind, (self.rodata, 0), addend),
             Target::Import(import) => {
-                let is_data = import.is_cell() || import == Import::Export(Export::ThisCpuOffset);
-                let r_type = if is_data { R_X86_64_PC32 } else { R_X86_64_PLT32 };
+                let is_branch = import.is_function() || import == RETURN_THUNK;
+                let is_x86_branch = is_branch && kind == RelocKind::Relative32;
+                let r_type = if is_x86_branch { R_X86_64_PLT32 } else { kind.to_elf() };
                 let symbol = self.import(&import.to_string());
-                self.relocate(from, r_type, symbol, reloc.addend);
+                self.relocate(from, r_type, symbol, addend);
             }
         }
     }

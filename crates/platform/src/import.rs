@@ -1,14 +1,39 @@
 //! What native code needs from outside itself: the contract between a back end and whatever runs
 //! its output, be that the loader or the user-space runtime.
 //!
-//! Native code is position-independent and uses the C calling convention, except that it keeps the
-//! stack aligned to only 8 bytes, as the kernel does. A program's entry takes the kernel's own
-//! context (`struct xdp_buff *`) and returns `r0`.
+//! Native code is position-independent, uses the C calling convention and only general registers,
+//! touches nothing below the stack pointer, and branches only directly. A program's entry takes the
+//! kernel's own context (`struct xdp_buff *`) and returns `r0`.
+//!
+//! | | x86-64 | ARM64 |
+//! | --- | --- | --- |
+//! | The stack is aligned to | 8 bytes | 16 bytes, at every instruction |
+//! | An entry starts with | `endbr64` | `bti c` or `paciasp` |
+//! | A function returns by | `jmp` to [`Export::ReturnThunk`] | `ret` |
+//! | An imported function | `call` | `bl` |
+//! | A cell | Relative to `rip` | `adrp`, then `ldr` |
+//! | A constant | Relative to `rip` | `adrp`, then `add` or a load |
+//! | This CPU's offset | [`Export::ThisCpuOffset`] | `mrs xN, tpidr_el1` |
+//!
+//! ARM64 has some more rules:
+//!
+//! - The text holds only instructions, and zeros between functions. The host finds each
+//!   `mrs xN, tpidr_el1` by its bits: a kernel at EL2 makes it read `tpidr_el2`, and user space
+//!   makes it `mov xN, #0`.
+//! - Every `adrp` has a relocation, so the kernel can move it away from where a Cortex-A53 gets it
+//!   wrong (erratum 843419).
+//! - `x18` is the kernel's, for its shadow call stack. Any `bl` may destroy `x16` and `x17`.
+//! - `x29` is only ever the frame pointer. A function that calls starts with `paciasp`, stores
+//!   `x29` and `x30` as a pair, points `x29` to them, and ends with `autiasp` and `ret`. A path that
+//!   calls nothing may do without all that, and then leaves both registers alone.
+//! - `sp` moves only by constants: `add`, `sub` and the write-back of a load or store.
 
 use std::fmt;
 
 use kopsc_isa::{HelperId, MapId};
 use serde::{Deserialize, Serialize};
+
+use crate::Arch;
 
 /// A member of the kernel's `struct bpf_map_ops`. It takes the arguments of the helper that it
 /// stands for.
@@ -31,9 +56,9 @@ pub enum MapOp {
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Export {
-    /// Native code returns by a 5-byte jump to this.
+    /// x86-64 code returns by a 5-byte jump to this.
     ReturnThunk,
-    /// The 8 bytes at `%gs:this_cpu_off` turn a per-CPU pointer into this CPU's address.
+    /// On x86-64, the 8 bytes at `%gs:this_cpu_off` turn a per-CPU pointer into this CPU's address.
     ThisCpuOffset,
     Memcpy,
     Memmove,
@@ -44,6 +69,14 @@ impl Export {
     /// Every export that native code may use.
     pub const ALL: [Self; 5] =
         [Self::ReturnThunk, Self::ThisCpuOffset, Self::Memcpy, Self::Memmove, Self::Memset];
+
+    /// Those that the code of one architecture may use.
+    pub fn of(arch: Arch) -> &'static [Self] {
+        match arch {
+            Arch::X86_64 => &Self::ALL,
+            Arch::Aarch64 => &[Self::Memcpy, Self::Memmove, Self::Memset],
+        }
+    }
 
     /// Its name in the kernel.
     pub fn symbol(self) -> &'static str {
@@ -80,6 +113,12 @@ impl Import {
     /// Whether it is a cell.
     pub fn is_cell(self) -> bool {
         matches!(self, Self::Map(_) | Self::Storage(_))
+    }
+
+    /// Whether it is a function.
+    pub fn is_function(self) -> bool {
+        !self.is_cell()
+            && !matches!(self, Self::Export(Export::ReturnThunk | Export::ThisCpuOffset))
     }
 }
 

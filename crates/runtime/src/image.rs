@@ -193,7 +193,7 @@ unsafe fn time(entry: Entry, context: *mut u8, count: u32) -> Timed {
 
 /// `target` is an offset from the start of `text`, or `None` for the return thunk.
 fn relocate(text: &mut [u8], reloc: &Reloc, target: Option<usize>) -> Option<()> {
-    let (RelocKind::Relative32, at) = (reloc.kind, reloc.offset as usize);
+    let (RelocKind::Relative32, at) = (reloc.kind, reloc.offset as usize) else { return None };
     let Some(target) = target else {
         let jump = text.get_mut(at.checked_sub(1)?..at + 4).filter(|jump| jump[0] == JMP)?;
         jump.copy_from_slice(&RETURN);

@@ -16,7 +16,7 @@ pub use description::{Description, Module, ModuleMap, ModuleProgram, NotAModule}
 pub use map_types::LockTypes;
 
 use crate::write::{Place, Writer};
-use crate::{Native, Object, Reloc, Target};
+use crate::{Native, Object, Reloc, RelocKind, Target};
 
 /// The most programs in one module, which is how many kfuncs Linux lets a module have.
 pub const MAX_MODULE_PROGRAMS: usize = 256;
@@ -116,7 +116,7 @@ fn link(
         let text = writer.text;
         match imports.binary_search(&import).map(|index| (section, table::slot(index))) {
             Ok(cell) if import.is_cell() => {
-                writer.distance((text, reloc.offset.into()), cell, reloc.addend);
+                writer.refer((text, reloc.offset.into()), reloc.kind, cell, reloc.addend);
             }
             Ok(key) => calls.extend([(text, branch(native, reloc, CALL).ok_or(bad)?), key]),
             Err(_) => {
@@ -137,7 +137,7 @@ fn link(
 fn distances(writer: &mut Writer, name: &str, kind: SectionKind, places: &[Place]) {
     let section = writer.section(name, kind, &vec![0; 4 * places.len()], 4);
     for (index, &place) in (0..).zip(places) {
-        writer.distance((section, 4 * index), place, 0);
+        writer.refer((section, 4 * index), RelocKind::Relative32, place, 0);
     }
 }
 
@@ -157,8 +157,8 @@ fn this_module(writer: &mut Writer, name: &str, layout: ModuleLayout, table: Sec
     ] {
         let section = writer.section(section, SectionKind::Text, &code, 16);
         writer.define(symbol, (section, 0), code.len() as u64, SymbolScope::Dynamic);
-        writer.distance((section, 7), (module, 0), -4);
-        writer.distance((section, 14), (table, 0), -4);
+        writer.refer((section, 7), RelocKind::Relative32, (module, 0), -4);
+        writer.refer((section, 14), RelocKind::Relative32, (table, 0), -4);
         let callee = writer.import(callee);
         writer.relocate((section, 19), R_X86_64_PLT32, callee, -4);
         writer.pointer((module, member.into()), section);
