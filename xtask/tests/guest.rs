@@ -167,7 +167,8 @@ fn the_loader_refuses_what_was_not_verified() {
     guest.alter("guarded.ko", "other_map.ko", (b"\"max_entries\":", b"4"), b'3');
     guest.alter("guarded.ko", "other_layout.ko", (b"\"xdp_buff.data\":", b"0"), b'8');
     let (object, native, features) = (Object::default(), Native::default(), ["imaginary".into()]);
-    let module = kopsc_elf::write_module("other_cpu", &object, &native, &features, &TOOLS.profile);
+    let module =
+        kopsc_elf::write_module("other_cpu", &object, &native, &features, &TOOLS.profile, &[]);
     fs::write(guest.path("other_cpu.ko"), module.unwrap()).unwrap();
     guest.passes("refusals.sh", &[]);
 }

@@ -2,6 +2,7 @@
 
 mod debug;
 mod fitness;
+mod instruction;
 mod kernel;
 mod map;
 mod module;
@@ -17,11 +18,12 @@ mod write;
 
 pub use debug::{Home, InlinedCall, Layout, SourceFile, Variable};
 pub use fitness::Unfit;
+pub use instruction::{Instruction, Reference};
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};
 pub use module::{
-    Description, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap, ModuleProgram,
-    NotAModule, module_name, write_module,
+    Description, LISTING_SECTION, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap,
+    ModuleProgram, NotAModule, module_name, write_module,
 };
 pub use native::{Native, NativeError, NativeFunction, Origin, Reloc, Section, Target};
 pub use object::{Extern, GlobalError, Object};

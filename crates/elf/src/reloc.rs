@@ -41,7 +41,8 @@ impl RelocKind {
         }
     }
 
-    pub(crate) fn to_elf(self) -> u32 {
+    /// Its ELF type.
+    pub fn to_elf(self) -> u32 {
         if self == Self::Relative32 {
             return elf::R_X86_64_PC32;
         }

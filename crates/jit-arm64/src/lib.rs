@@ -1,1 +1,3 @@
 //! The direct emitter for ARM64.
+
+pub mod text;

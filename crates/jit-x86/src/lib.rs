@@ -1,1 +1,3 @@
 //! The direct emitter for x86-64.
+
+pub mod text;

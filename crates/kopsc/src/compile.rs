@@ -166,7 +166,7 @@ pub fn compile(
     let Compiled { native, cpu_features, small_frames } = generate(&programs, &options)?;
     Ok(match emit {
         Emit::Ko => {
-            kopsc_elf::write_module(name, verified.object, &native, &cpu_features, profile)?
+            kopsc_elf::write_module(name, verified.object, &native, &cpu_features, profile, &[])?
         }
         Emit::Obj => kopsc_elf::write_object(&native),
         Emit::Asm => optimise(&programs, &options, small_frames)?.assembly()?.into_bytes(),

@@ -21,6 +21,9 @@ use crate::{Native, Object, Reloc, RelocKind, Target};
 /// The most programs in one module, which is how many kfuncs Linux lets a module have.
 pub const MAX_MODULE_PROGRAMS: usize = 256;
 
+/// The section that tells `kopsc dump` where a module's code came from. Loading does not need it.
+pub const LISTING_SECTION: &str = ".kops.listing";
+
 /// The loader's exports, with the CRCs that Kbuild gives their prototypes.
 const ADD_MODULE: (&str, u32) = ("kops_add_module", 0x617a_ee6e);
 const REMOVE_MODULE: (&str, u32) = ("kops_remove_module", 0x0007_c5e0);
@@ -66,13 +69,14 @@ pub fn module_name(stem: &str) -> String {
 /// Writes the module for an object whose programs were compiled to `native`.
 ///
 /// `name` goes through [`module_name`]. `cpu_features` are the flags of `/proc/cpuinfo` that the
-/// code needs.
+/// code needs. `listing` becomes the [`LISTING_SECTION`].
 pub fn write_module(
     name: &str,
     object: &Object,
     native: &Native,
     cpu_features: &[String],
     profile: &Profile,
+    listing: &[u8],
 ) -> Result<Vec<u8>, ModuleError> {
     object.fit_to_compile()?;
     if object.programs.len() > MAX_MODULE_PROGRAMS {
@@ -90,6 +94,9 @@ pub fn write_module(
     modinfo(&mut writer, description, profile);
     versions(&mut writer, profile)?;
     module.write(&mut writer);
+    if !listing.is_empty() {
+        writer.section(LISTING_SECTION, SectionKind::Other, listing, 1);
+    }
     Ok(writer.finish())
 }
 

@@ -38,7 +38,7 @@ fn example() -> (Object, Native) {
 }
 
 fn write(object: &Object, native: &Native) -> Result<Vec<u8>, ModuleError> {
-    write_module("my-prog", object, native, &["bmi2".into()], &Profile::built_in())
+    write_module("my-prog", object, native, &["bmi2".into()], &Profile::built_in(), &[])
 }
 
 #[test]
