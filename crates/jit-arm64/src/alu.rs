@@ -168,7 +168,14 @@ impl Asm {
         match shift {
             _ if count == 0 => self.mov(width, rd, rn),
             Shift::Lsl => {
-                self.push(Inst::Bitfield { signed: false, width, rd, rn, immr: kept, imms: kept - 1 });
+                self.push(Inst::Bitfield {
+                    signed: false,
+                    width,
+                    rd,
+                    rn,
+                    immr: kept,
+                    imms: kept - 1,
+                });
             }
             _ => self.extract(shift == Shift::Asr, width, rd, rn, count, kept),
         }

@@ -13,9 +13,16 @@ pub(crate) struct Label(usize);
 #[derive(Clone, Copy)]
 enum Item {
     Word(u32),
-    Jump { links: bool, to: Label },
+    Jump {
+        links: bool,
+        to: Label,
+    },
     /// One that is far is the inverse branch over a jump.
-    Branch { test: Test, to: Label, is_far: bool },
+    Branch {
+        test: Test,
+        to: Label,
+        is_far: bool,
+    },
 }
 
 impl Item {

@@ -33,8 +33,13 @@ impl Asm {
             _ => Inst::ArithReg { op: Arith::Subs, width, rd, rn, rm: rm.into() },
         };
         let with_immediate = |imm: i32| match cond {
-            Cond::Set => Bitmask::new(width, i64::from(imm) as u64)
-                .map(|imm| Inst::LogicImm { op: Logic::Ands, width, rd, rn, imm }),
+            Cond::Set => Bitmask::new(width, i64::from(imm) as u64).map(|imm| Inst::LogicImm {
+                op: Logic::Ands,
+                width,
+                rd,
+                rn,
+                imm,
+            }),
             // Adding a number other than 0 sets the flags as subtracting its negation does.
             _ => Addend::new(imm.unsigned_abs().into()).map(|size| {
                 let op = if imm < 0 { Arith::Adds } else { Arith::Subs };

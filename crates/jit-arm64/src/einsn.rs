@@ -38,7 +38,8 @@ impl Asm {
     fn rotate(&mut self, Rotate { width, direction, dst, src, count }: Rotate) {
         let (rd, rn) = (x(dst), x(src));
         let by = |rm| Inst::Variable { op: Variable::Rorv, width, rd, rn, rm };
-        let by_constant = |count: i32| Inst::Ror { width, rd, rn, count: count as u32 % width.bits() };
+        let by_constant =
+            |count: i32| Inst::Ror { width, rd, rn, count: count as u32 % width.bits() };
         let inst = match (direction, count) {
             (Direction::Right, Operand::Imm(count)) => by_constant(count),
             (Direction::Left, Operand::Imm(count)) => by_constant(count.wrapping_neg()),

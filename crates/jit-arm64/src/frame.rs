@@ -72,7 +72,14 @@ impl Frame {
         match *regs {
             [first, second] => {
                 let offset = PairOffset::new(width, offset).expect("at most 12 are saved");
-                asm.push(Inst::Pair { loads, width, rt: [first, second], rn: X::SP, offset, indexing });
+                asm.push(Inst::Pair {
+                    loads,
+                    width,
+                    rt: [first, second],
+                    rn: X::SP,
+                    offset,
+                    indexing,
+                });
             }
             _ if index == 0 => asm.push(Inst::Stacked { loads, rt: regs[0], bytes: all as u32 }),
             _ => {

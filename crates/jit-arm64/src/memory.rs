@@ -67,7 +67,8 @@ impl Asm {
     pub fn constant_address(&mut self, rd: X, offset: u32) {
         let target = Target::Section(Section::Rodata);
         self.push_relocated(Inst::Adrp { rd }, RelocKind::Page21, target, offset.into());
-        let add = Inst::ArithImm { op: Arith::Add, width: Width::W64, rd, rn: rd, imm: Addend::ZERO };
+        let add =
+            Inst::ArithImm { op: Arith::Add, width: Width::W64, rd, rn: rd, imm: Addend::ZERO };
         self.push_relocated(add, RelocKind::AddLow12, target, offset.into());
     }
 

@@ -59,7 +59,9 @@ pub(crate) fn fuse(first: &Step, second: &Step) -> Option<Inst> {
         (
             Op::Load { size, signed: false, dst: a, from },
             Op::Load { size: other, signed: false, dst: b, from: next },
-        ) if size == other && a != b && a != next.base => pair(true, size, (from, x(a)), (next, x(b))),
+        ) if size == other && a != b && a != next.base => {
+            pair(true, size, (from, x(a)), (next, x(b)))
+        }
         (Op::Store { size, to, src: a }, Op::Store { size: other, to: next, src: b })
             if size == other =>
         {
@@ -88,7 +90,8 @@ pub(crate) fn fuse(first: &Step, second: &Step) -> Option<Inst> {
 fn pair(loads: bool, size: Size, a: (Place, X), b: (Place, X)) -> Option<Inst> {
     let width = [Width::W32, Width::W64].into_iter().find(|width| width.size() == size)?;
     let (low, high) = if a.0.offset < b.0.offset { (a, b) } else { (b, a) };
-    let above = Place { index: None, offset: low.0.offset.checked_add(size.bytes() as i32)?, ..low.0 };
+    let above =
+        Place { index: None, offset: low.0.offset.checked_add(size.bytes() as i32)?, ..low.0 };
     (low.0.index.is_none() && high.0 == above).then_some(())?;
     let (rn, offset) = (x(low.0.base), PairOffset::new(width, low.0.offset.into())?);
     Some(Inst::Pair { loads, width, rt: [low.1, high.1], rn, offset, indexing: Indexing::Never })

@@ -25,7 +25,8 @@ struct Emitter<'a> {
 
 /// `routines` has the start of each routine of the plan.
 pub(crate) fn emit(asm: &mut Asm, routine: &Routine, cpu: Cpu, routines: &[Label]) {
-    let (blocks, frame) = (routine.blocks.ids().map(|_| asm.label()).collect(), Frame::new(routine));
+    let (blocks, frame) =
+        (routine.blocks.ids().map(|_| asm.label()).collect(), Frame::new(routine));
     asm.origin(None);
     frame.prologue(asm);
     if routine.entry_of.is_some() {
@@ -65,7 +66,9 @@ impl Emitter<'_> {
             Op::Const { dst, value } => asm.constant(x(dst), value),
             Op::Unary { op, dst, src } => asm.unary(op, x(dst), x(src)),
             Op::Binary { op, width, dst, lhs, rhs } => asm.binary(op, width, x(dst), x(lhs), rhs),
-            Op::Divide { op, width, dst, lhs, rhs, .. } => asm.divide(op, width, x(dst), x(lhs), rhs),
+            Op::Divide { op, width, dst, lhs, rhs, .. } => {
+                asm.divide(op, width, x(dst), x(lhs), rhs)
+            }
             Op::FrameAddress { dst, offset } => asm.add(Width::W64, x(dst), X::SP, offset.into()),
             Op::ConstantAddress { dst, offset } => asm.constant_address(x(dst), offset),
             Op::Cell { dst, import } => asm.cell(x(dst), import),
@@ -87,8 +90,11 @@ impl Emitter<'_> {
             End::Jump(to) => to,
             End::Branch { cond, width, lhs, rhs, then, otherwise } => {
                 let test = self.asm.test(cond, width, x(lhs), rhs);
-                let (test, to, onward) =
-                    if then == next { (test.inverse(), otherwise, then) } else { (test, then, otherwise) };
+                let (test, to, onward) = if then == next {
+                    (test.inverse(), otherwise, then)
+                } else {
+                    (test, then, otherwise)
+                };
                 self.asm.branch(test, self.blocks[to]);
                 onward
             }

@@ -66,7 +66,9 @@ impl Offset {
         if offset % bytes == 0 && (0..4096).contains(&(offset / bytes)) {
             return Some(Self { bits: (offset / bytes) as u32, is_scaled: true });
         }
-        (-256..256).contains(&offset).then_some(Self { bits: offset as u32 & 0x1ff, is_scaled: false })
+        (-256..256)
+            .contains(&offset)
+            .then_some(Self { bits: offset as u32 & 0x1ff, is_scaled: false })
     }
 
     /// In its place, with the bit that tells the two forms apart.

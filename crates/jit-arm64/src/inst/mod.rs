@@ -14,42 +14,165 @@ use crate::X;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Inst {
     /// `rn` may be `sp`, and so may `rd` unless the flags are set.
-    ArithImm { op: Arith, width: Width, rd: X, rn: X, imm: Addend },
-    ArithReg { op: Arith, width: Width, rd: X, rn: X, rm: Shifted },
+    ArithImm {
+        op: Arith,
+        width: Width,
+        rd: X,
+        rn: X,
+        imm: Addend,
+    },
+    ArithReg {
+        op: Arith,
+        width: Width,
+        rd: X,
+        rn: X,
+        rm: Shifted,
+    },
     /// The addition of a register to what may be `sp`.
-    AddExtended { rd: X, rn: X, rm: X },
-    LogicImm { op: Logic, width: Width, rd: X, rn: X, imm: Bitmask },
-    LogicReg { op: Logic, width: Width, rd: X, rn: X, rm: Shifted },
-    Mvn { width: Width, rd: X, rm: X },
+    AddExtended {
+        rd: X,
+        rn: X,
+        rm: X,
+    },
+    LogicImm {
+        op: Logic,
+        width: Width,
+        rd: X,
+        rn: X,
+        imm: Bitmask,
+    },
+    LogicReg {
+        op: Logic,
+        width: Width,
+        rd: X,
+        rn: X,
+        rm: Shifted,
+    },
+    Mvn {
+        width: Width,
+        rd: X,
+        rm: X,
+    },
     /// `imm` goes into the `half`th 16 bits.
-    MoveWide { op: MoveWide, width: Width, rd: X, imm: u16, half: u32 },
+    MoveWide {
+        op: MoveWide,
+        width: Width,
+        rd: X,
+        imm: u16,
+        half: u32,
+    },
     /// `sbfm` or `ubfm`.
-    Bitfield { signed: bool, width: Width, rd: X, rn: X, immr: u32, imms: u32 },
-    Ror { width: Width, rd: X, rn: X, count: u32 },
-    Variable { op: Variable, width: Width, rd: X, rn: X, rm: X },
+    Bitfield {
+        signed: bool,
+        width: Width,
+        rd: X,
+        rn: X,
+        immr: u32,
+        imms: u32,
+    },
+    Ror {
+        width: Width,
+        rd: X,
+        rn: X,
+        count: u32,
+    },
+    Variable {
+        op: Variable,
+        width: Width,
+        rd: X,
+        rn: X,
+        rm: X,
+    },
     /// Reverses each group of 2, 4 or 8 bytes. For the first two, it works on 32 bits.
-    Rev { size: Size, rd: X, rn: X },
+    Rev {
+        size: Size,
+        rd: X,
+        rn: X,
+    },
     /// `rd = ra ± rn * rm`.
-    MulAdd { subtracts: bool, width: Width, rd: X, rn: X, rm: X, ra: X },
+    MulAdd {
+        subtracts: bool,
+        width: Width,
+        rd: X,
+        rn: X,
+        rm: X,
+        ra: X,
+    },
     /// `rd = cond ? rn : op(rm)`.
-    Select { op: Select, width: Width, rd: X, rn: X, rm: X, cond: Condition },
-    Single { access: Access, size: Size, rt: X, rn: X, mode: Mode },
+    Select {
+        op: Select,
+        width: Width,
+        rd: X,
+        rn: X,
+        rm: X,
+        cond: Condition,
+    },
+    Single {
+        access: Access,
+        size: Size,
+        rt: X,
+        rn: X,
+        mode: Mode,
+    },
     /// A single store that first lowers `sp`, or a load that then raises it, by less than 256.
-    Stacked { loads: bool, rt: X, bytes: u32 },
-    Pair { loads: bool, width: Width, rt: [X; 2], rn: X, offset: PairOffset, indexing: Indexing },
-    Ldxr { width: Width, rt: X, rn: X },
+    Stacked {
+        loads: bool,
+        rt: X,
+        bytes: u32,
+    },
+    Pair {
+        loads: bool,
+        width: Width,
+        rt: [X; 2],
+        rn: X,
+        offset: PairOffset,
+        indexing: Indexing,
+    },
+    Ldxr {
+        width: Width,
+        rt: X,
+        rn: X,
+    },
     /// `stxr`, or `stlxr` if it releases.
-    Stxr { releases: bool, width: Width, rs: X, rt: X, rn: X },
+    Stxr {
+        releases: bool,
+        width: Width,
+        rs: X,
+        rt: X,
+        rn: X,
+    },
     /// An ordered one both acquires and releases.
-    Lse { op: Lse, is_ordered: bool, width: Width, rs: X, rt: X, rn: X },
-    Casal { width: Width, rs: X, rt: X, rn: X },
+    Lse {
+        op: Lse,
+        is_ordered: bool,
+        width: Width,
+        rs: X,
+        rt: X,
+        rn: X,
+    },
+    Casal {
+        width: Width,
+        rs: X,
+        rt: X,
+        rn: X,
+    },
     /// Of its own page, until it is relocated.
-    Adrp { rd: X },
+    Adrp {
+        rd: X,
+    },
     /// `mrs rt, tpidr_el1`.
-    CpuOffset { rt: X },
+    CpuOffset {
+        rt: X,
+    },
     /// `b` or `bl`. Distances count instructions.
-    Jump { links: bool, distance: i32 },
-    Branch { test: Test, distance: i32 },
+    Jump {
+        links: bool,
+        distance: i32,
+    },
+    Branch {
+        test: Test,
+        distance: i32,
+    },
     Ret,
     Paciasp,
     Autiasp,
@@ -127,7 +250,10 @@ pub(crate) enum Access {
 pub(crate) enum Mode {
     Offset(Offset),
     /// A register, perhaps times the size.
-    Index { rm: X, is_scaled: bool },
+    Index {
+        rm: X,
+        is_scaled: bool,
+    },
 }
 
 /// Whether the address is written back, and when.
@@ -168,9 +294,17 @@ impl Condition {
 pub(crate) enum Test {
     Flags(Condition),
     /// `cbz`, or `cbnz` if some bit must be set.
-    Register { width: Width, rt: X, is_set: bool },
+    Register {
+        width: Width,
+        rt: X,
+        is_set: bool,
+    },
     /// `tbz` or `tbnz`.
-    Bit { rt: X, bit: u32, is_set: bool },
+    Bit {
+        rt: X,
+        bit: u32,
+        is_set: bool,
+    },
 }
 
 impl Test {

@@ -62,19 +62,31 @@ impl Forms {
             (Shifted(rm, shift, count), format!("{m}, {} #{count}", lower(shift)))
         });
         for op in [Arith::Add, Arith::Adds, Arith::Sub, Arith::Subs] {
-            for (value, text) in [(1, "#0x1"), (0xfff, "#0xfff"), (0xa5_a000, "#0xa5a000")] {
+            for (value, text) in [(1, "#0x1"), (0xfff, "#0xfff"), (0xa5_a000, "#0xa5a, lsl #12")] {
                 let imm = Addend::new(value).unwrap();
-                self.add(Inst::ArithImm { op, width, rd, rn, imm }, format!("{} {d}, {n}, {text}", lower(op)));
+                self.add(
+                    Inst::ArithImm { op, width, rd, rn, imm },
+                    format!("{} {d}, {n}, {text}", lower(op)),
+                );
             }
             for &(rm, ref text) in &shifts {
-                self.add(Inst::ArithReg { op, width, rd, rn, rm }, format!("{} {d}, {n}, {text}", lower(op)));
+                self.add(
+                    Inst::ArithReg { op, width, rd, rn, rm },
+                    format!("{} {d}, {n}, {text}", lower(op)),
+                );
             }
         }
         for op in [Logic::And, Logic::Orr, Logic::Eor, Logic::Ands] {
             let imm = Bitmask::new(width, 0x3ff0).unwrap();
-            self.add(Inst::LogicImm { op, width, rd, rn, imm }, format!("{} {d}, {n}, #0x3ff0", lower(op)));
+            self.add(
+                Inst::LogicImm { op, width, rd, rn, imm },
+                format!("{} {d}, {n}, #0x3ff0", lower(op)),
+            );
             for &(rm, ref text) in &shifts {
-                self.add(Inst::LogicReg { op, width, rd, rn, rm }, format!("{} {d}, {n}, {text}", lower(op)));
+                self.add(
+                    Inst::LogicReg { op, width, rd, rn, rm },
+                    format!("{} {d}, {n}, {text}", lower(op)),
+                );
             }
         }
         use Variable::{Asrv, Lslv, Lsrv, Rorv, Sdiv, Udiv};
@@ -99,10 +111,14 @@ impl Forms {
         let ([d, n], top) = ([rd, rn].map(|reg| name(width, reg)), width.bits() - 1);
         for half in 0..width.bits() / 16 {
             let (imm, count) = (0xa5c3, 16 * half);
-            let (wide, value) = (|op| Inst::MoveWide { op, width, rd, imm, half }, 0xa5c3u64 << count);
+            let (wide, value) =
+                (|op| Inst::MoveWide { op, width, rd, imm, half }, 0xa5c3u64 << count);
             let place = if half == 0 { String::new() } else { format!(", lsl #{count}") };
             self.add(wide(MoveWide::Movz), format!("mov {d}, #{value:#x}"));
-            self.add(wide(MoveWide::Movn), format!("mov {d}, #{:#x}", width.size().truncate(!value)));
+            self.add(
+                wide(MoveWide::Movn),
+                format!("mov {d}, #{:#x}", width.size().truncate(!value)),
+            );
             self.add(wide(MoveWide::Movk), format!("movk {d}, #0xa5c3{place}"));
         }
         for (signed, text) in [(false, "ubfx"), (true, "sbfx")] {
@@ -136,12 +152,17 @@ impl Forms {
             (Access::LoadSigned, signed),
         ] {
             let single = |mode| Inst::Single { access, size, rt, rn, mode };
-            let offsets = [(&scaled, bytes), (&scaled, 4095 * bytes), (&unscaled, -256), (&unscaled, -1)];
-            for (text, offset) in offsets.into_iter().chain((bytes > 1).then_some((&unscaled, 255))) {
+            let offsets =
+                [(&scaled, bytes), (&scaled, 4095 * bytes), (&unscaled, -256), (&unscaled, -1)];
+            for (text, offset) in offsets.into_iter().chain((bytes > 1).then_some((&unscaled, 255)))
+            {
                 let mode = Mode::Offset(Offset::new(size, offset).unwrap());
                 self.add(single(mode), format!("{text}, [x{n}, #{}]", hex(offset)));
             }
-            self.add(single(Mode::Index { rm, is_scaled: false }), format!("{scaled}, [x{n}, x{m}]"));
+            self.add(
+                single(Mode::Index { rm, is_scaled: false }),
+                format!("{scaled}, [x{n}, x{m}]"),
+            );
             if bytes > 1 {
                 let text = format!("{scaled}, [x{n}, x{m}, lsl #{}]", bytes.ilog2());
                 self.add(single(Mode::Index { rm, is_scaled: true }), text);
@@ -207,11 +228,17 @@ impl Forms {
         let (width, imm) = (Width::W64, Addend::new(16).unwrap());
         let mode = Mode::Offset(Offset::ZERO);
         for (inst, text) in [
-            (Inst::ArithImm { op: Arith::Sub, width, rd: X::SP, rn: X::SP, imm }, "sub sp, sp, #0x10"),
+            (
+                Inst::ArithImm { op: Arith::Sub, width, rd: X::SP, rn: X::SP, imm },
+                "sub sp, sp, #0x10",
+            ),
             (Inst::ArithImm { op: Arith::Subs, width, rd: X::ZR, rn: X(3), imm }, "cmp x3, #0x10"),
             (Inst::AddExtended { rd: X(21), rn: X::SP, rm: X(17) }, "add x21, sp, x17"),
             (Inst::Rev { size: Size::B2, rd: X(21), rn: X(10) }, "rev16 w21, w10"),
-            (Inst::Single { access: Access::Store, size: Size::B8, rt: X::ZR, rn: X::SP, mode }, "str xzr, [sp]"),
+            (
+                Inst::Single { access: Access::Store, size: Size::B8, rt: X::ZR, rn: X::SP, mode },
+                "str xzr, [sp]",
+            ),
             (Inst::Stacked { loads: false, rt: X(19), bytes: 16 }, "str x19, [sp, #-0x10]!"),
             (Inst::Stacked { loads: true, rt: X(19), bytes: 16 }, "ldr x19, [sp], #0x10"),
             (Inst::Adrp { rd: X(21) }, "adrp x21, $+0x0"),
@@ -248,10 +275,12 @@ fn each_text_assembles_to_its_form() {
     let mut llvm = Command::new("llvm-mc-19");
     llvm.args(["--triple=aarch64", "--mattr=+lse", "--show-encoding"]);
     let mut llvm = llvm.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let source: String = forms.iter().map(|form| form.1.replace("$+", "#").replace('$', "#") + "\n").collect();
+    let source: String =
+        forms.iter().map(|form| form.1.replace("$+", "#").replace('$', "#") + "\n").collect();
     llvm.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
     let output = String::from_utf8(llvm.wait_with_output().unwrap().stdout).unwrap();
-    let encodings: Vec<_> = output.lines().filter_map(|line| line.split_once("encoding: ")).collect();
+    let encodings: Vec<_> =
+        output.lines().filter_map(|line| line.split_once("encoding: ")).collect();
     assert_eq!(encodings.len(), forms.len());
     for ((inst, text), (_, encoding)) in forms.iter().zip(encodings) {
         let bytes = inst.encode().to_le_bytes().map(|byte| format!("{byte:#04x}"));
@@ -265,15 +294,20 @@ fn every_bitmask_is_found_and_nothing_else() {
         let mut all = BTreeSet::new();
         for element in (1..=width.bits().ilog2()).map(|log| 1 << log) {
             for ones in 1..element {
-                let runs = (0..64).step_by(element).fold(0u64, |all, at| all | ((1 << ones) - 1) << at);
-                all.extend((0..element as u32).map(|by| width.size().truncate(runs.rotate_left(by))));
+                let runs =
+                    (0..64).step_by(element).fold(0u64, |all, at| all | ((1 << ones) - 1) << at);
+                all.extend(
+                    (0..element as u32).map(|by| width.size().truncate(runs.rotate_left(by))),
+                );
             }
         }
         assert_eq!(all.len(), count);
         let near = |value: u64| (0..width.bits()).map(move |bit| value ^ 1 << bit).chain([value]);
         for value in all.iter().flat_map(|&value| near(value)) {
             let found = Bitmask::new(width, value).map(|imm| {
-                match decode(Inst::LogicImm { op: Logic::And, width, rd: X(1), rn: X(2), imm }).operands[2] {
+                match decode(Inst::LogicImm { op: Logic::And, width, rd: X(1), rn: X(2), imm })
+                    .operands[2]
+                {
                     Operand::Immediate(value) => value.into(),
                     Operand::Imm64(value) => value,
                     other => panic!("{other:?}"),
