@@ -16,11 +16,17 @@
 #include <linux/module.h>
 #include <linux/static_call.h>
 #include <linux/uaccess.h>
+#ifdef CONFIG_ARM64
+#include <asm/alternative.h>
+#include <asm/virt.h>
+#endif
 
 #include "kops.h"
 
-#if !defined(CONFIG_X86_64) || !defined(CONFIG_HAVE_STATIC_CALL_INLINE)
-#error "kops needs x86-64 with inline static calls"
+#if defined(CONFIG_X86_64) && defined(CONFIG_HAVE_STATIC_CALL_INLINE)
+#elif defined(CONFIG_ARM64) && !defined(CONFIG_CPU_BIG_ENDIAN)
+#else
+#error "kops needs x86-64 with inline static calls, or little-endian ARM64"
 #endif
 #ifndef CONFIG_DEBUG_INFO_BTF_MODULES
 #error "kops needs CONFIG_DEBUG_INFO_BTF_MODULES"
@@ -63,6 +69,7 @@ struct kops_import {
 	union {
 		void *cell;
 		struct static_call_key key;
+		u64 room[2];
 	};
 };
 
@@ -245,8 +252,8 @@ static void *kops_map_op(const struct bpf_map_ops *ops, u32 helper)
 
 /*
  * A probe calls its helper straight after `r9 = r10`, and the verifier has replaced the helper's
- * number with the function for the probe's type. Where it has inlined the call instead, the generic
- * function does the same job.
+ * number with the function for the probe's type. Where it has inlined the call instead, or has left
+ * the number for the JIT to inline, the generic function does the same job.
  */
 static void *kops_probed_helper(const struct bpf_prog *probe, u32 helper)
 {
@@ -258,7 +265,7 @@ static void *kops_probed_helper(const struct bpf_prog *probe, u32 helper)
 
 		if (memcmp(insn - 1, &marker, sizeof(marker)))
 			continue;
-		if (insn->code == (BPF_JMP | BPF_CALL))
+		if (insn->code == (BPF_JMP | BPF_CALL) && insn->imm != helper)
 			return insn->src_reg ? NULL : (void *)__bpf_call_base + insn->imm;
 		generic = bpf_base_func_proto(helper, probe);
 		return generic ? generic->func : NULL;
@@ -302,8 +309,13 @@ static int kops_fill(struct kops_import *import, struct bpf_map *map, const s32 
 	}
 	if (!function)
 		return -ENOLINK;
+#ifdef CONFIG_X86_64
 	/* Every call is a site of the key, so there is no trampoline. */
 	__static_call_update(&import->key, NULL, function);
+#else
+	/* Every call goes through a veneer that jumps to what the cell holds. */
+	import->cell = function;
+#endif
 	return 0;
 }
 
@@ -513,6 +525,25 @@ void kops_remove_module(void *module)
 	kfree(unit);
 }
 EXPORT_SYMBOL(kops_remove_module);
+
+#ifdef CONFIG_ARM64
+/*
+ * The callback of a module's alternatives, each of which is one `mrs xN, tpidr_el1`. The number of
+ * the capability that decides differs between kernels, so a module names only one that all have.
+ */
+static_assert((ARM64_CB_BIT | ARM64_ALWAYS_SYSTEM) == 0x8001 && sizeof(struct alt_instr) == 12);
+
+void kops_patch_cpu_offset(void *alternative, void *original, void *updated, int count);
+
+void kops_patch_cpu_offset(void *alternative, void *original, void *updated, int count)
+{
+	const u32 mrs_tpidr_el2 = 0xd53cd040, destination = 0x1f;
+
+	if (has_vhe())
+		*(u32 *)updated = mrs_tpidr_el2 | (*(u32 *)original & destination);
+}
+EXPORT_SYMBOL(kops_patch_cpu_offset);
+#endif
 
 MODULE_DESCRIPTION("Binds the native eBPF modules that kopsc writes");
 MODULE_LICENSE("Dual MIT/GPL");

@@ -8,18 +8,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use kopsc::{Object, Options, printable};
+use anyhow::{Context, Result, anyhow, ensure};
+use kopsc::{Arch, Object, printable};
 use kopsc_isa::text::{NoNames, assemble};
 use kopsc_isa::{Insn, Slot, Unmodelled};
-use kopsc_runtime::{Interpreter, MIN_PACKET, Machine};
+use kopsc_runner::{Input, Outcome};
+use kopsc_runtime::MIN_PACKET;
 
-use crate::{compiled, hex};
+use crate::engine::Engine;
+use crate::hex;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The folder that holds the `*.data` vectors
     dir: PathBuf,
+
+    /// Compile only for this architecture [default: both]
+    #[arg(long, value_name = "ARCH")]
+    target: Option<Arch>,
 }
 
 const XDP_PASS: u64 = 2;
@@ -33,11 +39,18 @@ enum Verdict {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let paths = vectors(&args.dir).with_context(|| args.dir.display().to_string())?;
+    let mut engines = Vec::new();
+    for arch in Arch::ALL.into_iter().filter(|&arch| args.target.is_none_or(|only| only == arch)) {
+        engines.extend(Engine::all(arch)?);
+    }
+    println!("engines:\n  -O0");
+    engines.iter().for_each(|engine| println!("  {engine}"));
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
     for path in paths {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = printable(&name);
-        match fs::read_to_string(&path).map_err(Into::into).and_then(|text| check(&text)) {
+        match fs::read_to_string(&path).map_err(Into::into).and_then(|text| check(&text, &engines))
+        {
             Ok(Verdict::Passed) => passed += 1,
             Ok(Verdict::Skipped) => {
                 println!("skipped {name}: it calls through a register");
@@ -122,17 +135,16 @@ impl Vector {
         Ok(object)
     }
 
-    fn expect(
-        &self,
-        machine: &mut Machine,
-        run: impl FnOnce(&mut Machine) -> Result<u64>,
-    ) -> Result<()> {
+    fn input(&self) -> Input {
         let mut packet = self.memory.clone();
         packet.resize(packet.len().max(MIN_PACKET), 0);
-        machine.set_packet(&packet)?;
-        let action = run(machine)?;
-        ensure!(action == XDP_PASS, "the program around the vector returned {action:#x}");
-        let stored = machine.map("result").and_then(|map| map.get(&[0; 4])?.first_chunk().copied());
+        Input::packet(packet)
+    }
+
+    fn expect(&self, outcomes: Result<Vec<Outcome>>) -> Result<()> {
+        let Outcome { result: action, maps, .. } = &outcomes?[0];
+        ensure!(*action == XDP_PASS, "the program around the vector returned {action:#x}");
+        let stored = maps.get("result").and_then(|map| map.first()?.1.0.first_chunk().copied());
         let result = u64::from_le_bytes(stored.context("the result is missing")?);
         ensure!(result == self.result, "r0 is {result:#x}, not {:#x}", self.result);
         Ok(())
@@ -147,25 +159,30 @@ fn number(word: &str) -> Result<u64> {
     parsed.with_context(|| format!("`{word}` is not a number"))
 }
 
-fn check(text: &str) -> Result<Verdict> {
+fn check(text: &str, engines: &[Engine]) -> Result<Verdict> {
     let vector = Vector::parse(text)?;
     let object = vector.object()?;
     let program = &object.programs[0];
     if program.code()?.insns().values().contains(&Insn::Unmodelled(Unmodelled::IndirectCall)) {
         return Ok(Verdict::Skipped);
     }
-    let interpreter = Interpreter::new(program)?;
-    let interpret = |machine: &mut Machine| Ok(interpreter.run(machine)?);
-    vector.expect(&mut Machine::new(&object)?, interpret).context("-O0")?;
-    let mut loaded = compiled::load(&object, &Options::default()).context("-O2")?;
-    let execute = |machine: &mut Machine| Ok(loaded.image.run(&program.name, machine)?);
-    vector.expect(&mut loaded.machine, execute).context("-O2")?;
+    let inputs = [vector.input()];
+    vector.expect(kopsc_runner::interpret(&object, &inputs)).context("-O0")?;
+    let proof = kopsc::verify(&object).map_err(|refusal| anyhow!("kopsc refuses it: {refusal}"))?;
+    for engine in engines {
+        vector.expect(engine.run(&object, &proof, &inputs)).with_context(|| engine.to_string())?;
+    }
     Ok(Verdict::Passed)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Verdict, check};
+    use super::{Arch, Engine, Verdict};
+
+    fn check(text: &str) -> anyhow::Result<Verdict> {
+        let engines = Arch::ALL.into_iter().flat_map(|arch| Engine::all(arch).unwrap());
+        super::check(text, &Vec::from_iter(engines))
+    }
 
     const SUM: &str = "-- asm\nldxb %r0, [%r1+1]\nadd %r0, %r2\nlsh %r0, 40\nexit\n-- mem\n01 05\n";
 

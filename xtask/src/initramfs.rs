@@ -32,6 +32,10 @@ impl Initramfs {
         }
     }
 
+    pub fn has(&self, path: &Path) -> bool {
+        self.paths.contains(path)
+    }
+
     /// Adds a folder, and those above it.
     pub fn folder(&mut self, path: &Path) {
         if let Some(parent) = path.parent().filter(|_| self.paths.insert(path.into())) {
@@ -61,7 +65,7 @@ impl Initramfs {
         let listing = Command::new("ldd").arg(program).output().context("cannot run ldd")?.stdout;
         let listing = String::from_utf8_lossy(&listing);
         for library in listing.split_whitespace().filter(|word| word.starts_with('/')) {
-            if !self.paths.contains(Path::new(library)) {
+            if !self.has(Path::new(library)) {
                 self.copy(Path::new(library), library)?;
             }
         }

@@ -5,27 +5,20 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail, ensure};
-use kopsc::Linux;
+use anyhow::{Context, Result, ensure};
+use kopsc::{Arch, Linux};
 
+use crate::apt::{self, Apt};
 use crate::host;
 
-const FLAVOUR: &str = "-cloud-amd64";
 const LOADER_SOURCES: [&str; 3] = ["Kbuild", "kops.c", "kops.h"];
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Arch {
-    #[value(name = "x86_64")]
-    X86_64,
-    Aarch64,
-}
 
 #[derive(Debug, clap::Args)]
 #[group(id = "kernel")]
 pub struct Args {
-    /// The kernel's architecture
+    /// The kernel's architecture: x86_64 or aarch64
     #[arg(long, default_value = "x86_64")]
-    arch: Arch,
+    pub arch: Arch,
 
     /// The kernel's release. Only 6.12 takes the loader
     #[arg(long, value_name = "VERSION", default_value = "6.12")]
@@ -42,26 +35,18 @@ pub struct Kernel {
     /// The folder with `boot/`, `lib/modules/` and `usr/src/`.
     pub root: PathBuf,
     pub release: String,
+    pub arch: Arch,
 }
 
 impl Kernel {
     /// Downloads the kernel unless it is there already.
     pub fn get(args: &Args) -> Result<Self> {
-        if let Arch::Aarch64 = args.arch {
-            bail!("aarch64 is not supported; the test kernel is for x86_64");
-        }
-        // Each package depends on the current point release.
-        let (folder, metapackage) = match args.linux {
-            Linux::V6_1 => ("kernel/x86_64-6.1", "linux-image-cloud-amd64"),
-            _ => ("kernel/x86_64", "linux-image-6.12-cloud-amd64"),
-        };
-        let root = host::target_dir().join(folder);
-        host::make_once(&root, |draft| {
-            download(draft, &current_release(metapackage)?, args.linux)
-        })?;
+        let series = if args.linux == Linux::V6_1 { "-6.1" } else { "" };
+        let root = host::target_dir().join(format!("kernel/{}{series}", args.arch));
+        host::make_once(&root, |draft| download(draft, args))?;
         let module_folder = fs::read_dir(root.join("lib/modules"))?.next();
         let release = module_folder.context("the kernel has no modules")??.file_name();
-        Ok(Self { root, release: release.to_string_lossy().into() })
+        Ok(Self { root, release: release.to_string_lossy().into(), arch: args.arch })
     }
 
     pub fn image(&self) -> PathBuf {
@@ -99,29 +84,27 @@ impl Kernel {
     }
 }
 
-fn current_release(metapackage: &str) -> Result<String> {
+fn current_release(apt: &Apt, metapackage: &str) -> Result<String> {
     let unknown = || format!("apt does not know {metapackage}; on Debian 12, run `apt-get update`");
-    let depends = host::output(Command::new("apt-cache").args(["depends", metapackage]));
-    let depends = depends.with_context(unknown)?;
-    let mut packages = depends.lines().skip(1).filter_map(|line| line.split_whitespace().last());
-    let release = packages.find_map(|package| package.strip_prefix("linux-image-"));
+    let packages = apt.dependencies(metapackage).with_context(unknown)?;
+    let release = packages.iter().find_map(|package| package.strip_prefix("linux-image-"));
     release.map(String::from).with_context(unknown)
 }
 
-fn download(root: &Path, release: &str, linux: Linux) -> Result<()> {
+fn download(root: &Path, &Args { arch, linux }: &Args) -> Result<()> {
+    let (apt, flavour) = (Apt::new(arch)?, format!("-cloud-{}", apt::arch_name(arch)));
+    // This package depends on the current point release.
+    let series = if linux == Linux::V6_1 { String::new() } else { format!("-{linux}") };
+    let release = current_release(&apt, &format!("linux-image{series}{flavour}"))?;
     ensure!(release.starts_with(&format!("{linux}.")), "apt offers Linux {release}, not {linux}");
-    let version = release.strip_suffix(FLAVOUR).context("the kernel is of another flavour")?;
+    let version = release.strip_suffix(&flavour).context("the kernel is of another flavour")?;
     eprintln!("downloading Linux {release}");
     let common = format!("linux-headers-{version}-common");
     let headers = format!("linux-headers-{release}");
-    let packages = tempfile::tempdir_in(root)?;
-    let mut apt = Command::new("apt-get");
+    apt.unpack(&[format!("linux-image-{release}"), headers.clone(), common.clone()], root)?;
+    // These tools run on this machine.
     let kbuild = if linux == Linux::V6_1 { "6.1" } else { version };
-    apt.current_dir(&packages).args(["download", &headers, &common]);
-    host::output(apt.args([format!("linux-image-{release}"), format!("linux-kbuild-{kbuild}")]))?;
-    for package in fs::read_dir(&packages)? {
-        host::output(Command::new("dpkg-deb").arg("-x").arg(package?.path()).arg(root))?;
-    }
+    Apt::HOST.unpack(&[format!("linux-kbuild-{kbuild}")], root)?;
     // Debian's own file names the common headers by the path that installing would give them.
     let makefile = root.join("usr/src").join(headers).join("Makefile");
     Ok(fs::write(makefile, format!("include $(abspath ../{common})/Makefile\n"))?)

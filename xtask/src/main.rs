@@ -1,10 +1,12 @@
 //! Tasks for developers of kopsc: `cargo xtask --help`.
 
+mod apt;
 mod bench;
 mod child;
 mod compiled;
 mod conformance;
 mod corpus;
+mod engine;
 mod hex;
 mod host;
 mod initramfs;
@@ -12,6 +14,7 @@ mod kernel;
 mod libbpf;
 mod profile;
 mod scale;
+mod userland;
 mod vm;
 
 use std::process::ExitCode;

@@ -7,23 +7,15 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use kopsc::Linux;
+use kopsc::{Arch, Linux};
 
 use crate::host;
 use crate::initramfs::Initramfs;
 use crate::kernel::{self, Kernel};
+use crate::userland::Userland;
 
 /// The files behind the guest's serial ports, in the order that `init.sh` uses them.
 const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
-
-/// Each program of the guest, its Debian package, and its place. busybox's own shell would prefer
-/// busybox's `ip`, which knows nothing of XDP.
-const PROGRAMS: [(&str, &str, &str); 4] = [
-    ("busybox", "busybox-static", "/bin/busybox"),
-    ("dash", "dash", "/bin/sh"),
-    ("bpftool", "bpftool", "/usr/local/bin/bpftool"),
-    ("ip", "iproute2", "/usr/local/bin/ip"),
-];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -34,17 +26,32 @@ pub struct Args {
     #[arg(long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// Add to the kernel's command line
-    #[arg(long, value_name = "PARAMETERS", default_value = "")]
-    append: String,
-
-    /// Stop the guest after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
-    timeout: u64,
+    #[command(flatten)]
+    machine: Machine,
 
     /// One word is a shell script; several are a program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<String>,
+}
+
+/// How a guest is run.
+#[derive(Debug, Default, clap::Args)]
+pub struct Machine {
+    /// Add to the kernel's command line
+    #[arg(long, value_name = "PARAMETERS", default_value = "")]
+    pub append: String,
+
+    /// Stop the guest after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    pub timeout: u64,
+
+    /// On ARM64, run the kernel at EL2, as it does on most real machines
+    #[arg(long)]
+    pub el2: bool,
+
+    /// Have one CPU, whose clock and performance counter count instructions
+    #[arg(long)]
+    pub icount: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -54,23 +61,28 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
         root.copy(file, Path::new("/root").join(name))?;
     }
-    root.install(&host::build_kopsc()?, "/usr/local/bin/kopsc")?;
+    Userland::get(kernel.arch)?.install_kopsc(&mut root)?;
     if args.kernel.linux == Linux::V6_12 {
         root.copy(&kernel.loader()?, "/modules/kops.ko")?;
     }
-    boot(&kernel, root, &args.append, args.timeout)
+    boot(&kernel, root, &args.machine, &mut io::stdout()).map(ExitCode::from)
 }
 
-/// Runs a guest until its command ends, and gives that command's status.
-pub fn boot(kernel: &Kernel, root: Initramfs, parameters: &str, seconds: u64) -> Result<ExitCode> {
+/// Runs a guest until its command ends, and gives that command's status. Its output goes to `out`.
+pub fn boot(
+    kernel: &Kernel,
+    root: Initramfs,
+    machine: &Machine,
+    out: &mut dyn Write,
+) -> Result<u8> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
     fs::write(folder.join("initramfs"), root.finish())?;
     for port in PORTS {
         File::create(folder.join(port))?;
     }
-    let mut qemu = start(kernel, parameters, folder)?;
-    let ended = relay(&mut qemu, folder, Duration::from_secs(seconds));
+    let mut qemu = start(kernel, machine, folder)?;
+    let ended = relay(&mut qemu, folder, Duration::from_secs(machine.timeout), out);
     qemu.kill()?;
     qemu.wait()?;
     let status = ended.and_then(|()| {
@@ -80,7 +92,7 @@ pub fn boot(kernel: &Kernel, root: Initramfs, parameters: &str, seconds: u64) ->
     if status.is_err() {
         io::stderr().write_all(&fs::read(folder.join("console"))?)?;
     }
-    status.map(ExitCode::from)
+    status
 }
 
 /// What every guest has, with the shell script that it runs.
@@ -89,9 +101,7 @@ pub fn root_file_system(kernel: &Kernel, script: &str) -> Result<Initramfs> {
     for folder in ["/dev", "/proc", "/root", "/run", "/sys", "/tmp"] {
         root.folder(Path::new(folder));
     }
-    for (name, package, path) in PROGRAMS {
-        root.install(&host::program(name, package)?, path)?;
-    }
+    Userland::get(kernel.arch)?.install_basics(&mut root)?;
     let veth = kernel.module("drivers/net/veth");
     root.copy(&veth, Path::new("/modules").join(veth.file_name().unwrap_or_default()))?;
     root.write("/init", 0o755, include_bytes!("init.sh"))?;
@@ -107,28 +117,45 @@ fn script(command: &[String]) -> String {
     }
 }
 
-fn start(kernel: &Kernel, parameters: &str, folder: &Path) -> Result<Child> {
-    let mut qemu = Command::new(host::program("qemu-system-x86_64", "qemu-system-x86")?);
+fn start(kernel: &Kernel, machine: &Machine, folder: &Path) -> Result<Child> {
+    let is_x86 = kernel.arch == Arch::X86_64;
+    ensure!(!(is_x86 && machine.el2), "--el2 is only for `--arch aarch64`");
+    let package = if is_x86 { "qemu-system-x86" } else { "qemu-system-arm" };
+    let mut qemu = Command::new(host::program(&format!("qemu-system-{}", kernel.arch), package)?);
     qemu.current_dir(folder).stdin(Stdio::null());
-    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1024", "-nic", "none"]);
+    qemu.args(["-accel", "tcg", "-m", "1024", "-nic", "none"]);
+    qemu.args(if machine.icount { ["-icount", "shift=0,sleep=off"] } else { ["-smp", "2"] });
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-initrd", "initramfs"]);
-    qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 oops=panic {parameters}")]);
     qemu.arg("-kernel").arg(kernel.image());
+    let console = if is_x86 { "ttyS0" } else { "ttyAMA0" };
+    qemu.args([
+        "-append",
+        &format!("console={console} quiet panic=-1 oops=panic {}", machine.append),
+    ]);
     for port in PORTS {
-        qemu.args(["-serial", &format!("file:{port}")]);
+        qemu.args(["-chardev", &format!("file,id={port},path={port}")]);
+    }
+    if is_x86 {
+        qemu.args(["-cpu", "max"]);
+        qemu.args(PORTS.iter().flat_map(|port| ["-serial".into(), format!("chardev:{port}")]));
+    } else {
+        // The architecture's own cipher for return addresses is very slow to emulate.
+        qemu.args(["-cpu", "max,pauth-impdef=on,sve=off", "-serial", "chardev:console"]);
+        qemu.args(["-M", if machine.el2 { "virt,virtualization=on" } else { "virt" }]);
+        qemu.args(["-device", "pci-serial-4x,chardev2=stdout,chardev3=stderr,chardev4=status"]);
     }
     qemu.spawn().context("cannot start QEMU")
 }
 
 /// Passes on the command's output until the guest ends.
-fn relay(qemu: &mut Child, folder: &Path, limit: Duration) -> Result<()> {
+fn relay(qemu: &mut Child, folder: &Path, limit: Duration, out: &mut dyn Write) -> Result<()> {
     let start = Instant::now();
     let mut stdout = File::open(folder.join("stdout"))?;
     let mut stderr = File::open(folder.join("stderr"))?;
     loop {
         let ended = qemu.try_wait()?;
-        io::copy(&mut stdout, &mut io::stdout())?;
-        io::stdout().flush()?;
+        io::copy(&mut stdout, out)?;
+        out.flush()?;
         io::copy(&mut stderr, &mut io::stderr())?;
         if let Some(status) = ended {
             ensure!(status.success(), "QEMU failed ({status})");

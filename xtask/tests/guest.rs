@@ -189,7 +189,7 @@ fn output_and_status_come_back_and_a_warning_fails_a_script() {
 fn the_profile_has_the_crcs_that_kbuild_has() {
     let headers = format!("usr/src/linux-headers-{}/Module.symvers", TOOLS.profile.release);
     let symvers = fs::read_to_string(TOOLS.kernel.join(headers)).unwrap();
-    for symbol in Profile::symbols() {
+    for symbol in Profile::symbols(TOOLS.profile.arch) {
         let line = format!("{:#010x}\t{symbol}\t", TOOLS.profile.crcs[symbol]);
         assert!(symvers.contains(&line), "{line}");
     }

@@ -1,18 +1,24 @@
-//! Checks finished x86-64 code from its bytes alone, sharing nothing with what emitted it.
+//! Checks finished machine code from its bytes alone, sharing nothing with what emitted it.
 //!
 //! Following every path from each function's start, it shows that the code decodes, stays inside
 //! its function, uses only general-purpose unprivileged instructions, branches only directly, calls
-//! only its own functions and imports, returns through the kernel's thunk, and keeps its stack
-//! balanced with nothing below the stack pointer. It measures the stack that each entry can take.
+//! only its own functions and imports, returns as the kernel asks, and keeps its stack balanced
+//! with nothing below the stack pointer. It measures the stack that each entry can take.
+//! [`Import`](kopsc_platform::Import) states the rules for each architecture.
 
-mod features;
-mod function;
+mod arm64;
+mod summary;
+mod x86;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kopsc_elf::Native;
+use kopsc_elf::{Native, NativeFunction};
+use kopsc_platform::Arch;
 
-use crate::function::Summary;
+use crate::summary::Summary;
+
+/// What is wrong with an instruction, as the end of a sentence about it.
+type Problem = &'static str;
 
 /// What the code needs of the machine that runs it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,9 +41,19 @@ pub struct Violation {
     pub problem: &'static str,
 }
 
+impl Violation {
+    fn new(function: &NativeFunction, offset: u32, problem: Problem) -> Self {
+        Self { function: function.name.clone(), offset, problem }
+    }
+}
+
 /// Checks all of the code.
 pub fn audit(native: &Native) -> Result<Report, Violation> {
-    let summaries = native.functions.iter().map(|function| function::check(native, function));
+    let check = match native.arch {
+        Arch::X86_64 => x86::check,
+        Arch::Aarch64 => arm64::check_text(native).map(|()| arm64::check)?,
+    };
+    let summaries = native.functions.iter().map(|function| check(native, function));
     let summaries: Vec<Summary> = summaries.collect::<Result<_, _>>()?;
     // After n passes, each figure covers the chains of up to n calls. Only recursion never settles.
     let mut depths = vec![0; summaries.len()];
@@ -47,8 +63,7 @@ pub fn audit(native: &Native) -> Result<Report, Violation> {
             break;
         };
         if pass == summaries.len() {
-            let function = native.functions[index].name.clone();
-            return Err(Violation { function, offset: 0, problem: "reaches a recursive call" });
+            return Err(Violation::new(&native.functions[index], 0, "reaches a recursive call"));
         }
         depths = deeper;
     }

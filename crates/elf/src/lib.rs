@@ -23,7 +23,7 @@ pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};
 pub use module::{
     Description, LISTING_SECTION, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap,
-    ModuleProgram, NotAModule, module_name, write_module,
+    ModuleProgram, NotAModule, VENEER_BYTES, module_name, write_module,
 };
 pub use native::{Native, NativeError, NativeFunction, Origin, Reloc, Section, Target};
 pub use object::{Extern, GlobalError, Object};

@@ -119,6 +119,13 @@ impl Native {
         imports.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
+    /// The offset of each `mrs xN, tpidr_el1`, which a host must adapt.
+    pub fn cpu_offset_reads(&self) -> impl Iterator<Item = u32> {
+        let words = if self.arch == Arch::Aarch64 { self.text.as_chunks().0 } else { &[] };
+        let is_read = |word: [u8; 4]| u32::from_le_bytes(word) & !31 == 0xd538_d080;
+        (0..).step_by(4).zip(words).filter_map(move |(at, &word)| is_read(word).then_some(at))
+    }
+
     /// Gathers the sections of a relocatable object that uses only `imports`.
     /// `entries` gives the program that each entry symbol stands for.
     pub fn from_object(

@@ -58,11 +58,17 @@ impl Writer {
     }
 
     /// Defines a function or a variable, as suits the section.
-    pub fn define(&mut self, name: &str, (section, value): Place, size: u64, scope: SymbolScope) {
+    pub fn define(
+        &mut self,
+        name: &str,
+        (section, value): Place,
+        size: u64,
+        scope: SymbolScope,
+    ) -> SymbolId {
         let is_code = self.file.section(section).name().is_some_and(|name| name.ends_with(".text"));
         let kind = if is_code { SymbolKind::Text } else { SymbolKind::Data };
         let section = SymbolSection::Section(section);
-        self.file.add_symbol(Symbol { value, size, kind, scope, section, ..undefined(name) });
+        self.file.add_symbol(Symbol { value, size, kind, scope, section, ..undefined(name) })
     }
 
     pub fn import(&mut self, name: &str) -> SymbolId {
@@ -85,6 +91,10 @@ impl Writer {
     pub fn refer(&mut self, from: Place, kind: RelocKind, to: Place, addend: i64) {
         let symbol = self.file.section_symbol(to.0);
         self.relocate(from, kind.to_elf(), symbol, to.1 as i64 + addend);
+    }
+
+    pub fn section_symbol(&mut self, section: SectionId) -> SymbolId {
+        self.file.section_symbol(section)
     }
 
     /// Makes the eight bytes at `from` hold the address of a section.

@@ -3,15 +3,16 @@
 //! The IR is written as text, in safe Rust. LLVM itself is a shared library that is opened on first
 //! use, so a program that never compiles never loads it.
 
-mod cpu;
 mod ir;
 mod llvm;
+mod target;
 
 use kopsc_elf::{Native, NativeError};
-use kopsc_platform::{Cpu, Layouts, MissingField};
+use kopsc_platform::{Arch, Cpu, Layouts, MissingField};
 use kopsc_recognizer::Recognized;
 
 use crate::llvm::{FileType, Session};
+use crate::target::Target;
 
 /// Why no code was made.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +20,8 @@ use crate::llvm::{FileType, Session};
 pub enum Error {
     #[error("-O2 needs LLVM 19 or later, and none was found; on Debian, install `libllvm19` ({0})")]
     NoLlvm(String),
+    #[error("the installed LLVM was built without {0}; use -O1, or another LLVM")]
+    NoTarget(Arch),
     #[error(transparent)]
     Layout(#[from] MissingField),
     #[error("internal error: LLVM says: {0}")]
@@ -46,9 +49,9 @@ pub struct Optimised {
 
 /// Translates and optimises programs of one object.
 pub fn optimise(programs: &[Recognized], settings: Settings) -> Result<Optimised, Error> {
-    let cpu = cpu::name(settings.cpu)?;
-    let module = ir::translate(programs, settings, cpu)?;
-    let mut session = Session::new(cpu, cpu::KERNEL_FEATURES, &module.text)?;
+    let target = Target::new(settings.cpu)?;
+    let module = ir::translate(programs, settings, &target)?;
+    let mut session = Session::new(&target, &module.text)?;
     session.run_passes(PASSES)?;
     Ok(Optimised { session, module })
 }

@@ -5,10 +5,11 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
+use kopsc_platform::Arch;
 use libloading::Library;
 
 use crate::Error;
-use crate::ir::TRIPLE;
+use crate::target::{ARM64_OPTION, Target};
 
 /// Any of LLVM's opaque references.
 type Ref = *mut c_void;
@@ -23,16 +24,18 @@ macro_rules! api {
         #[allow(non_snake_case)]
         struct Api {
             $($name: unsafe extern "C" fn($($arg),*) $(-> $ret)?,)*
-            _library: Library,
+            /// Those that have been set up.
+            targets: Vec<Arch>,
+            library: Library,
         }
 
         impl Api {
             fn open(file: &str) -> Result<Self, libloading::Error> {
                 // SAFETY: the file is LLVM, whose initialisers are harmless. Each type is that of
-                // the declaration in `llvm-c`, and `_library` keeps the functions loaded.
+                // the declaration in `llvm-c`, and `library` keeps the functions loaded.
                 unsafe {
                     let library = Library::new(file)?;
-                    Ok(Self { $($name: *library.get(stringify!($name))?,)* _library: library })
+                    Ok(Self { $($name: *library.get(stringify!($name))?,)* targets: Vec::new(), library })
                 }
             }
         }
@@ -40,10 +43,7 @@ macro_rules! api {
 }
 
 api! {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
+    LLVMParseCommandLineOptions(c_int, *const Text, Text);
     LLVMGetHostCPUName() -> Message;
     LLVMDisposeMessage(Message);
     LLVMContextCreate() -> Ref;
@@ -77,15 +77,36 @@ fn load() -> Result<Api, String> {
     let files = VERSIONS
         .map(|version| [format!("libLLVM.so.{version}.1"), format!("libLLVM-{version}.so")]);
     let api = files.as_flattened().iter().find_map(|file| Api::open(file).ok());
-    let api = api.ok_or_else(|| format!("tried {} and later", files[0].join(", ")))?;
+    let mut api = api.ok_or_else(|| format!("tried {} and later", files[0].join(", ")))?;
     // SAFETY: this runs once, before any other call.
-    unsafe {
-        (api.LLVMInitializeX86TargetInfo)();
-        (api.LLVMInitializeX86Target)();
-        (api.LLVMInitializeX86TargetMC)();
-        (api.LLVMInitializeX86AsmPrinter)();
-    }
+    api.targets = Arch::ALL.into_iter().filter(|&arch| unsafe { set_up(&api, arch) }).collect();
     Ok(api)
+}
+
+/// Returns whether this LLVM was built with the target.
+///
+/// # Safety
+/// No other thread uses LLVM.
+unsafe fn set_up(api: &Api, arch: Arch) -> bool {
+    let name = match arch {
+        Arch::X86_64 => "X86",
+        Arch::Aarch64 => "AArch64",
+    };
+    // SAFETY: each of these functions takes and returns nothing, and the strings are static.
+    unsafe {
+        for part in ["TargetInfo", "Target", "TargetMC", "AsmPrinter"] {
+            match api.library.get::<unsafe extern "C" fn()>(&*format!("LLVMInitialize{name}{part}"))
+            {
+                Ok(initialise) => initialise(),
+                Err(_) => return false,
+            }
+        }
+        if arch == Arch::Aarch64 {
+            let words = [c"kopsc".as_ptr(), ARM64_OPTION.as_ptr()];
+            (api.LLVMParseCommandLineOptions)(2, words.as_ptr(), c"".as_ptr());
+        }
+    }
+    true
 }
 
 /// Copies and frees a string that LLVM allocated.
@@ -141,13 +162,17 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(cpu: &str, features: &str, ir: &str) -> Result<Self, Error> {
+    pub fn new(target: &Target, ir: &str) -> Result<Self, Error> {
         const AGGRESSIVE: c_int = 3;
         const POSITION_INDEPENDENT: c_int = 2;
         const SMALL_CODE_MODEL: c_int = 3;
         const RETURN_STATUS: c_int = 2;
         let api = api()?;
-        let (triple, cpu, features) = (c_string(TRIPLE)?, c_string(cpu)?, c_string(features)?);
+        if !api.targets.contains(&target.arch) {
+            return Err(Error::NoTarget(target.arch));
+        }
+        let (triple, cpu) = (c_string(&target.triple())?, c_string(target.cpu)?);
+        let features = c_string(&target.features)?;
         // SAFETY: the strings outlive the calls. The parser takes over the buffer. A failure
         // returns before anything uses the reference that was not made.
         unsafe {

@@ -56,7 +56,8 @@ fn describe(
         let is_signed = decoded.op_kinds().any(is_sign_extended);
         formatter.options_mut().set_signed_immediate_operands(is_signed);
         formatter.format(decoded, &mut text);
-        if let Some(symbol) = symbol.filter(|_| decoded.memory_displacement64() == decoded.next_ip())
+        if let Some(symbol) =
+            symbol.filter(|_| decoded.memory_displacement64() == decoded.next_ip())
         {
             text = text.replacen("(%rip)", &format!("{symbol}(%rip)"), 1);
         }

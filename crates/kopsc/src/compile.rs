@@ -3,7 +3,7 @@
 use kopsc_elf::{Native, Unfit};
 use kopsc_jit_llvm::{Optimised, Settings};
 use kopsc_lower::MAX_NATIVE_STACK;
-use kopsc_platform::{Cpu, Layouts, Profile};
+use kopsc_platform::{Arch, Cpu, Layouts, Profile};
 use kopsc_recognizer::{Policy, Recognized};
 
 use crate::Verified;
@@ -75,6 +75,11 @@ pub enum Emit {
 pub enum CompileError {
     #[error("`{program}` needs {bytes} bytes of native stack, and the limit is {MAX_NATIVE_STACK}")]
     Stack { program: String, bytes: u32 },
+    #[error(
+        "`{program}`, instruction {insn}: this atomic operation would fault on ARM64, since the values \
+         of an LPM trie lie straight after its keys; give the key 4 bytes more than a multiple of 8"
+    )]
+    Misaligned { program: String, insn: u32 },
     #[error("this CPU lacks `{0}`, which the code needs; pick an older one with `--cpu`")]
     HostLacks(String),
     #[error(transparent)]
@@ -131,12 +136,25 @@ pub(crate) fn generate(
     programs: &[Recognized],
     options: &Options,
 ) -> Result<Compiled, CompileError> {
+    if options.cpu.arch() == Arch::Aarch64 {
+        programs.iter().try_for_each(check_alignment)?;
+    }
     let attempt =
         |small_frames| audit(optimise(programs, options, small_frames)?.native()?, small_frames);
     // Inlining can put frames side by side that calls would have laid over each other.
     match attempt(false) {
         Err(CompileError::Stack { .. }) => attempt(true),
         outcome => outcome,
+    }
+}
+
+fn check_alignment(program: &Recognized) -> Result<(), CompileError> {
+    let program = program.original();
+    match program.facts().insns.iter().find(|(_, facts)| facts.may_be_misaligned) {
+        Some((at, _)) => {
+            Err(CompileError::Misaligned { program: program.program().name.clone(), insn: at.0 })
+        }
+        None => Ok(()),
     }
 }
 

@@ -19,7 +19,12 @@ fn has(flag: &str) -> bool {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+fn has(flag: &str) -> bool {
+    flag == "atomics" && std::arch::is_aarch64_feature_detected!("lse")
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn has(_: &str) -> bool {
     false
 }

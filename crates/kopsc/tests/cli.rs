@@ -150,7 +150,7 @@ fn bad_flags_name_their_cause() {
         ("-o nowhere/out.ko", "cannot write nowhere/out.ko"),
         ("-o /dev/full", "No space left"),
         ("--cpu i386", "no x86-64 CPU `i386`"),
-        ("--target aarch64", "not supported"),
+        ("--target aarch64 --cpu haswell", "no ARM64 CPU `haswell`"),
         ("-O1", "not supported"),
         ("--program other", "it has xdpfilt_alw_all"),
         ("-G other=1", "no global variable `other`"),

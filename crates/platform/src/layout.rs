@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kopsc_btf::Btf;
 use serde::{Deserialize, Serialize};
 
-use crate::{KernelField, Profile, ProgramType};
+use crate::{Arch, KernelField, Profile, ProgramType};
 
 /// The offset of every [`KernelField`] that the context tables name, by `struct.member`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,9 +36,9 @@ impl Layouts {
         offsets.collect::<Result<_, _>>().map(Self)
     }
 
-    /// The layouts of the built-in kernel profile.
+    /// The layouts of the built-in kernel profile for this machine's architecture.
     pub fn built_in() -> Self {
-        Profile::built_in().layouts
+        Profile::built_in(Arch::HOST.unwrap_or_default()).layouts
     }
 
     /// The first field, as `struct.member`, that `actual` lacks or keeps elsewhere.

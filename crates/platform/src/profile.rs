@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use kopsc_btf::{Btf, TypeId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Export, Layouts, MissingField};
+use crate::{Arch, Export, Layouts, MissingField};
 
-/// Written by `cargo xtask profile`.
-const BUILT_IN: &str = include_str!("profile.json");
-
-/// One build of Linux for x86-64, with a configuration that native code can serve.
+/// One build of Linux, with a configuration that native code can serve.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
+    /// Its architecture.
+    #[serde(default)]
+    pub arch: Arch,
     /// What `uname -r` prints.
     pub release: String,
     /// The text that a module must repeat in its `.modinfo`.
@@ -56,38 +56,44 @@ pub enum Unserved {
 /// The series whose interface the tables of this crate describe.
 const SERIES: &str = "6.12";
 
-/// Members of `struct module` that exist only with an option that native code needs.
-const NEEDED_MEMBERS: [(&str, &str); 3] = [
-    ("exit", "CONFIG_MODULE_UNLOAD"),
-    ("static_call_sites", "CONFIG_HAVE_STATIC_CALL_INLINE"),
-    ("btf_base_data", "CONFIG_DEBUG_INFO_BTF_MODULES"),
+/// Members of `struct module` that exist only with an option that native code needs, and the
+/// architectures where it does.
+const NEEDED_MEMBERS: [(&str, &str, &[Arch]); 3] = [
+    ("exit", "CONFIG_MODULE_UNLOAD", &Arch::ALL),
+    ("static_call_sites", "CONFIG_HAVE_STATIC_CALL_INLINE", &[Arch::X86_64]),
+    ("btf_base_data", "CONFIG_DEBUG_INFO_BTF_MODULES", &Arch::ALL),
 ];
 
 impl Profile {
     /// The symbol whose CRC stands for the layout of `struct module`.
     pub const MODULE_LAYOUT: &str = "module_layout";
 
-    /// Debian 12's 6.12 cloud kernel.
-    pub fn built_in() -> Self {
-        serde_json::from_str(BUILT_IN).expect("a test reads the built-in profile")
+    /// Debian 12's 6.12 cloud kernel, as `cargo xtask profile` has described it.
+    pub fn built_in(arch: Arch) -> Self {
+        let json = match arch {
+            Arch::X86_64 => include_str!("profiles/x86_64.json"),
+            Arch::Aarch64 => include_str!("profiles/aarch64.json"),
+        };
+        serde_json::from_str(json).expect("a test reads the built-in profiles")
     }
 
     /// The kernel's symbols that a module may need.
-    pub fn symbols() -> impl Iterator<Item = &'static str> {
-        Export::ALL.into_iter().map(Export::symbol).chain([Self::MODULE_LAYOUT])
+    pub fn symbols(arch: Arch) -> impl Iterator<Item = &'static str> {
+        Export::of(arch).iter().map(|export| export.symbol()).chain([Self::MODULE_LAYOUT])
     }
 
     /// Describes a kernel from its vermagic, its types and its exports, each with any CRC.
     pub fn new(
+        arch: Arch,
         vermagic: &str,
         btf: &Btf,
         exports: &BTreeMap<&str, Option<u32>>,
     ) -> Result<Self, Unserved> {
         let release = vermagic.split(' ').next().unwrap_or_default();
         Self::check_release(release)?;
-        let module = ModuleLayout::from_btf(btf)?;
+        let module = ModuleLayout::from_btf(arch, btf)?;
         let mut crcs = BTreeMap::new();
-        for symbol in Self::symbols() {
+        for symbol in Self::symbols(arch) {
             match exports.get(symbol) {
                 Some(crc) => crcs.extend(crc.map(|crc| (symbol.into(), crc))),
                 None if symbol == Self::MODULE_LAYOUT && !vermagic.contains(" modversions") => {}
@@ -98,7 +104,7 @@ impl Profile {
             }
         }
         let layouts = Layouts::from_btf(btf)?;
-        Ok(Self { release: release.into(), vermagic: vermagic.into(), module, crcs, layouts })
+        Ok(Self { arch, release: release.into(), vermagic: vermagic.into(), module, crcs, layouts })
     }
 
     /// Refuses a release, as `uname -r` prints it, of a series that has no tables.
@@ -116,13 +122,15 @@ impl ModuleLayout {
     /// Far more than any configuration makes of the struct.
     const MAX_SIZE: u32 = 1 << 16;
 
-    fn from_btf(btf: &Btf) -> Result<Self, Unserved> {
+    fn from_btf(arch: Arch, btf: &Btf) -> Result<Self, Unserved> {
         let module: TypeId = btf.find_struct("module").ok_or(Unserved::Lacks("CONFIG_MODULES"))?;
         let member = |name| btf.field(module, name).ok().flatten();
-        if let Some((_, option)) = NEEDED_MEMBERS.iter().find(|row| member(row.0).is_none()) {
+        let mut needed = NEEDED_MEMBERS.iter().filter(|row| row.2.contains(&arch));
+        if let Some((_, option, _)) = needed.find(|row| member(row.0).is_none()) {
             return Err(Unserved::Lacks(option));
         }
-        if member("kcfi_traps").is_some() {
+        // Only x86-64 lists its traps.
+        if member("kcfi_traps").is_some() || btf.find_function("report_cfi_failure").is_some() {
             return Err(Unserved::Cfi);
         }
         let size = btf.size_of(module).ok().filter(|&size| size <= Self::MAX_SIZE);
@@ -144,12 +152,15 @@ mod tests {
     use crate::ProgramType;
 
     #[test]
-    fn the_built_in_profile_has_every_symbol_and_field() {
-        let profile = Profile::built_in();
-        let advice = "run `cargo xtask profile`";
-        assert!(Profile::symbols().all(|symbol| profile.crcs.contains_key(symbol)), "{advice}");
-        let mut fields = ProgramType::NATIVE.context().fields.iter().flat_map(|f| f.path);
-        assert!(fields.all(|&field| profile.layouts.offset(field).is_ok()), "{advice}");
+    fn the_built_in_profiles_have_every_symbol_and_field() {
+        for arch in Arch::ALL {
+            let profile = Profile::built_in(arch);
+            let advice = format!("run `cargo xtask profile --arch {arch}`");
+            assert_eq!(profile.arch, arch);
+            assert!(Profile::symbols(arch).all(|name| profile.crcs.contains_key(name)), "{advice}");
+            let mut fields = ProgramType::NATIVE.context().fields.iter().flat_map(|f| f.path);
+            assert!(fields.all(|&field| profile.layouts.offset(field).is_ok()), "{advice}");
+        }
     }
 
     #[test]

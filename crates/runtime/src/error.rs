@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use kopsc_isa::{HelperId, Insn, InsnId, MAX_FRAMES, Malformed, MapId, Reg};
-use kopsc_platform::{MissingField, helpers};
+use kopsc_platform::{Arch, MissingField, helpers};
 
 use crate::MAX_MAP_BYTES;
 
@@ -48,8 +48,8 @@ pub enum Lacking {
     Result(&'static str),
     #[error("the user-space runtime has no model of {0}")]
     Model(String),
-    #[error("the user-space runtime runs native code only on x86-64")]
-    Host,
+    #[error("code for {0} cannot run on this machine, which is {host}", host = std::env::consts::ARCH)]
+    Host(Arch),
 }
 
 fn helper_name(id: HelperId) -> String {

@@ -1,4 +1,4 @@
-//! The page that holds a packet, laid out as `BPF_PROG_TEST_RUN` does it on x86-64.
+//! The page that holds a packet, laid out as `BPF_PROG_TEST_RUN` does it with pages of 4 KiB.
 
 use std::ops::Range;
 

@@ -69,6 +69,10 @@ impl Pages {
     /// Changes what may be done to a range that starts at a multiple of [`PAGE`].
     pub fn protect(&mut self, range: Range<usize>, protection: i32) -> io::Result<()> {
         assert!(range.end <= self.len);
+        // Linux allows this, but QEMU does not.
+        if range.is_empty() {
+            return Ok(());
+        }
         // SAFETY: the range belongs to this mapping.
         match unsafe { libc::mprotect(self.at(range.start).cast(), range.len(), protection) } {
             0 => Ok(()),

@@ -104,6 +104,9 @@ pub struct InsnFacts {
     pub memory: Agreed<Memory>,
     /// Whether a load may be from the kernel's own memory, where it may fault and then gives 0.
     pub may_fault: bool,
+    /// Whether the address of an atomic operation may not be a multiple of its size, since its
+    /// memory does not start at one.
+    pub may_be_misaligned: bool,
     /// The map that a helper is given.
     pub map: Agreed<MapId>,
     /// The index that a tail call is given. One that is not a constant counts as several.

@@ -1,7 +1,7 @@
 //! `cargo xtask bench`: kopsc beside the kernel's JIT and native C. docs/benchmarks.md has the method.
 
-mod case;
-mod clang;
+pub mod case;
+pub mod clang;
 mod in_kernel;
 mod measure;
 mod report;

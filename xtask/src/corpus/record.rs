@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use kopsc::printable;
+use kopsc::{Arch, printable};
 
 use super::{find, lift};
 use crate::kernel::{self, Kernel};
@@ -33,6 +33,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    ensure!(
+        Arch::HOST == Some(args.kernel.arch),
+        "this task runs itself in the guest, so it takes only this machine's architecture"
+    );
     let kernel = Kernel::get(&args.kernel)?;
     let mut root = vm::root_file_system(&kernel, "xtask verdicts-in-guest")?;
     root.install(&std::env::current_exe()?, "/usr/local/bin/xtask")?;
@@ -45,7 +49,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             root.copy(&found.path, Path::new(OBJECTS).join(name))?;
         }
     }
-    vm::boot(&kernel, root, GUEST_MARK, args.timeout)
+    let machine =
+        vm::Machine { append: GUEST_MARK.into(), timeout: args.timeout, ..vm::Machine::default() };
+    vm::boot(&kernel, root, &machine, &mut std::io::stdout()).map(ExitCode::from)
 }
 
 fn libbpf_path() -> Result<PathBuf> {

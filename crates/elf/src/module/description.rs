@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use goblin::elf::Elf;
 use kopsc_btf::TypeId;
-use kopsc_platform::{Hook, Import, Layouts, MapDef, MapType, Profile, ProgramType};
+use kopsc_platform::{Arch, Hook, Import, Layouts, MapDef, MapType, Profile, ProgramType};
 use object::SectionKind;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,9 @@ pub struct Description {
     pub license: String,
     /// The release of the kernel that it was written for.
     pub kernel: String,
+    /// That kernel's architecture.
+    #[serde(default)]
+    pub arch: Arch,
     /// The flags of `/proc/cpuinfo` that the code needs.
     pub cpu_features: Vec<String>,
     /// The offsets that the code assumes.
@@ -147,6 +150,7 @@ impl<'a> Module<'a> {
             name,
             license: object.license.clone(),
             kernel: profile.release.clone(),
+            arch: native.arch,
             cpu_features: cpu_features.into(),
             layouts: profile.layouts.clone(),
             programs: programs.collect::<Result<_, _>>()?,

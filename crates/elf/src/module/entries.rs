@@ -3,7 +3,7 @@
 use object::{SectionKind, SymbolScope};
 
 use super::map_types::{RawBtf, kind};
-use super::{Description, ENDBR64, ModuleError, identifier};
+use super::{Description, ModuleError, Port, identifier};
 use crate::Native;
 use crate::write::Writer;
 
@@ -39,10 +39,11 @@ pub(super) fn write(
     for function in &native.functions {
         define(&format!("{}.{}", description.name, identifier(&function.name, 128)), function);
     }
-    let mut kfuncs = Vec::new();
+    let (mut kfuncs, pads) = (Vec::new(), Port::of(native.arch).landing_pads);
     for (index, program) in description.programs.iter().enumerate() {
         let code = |offset: u32| native.text.get(offset as usize..).unwrap_or_default();
-        let entry = native.entry(&program.name).filter(|f| code(f.offset).starts_with(&ENDBR64));
+        let lands = |offset| pads.iter().any(|pad| code(offset).starts_with(pad));
+        let entry = native.entry(&program.name).filter(|entry| lands(entry.offset));
         let name = format!("kops__{}__{index}", description.name);
         define(&name, entry.ok_or_else(|| ModuleError::NoEntry(program.name.clone()))?);
         kfuncs.push(name);

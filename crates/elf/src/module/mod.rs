@@ -1,22 +1,24 @@
 //! Kernel modules, written without Kbuild. `docs/module-format.md` describes them.
 
+mod arm64;
 mod description;
 mod entries;
 mod map_types;
 mod table;
 #[cfg(test)]
 mod tests;
+mod x86;
 
-use kopsc_platform::{Export, Import, ModuleLayout, Profile, is_gpl_compatible};
-use object::elf::R_X86_64_PLT32;
-use object::write::SectionId;
+use kopsc_platform::{Arch, Import, ModuleLayout, Profile, is_gpl_compatible};
+use object::write::{SectionId, SymbolId};
 use object::{SectionKind, SymbolScope};
 
+pub use arm64::VENEER_BYTES;
 pub use description::{Description, Module, ModuleMap, ModuleProgram, NotAModule};
 pub use map_types::LockTypes;
 
-use crate::write::{Place, Writer};
-use crate::{Native, Object, Reloc, RelocKind, Target};
+use crate::write::Writer;
+use crate::{Native, Object};
 
 /// The most programs in one module, which is how many kfuncs Linux lets a module have.
 pub const MAX_MODULE_PROGRAMS: usize = 256;
@@ -27,11 +29,36 @@ pub const LISTING_SECTION: &str = ".kops.listing";
 /// The loader's exports, with the CRCs that Kbuild gives their prototypes.
 const ADD_MODULE: (&str, u32) = ("kops_add_module", 0x617a_ee6e);
 const REMOVE_MODULE: (&str, u32) = ("kops_remove_module", 0x0007_c5e0);
+const PATCH_CPU_OFFSET: (&str, u32) = ("kops_patch_cpu_offset", 0xf58a_bc0f);
 
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-const CALL: u8 = 0xe8;
-const JUMP: u8 = 0xe9;
-const TRAP: u8 = 0xcc;
+/// What differs between architectures.
+struct Port {
+    /// Code that lies just before the native code.
+    guard: &'static [u8],
+    /// What an entry may start with.
+    landing_pads: &'static [[u8; 4]],
+    modinfo: &'static [(&'static str, &'static str)],
+    /// Relocates the code, given the imports of the table and their section.
+    link: fn(&mut Writer, &Native, &[Import], SectionId) -> Result<(), ModuleError>,
+    /// Adds a function, and returns its section and size.
+    hand_over: fn(&mut Writer, HandOver) -> (SectionId, usize),
+}
+
+/// A function that only jumps to the loader, with the addresses of two sections.
+struct HandOver {
+    section: &'static str,
+    arguments: [SectionId; 2],
+    callee: SymbolId,
+}
+
+impl Port {
+    fn of(arch: Arch) -> Self {
+        match arch {
+            Arch::X86_64 => x86::PORT,
+            Arch::Aarch64 => arm64::PORT,
+        }
+    }
+}
 
 /// A module cannot be written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +72,8 @@ pub enum ModuleError {
         "the native code at {0:#x} uses `{1}` in a way that a module cannot; this is a bug in kopsc"
     )]
     BadImport(u32, Import),
+    #[error("the code is for {code}, and the kernel for {kernel}")]
+    OtherArch { code: Arch, kernel: Arch },
     #[error("the kernel profile has no CRC for `{0}`")]
     NoCrc(String),
     #[error(transparent)]
@@ -79,18 +108,20 @@ pub fn write_module(
     listing: &[u8],
 ) -> Result<Vec<u8>, ModuleError> {
     object.fit_to_compile()?;
+    if native.arch != profile.arch {
+        return Err(ModuleError::OtherArch { code: native.arch, kernel: profile.arch });
+    }
     if object.programs.len() > MAX_MODULE_PROGRAMS {
         return Err(ModuleError::TooManyPrograms(object.programs.len()));
     }
     let module = Module::describe(module_name(name), object, native, cpu_features, profile)?;
     let description = &module.description;
-    // With call-depth tracking, the JIT reads the bytes before each function that a stub calls. The
-    // page before the first one is not mapped.
-    let mut writer = Writer::new(native, &[TRAP; Native::ALIGN]);
+    let port = Port::of(native.arch);
+    let mut writer = Writer::new(native, port.guard);
     entries::write(&mut writer, description, native)?;
     let (table, imports) = table::write(&mut writer, description);
-    link(&mut writer, native, &description.imports, imports)?;
-    this_module(&mut writer, &description.name, profile.module, table);
+    (port.link)(&mut writer, native, &description.imports, imports)?;
+    this_module(&mut writer, &description.name, profile, table);
     modinfo(&mut writer, description, profile);
     versions(&mut writer, profile)?;
     module.write(&mut writer);
@@ -100,74 +131,20 @@ pub fn write_module(
     Ok(writer.finish())
 }
 
-/// The start of the five-byte call or jump that holds a relocation.
-fn branch(native: &Native, reloc: &Reloc, opcode: u8) -> Option<u64> {
-    let start = reloc.offset.checked_sub(1)?;
-    (native.text.get(start as usize) == Some(&opcode) && reloc.addend == -4).then_some(start.into())
-}
-
-/// Relocates the code, and lists the returns and calls that the kernel must patch.
-fn link(
-    writer: &mut Writer,
-    native: &Native,
-    imports: &[Import],
-    section: SectionId,
-) -> Result<(), ModuleError> {
-    let (mut returns, mut calls) = (Vec::new(), Vec::new());
-    for reloc in &native.relocs {
-        let Target::Import(import) = reloc.target else {
-            writer.native_reloc(reloc);
-            continue;
-        };
-        let bad = ModuleError::BadImport(reloc.offset, import);
-        let text = writer.text;
-        match imports.binary_search(&import).map(|index| (section, table::slot(index))) {
-            Ok(cell) if import.is_cell() => {
-                writer.refer((text, reloc.offset.into()), reloc.kind, cell, reloc.addend);
-            }
-            Ok(key) => calls.extend([(text, branch(native, reloc, CALL).ok_or(bad)?), key]),
-            Err(_) => {
-                if import == Import::Export(Export::ReturnThunk) {
-                    returns.push((text, branch(native, reloc, JUMP).ok_or(bad)?));
-                }
-                writer.native_reloc(reloc);
-            }
-        }
-    }
-    distances(writer, ".return_sites", SectionKind::ReadOnlyData, &returns);
-    // The kernel sorts these in place.
-    distances(writer, ".static_call_sites", SectionKind::Data, &calls);
-    Ok(())
-}
-
-/// Adds a section of 32-bit words, each the distance from itself to a place.
-fn distances(writer: &mut Writer, name: &str, kind: SectionKind, places: &[Place]) {
-    let section = writer.section(name, kind, &vec![0; 4 * places.len()], 4);
-    for (index, &place) in (0..).zip(places) {
-        writer.refer((section, 4 * index), RelocKind::Relative32, place, 0);
-    }
-}
-
 /// Adds the `struct module`, whose `init` and `exit` hand the module to the loader.
-fn this_module(writer: &mut Writer, name: &str, layout: ModuleLayout, table: SectionId) {
-    const LEA_RDI: [u8; 7] = [0x48, 0x8d, 0x3d, 0, 0, 0, 0];
-    const LEA_RSI: [u8; 7] = [0x48, 0x8d, 0x35, 0, 0, 0, 0];
-    const JUMP_AND_TRAP: [u8; 6] = [JUMP, 0, 0, 0, 0, TRAP];
+fn this_module(writer: &mut Writer, name: &str, profile: &Profile, table: SectionId) {
+    let layout = profile.module;
     let mut bytes = vec![0; layout.size as usize];
     bytes[layout.name as usize..][..name.len()].copy_from_slice(name.as_bytes());
     let module = writer.section(".gnu.linkonce.this_module", SectionKind::Data, &bytes, 64);
     writer.define("__this_module", (module, 0), layout.size.into(), SymbolScope::Dynamic);
-    let code = [&ENDBR64[..], &LEA_RDI, &LEA_RSI, &JUMP_AND_TRAP].concat();
     for (section, symbol, member, callee) in [
         (".init.text", "init_module", layout.init, ADD_MODULE.0),
         (".exit.text", "cleanup_module", layout.exit, REMOVE_MODULE.0),
     ] {
-        let section = writer.section(section, SectionKind::Text, &code, 16);
-        writer.define(symbol, (section, 0), code.len() as u64, SymbolScope::Dynamic);
-        writer.refer((section, 7), RelocKind::Relative32, (module, 0), -4);
-        writer.refer((section, 14), RelocKind::Relative32, (table, 0), -4);
-        let callee = writer.import(callee);
-        writer.relocate((section, 19), R_X86_64_PLT32, callee, -4);
+        let call = HandOver { section, arguments: [module, table], callee: writer.import(callee) };
+        let (section, size) = (Port::of(profile.arch).hand_over)(writer, call);
+        writer.define(symbol, (section, 0), size as u64, SymbolScope::Dynamic);
         writer.pointer((module, member.into()), section);
     }
 }
@@ -184,12 +161,11 @@ fn modinfo(writer: &mut Writer, description: &Description, profile: &Profile) {
         ("license", license.as_str()),
         ("description", "eBPF programs, compiled by kopsc"),
         ("depends", "kops"),
-        // Native code has no indirect branch at all.
-        ("retpoline", "Y"),
         ("name", &description.name),
         ("vermagic", &profile.vermagic),
     ];
-    let text: String = fields.iter().map(|(key, value)| format!("{key}={value}\0")).collect();
+    let fields = fields.iter().chain(Port::of(profile.arch).modinfo);
+    let text: String = fields.map(|(key, value)| format!("{key}={value}\0")).collect();
     writer.section(".modinfo", SectionKind::ReadOnlyData, text.as_bytes(), 1);
 }
 
@@ -201,7 +177,9 @@ fn versions(writer: &mut Writer, profile: &Profile) -> Result<(), ModuleError> {
     }
     let mut bytes = Vec::new();
     for name in writer.undefined.keys().map(String::as_str).chain([Profile::MODULE_LAYOUT]) {
-        let loaders = [ADD_MODULE, REMOVE_MODULE].into_iter().find(|export| export.0 == name);
+        let loaders = [ADD_MODULE, REMOVE_MODULE, PATCH_CPU_OFFSET]
+            .into_iter()
+            .find(|export| export.0 == name);
         let crc = loaders.map(|export| export.1).or(profile.crcs.get(name).copied());
         bytes.extend(u64::from(crc.ok_or_else(|| ModuleError::NoCrc(name.into()))?).to_le_bytes());
         bytes.extend(name.bytes());

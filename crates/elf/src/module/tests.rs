@@ -1,10 +1,11 @@
 use std::collections::HashMap;
 
 use kopsc_isa::MapId;
-use kopsc_platform::{Hook, MapDef, MapType, helpers};
+use kopsc_platform::{Export, Hook, MapDef, MapType, helpers};
 
+use super::x86::{CALL, ENDBR64, JUMP};
 use super::*;
-use crate::{Map, MapData, NativeFunction, Program, RelocKind};
+use crate::{Map, MapData, NativeFunction, Program, Reloc, RelocKind, Target};
 
 const CLOCK: Import = Import::Helper(helpers::KTIME_GET_NS);
 
@@ -37,8 +38,27 @@ fn example() -> (Object, Native) {
     )
 }
 
+/// `paciasp; bl clock; adrp x0, storage; ldr x0, [x0, storage]; mrs x7, tpidr_el1; ret`
+fn arm64_example() -> (Object, Native) {
+    let (object, x86) = example();
+    let text =
+        words(&[0xd503_233f, 0x9400_0000, 0x9000_0000, 0xf940_0000, 0xd538_d087, 0xd65f_03c0]);
+    let (storage, load) = (Import::Storage(MapId(0)), RelocKind::LoadLow12 { shift: 3 });
+    let relocs =
+        [(4, RelocKind::Call26, CLOCK), (8, RelocKind::Page21, storage), (12, load, storage)].map(
+            |(offset, kind, import)| Reloc {
+                offset,
+                kind,
+                target: Target::Import(import),
+                addend: 0,
+            },
+        );
+    let functions = vec![NativeFunction { size: 24, ..x86.functions[0].clone() }];
+    (object, Native { arch: Arch::Aarch64, text, functions, relocs: relocs.into(), ..x86 })
+}
+
 fn write(object: &Object, native: &Native) -> Result<Vec<u8>, ModuleError> {
-    write_module("my-prog", object, native, &["bmi2".into()], &Profile::built_in(), &[])
+    write_module("my-prog", object, native, &["bmi2".into()], &Profile::built_in(native.arch), &[])
 }
 
 #[test]
@@ -102,8 +122,24 @@ fn any_text_gives_a_name() {
 
 #[test]
 fn a_plain_object_holds_the_same_code() {
-    let (_, native) = example();
-    let entries = HashMap::from([("main".into(), "main".into())]);
-    let read = Native::from_object(&crate::write_object(&native), native.imports(), &entries);
-    assert_eq!(read, Ok(native));
+    for (_, native) in [example(), arm64_example()] {
+        let entries = HashMap::from([("main".into(), "main".into())]);
+        let read = Native::from_object(&crate::write_object(&native), native.imports(), &entries);
+        assert_eq!(read, Ok(native));
+    }
+}
+
+#[test]
+fn arm64_code_needs_its_own_kernel_and_calls_only_functions() {
+    let (object, mut native) = arm64_example();
+    let bytes = write(&object, &native).unwrap();
+    assert_eq!(Module::read(&bytes).unwrap().description.arch, Arch::Aarch64);
+    assert_eq!(Vec::from_iter(native.cpu_offset_reads()), [16]);
+    let other = write_module("a", &object, &native, &[], &Profile::built_in(Arch::X86_64), &[]);
+    assert_eq!(
+        other.unwrap_err().to_string(),
+        "the code is for aarch64, and the kernel for x86_64"
+    );
+    native.relocs[1].target = Target::Import(CLOCK);
+    assert_eq!(write(&object, &native), Err(ModuleError::BadImport(8, CLOCK)));
 }

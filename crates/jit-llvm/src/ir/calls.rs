@@ -2,7 +2,7 @@
 
 use kopsc_isa::{Address, FuncId, HelperId, InsnId, MapId, Reg};
 use kopsc_lower::HelperCall;
-use kopsc_platform::{Arg, Export, Helper, Import, Ret, Storage};
+use kopsc_platform::{Arch, Arg, Export, Helper, Import, Ret, Storage};
 
 use super::builder::{Val, def, put};
 use super::function::Function;
@@ -108,16 +108,29 @@ impl Function<'_, '_> {
         self.regs.set(Reg::R0, Kind::Ptr, result);
     }
 
-    /// A program does not migrate while it runs, so its CPU's offset never changes.
     fn this_cpu_value(&mut self, pointers: Val, index: Val) -> Val {
-        let import = Import::Export(Export::ThisCpuOffset);
-        self.declare(import, || {
-            format!("@{import} = external hidden {PER_CPU} global i64, align 8")
-        });
         let slot = def!(self.out, "getelementptr ptr, ptr {pointers}, i64 {index}");
         let pointer = def!(self.out, "load i64, ptr {slot}, align 8, {INVARIANT}");
-        let offset = def!(self.out, "load i64, ptr {PER_CPU} @{import}, align 8, {INVARIANT}");
+        let offset = self.this_cpu_offset();
         let address = def!(self.out, "add i64 {pointer}, {offset}");
         def!(self.out, "inttoptr i64 {address} to ptr")
+    }
+
+    /// A program does not migrate while it runs, so its CPU's offset never changes.
+    fn this_cpu_offset(&mut self) -> Val {
+        match self.settings.cpu.arch() {
+            Arch::X86_64 => {
+                let import = Import::Export(Export::ThisCpuOffset);
+                self.declare(import, || {
+                    format!("@{import} = external hidden {PER_CPU} global i64, align 8")
+                });
+                def!(self.out, "load i64, ptr {PER_CPU} @{import}, align 8, {INVARIANT}")
+            }
+            Arch::Aarch64 => {
+                self.uses.declarations.insert("declare ptr @llvm.thread.pointer()".into());
+                let register = def!(self.out, "call ptr @llvm.thread.pointer()");
+                def!(self.out, "ptrtoint ptr {register} to i64")
+            }
+        }
     }
 }

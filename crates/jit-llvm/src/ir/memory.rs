@@ -6,7 +6,7 @@
 use std::fmt::{self, Display};
 
 use kopsc_isa::{Address, AtomicOp, FRAME_SIZE, InsnId, Operand, Reg, Size, Width};
-use kopsc_platform::{ContextField, FieldValue, MissingField};
+use kopsc_platform::{Arch, ContextField, Feature, FieldValue, MissingField};
 use kopsc_verifier::Memory;
 
 use super::builder::{Val, def, int, put};
@@ -141,29 +141,46 @@ impl Function<'_, '_> {
         let (size, place) = (width.size(), self.place(at, address));
         let (ty, volatile, to) = (int(size), place.volatile(), place.address);
         let (value, align) = (self.read(Operand::Reg(src), size), size.bytes());
+        let (order, needs_fence) = self.ordering(op.result(src).is_some());
         let old = match op {
             AtomicOp::CompareExchange => {
                 let expected = self.read(Operand::Reg(Reg::R0), size);
+                let on_failure = if needs_fence { "monotonic" } else { order };
                 let pair = def!(
                     self.out,
-                    "cmpxchg {volatile}ptr {to}, {ty} {expected}, {ty} {value} seq_cst seq_cst, align {align}"
+                    "cmpxchg {volatile}ptr {to}, {ty} {expected}, {ty} {value} {order} {on_failure}, align {align}"
                 );
                 def!(self.out, "extractvalue {{{ty}, i1}} {pair}, 0")
             }
             AtomicOp::Exchange => def!(
                 self.out,
-                "atomicrmw {volatile}xchg ptr {to}, {ty} {value} seq_cst, align {align}"
+                "atomicrmw {volatile}xchg ptr {to}, {ty} {value} {order}, align {align}"
             ),
             AtomicOp::Modify { op, .. } => {
                 def!(
                     self.out,
-                    "atomicrmw {volatile}{} ptr {to}, {ty} {value} seq_cst, align {align}",
+                    "atomicrmw {volatile}{} ptr {to}, {ty} {value} {order}, align {align}",
                     op.mnemonic()
                 )
             }
         };
+        if needs_fence {
+            put!(self.out, "fence seq_cst");
+        }
         if let Some(result) = op.result(src) {
             self.write(result, size, old);
+        }
+    }
+
+    /// The ordering of an atomic operation, and whether a fence follows it. In Linux, one that has
+    /// a result is a full barrier and any other is none. On ARM64, a `seq_cst` loop of exclusive
+    /// accesses would be less than a full barrier.
+    fn ordering(&self, has_result: bool) -> (&'static str, bool) {
+        match self.settings.cpu {
+            cpu if cpu.arch() == Arch::X86_64 => ("seq_cst", false),
+            _ if !has_result => ("monotonic", false),
+            cpu if cpu.has(Feature::Lse) => ("seq_cst", false),
+            _ => ("release", true),
         }
     }
 }

@@ -23,10 +23,7 @@ use kopsc_recognizer::Recognized;
 
 use self::function::{Function, Signature};
 use crate::Settings;
-
-pub(crate) const TRIPLE: &str = "x86_64-unknown-linux-gnu";
-const DATA_LAYOUT: &str =
-    "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128";
+use crate::target::Target;
 
 /// An object's programs as IR.
 pub(crate) struct Module {
@@ -49,10 +46,9 @@ struct Uses {
 pub(crate) fn translate(
     programs: &[Recognized],
     settings: Settings,
-    cpu: &str,
+    target: &Target,
 ) -> Result<Module, MissingField> {
-    let mut text =
-        format!("target datalayout = \"{DATA_LAYOUT}\"\ntarget triple = \"{TRIPLE}\"\n\n");
+    let mut text = target.heading();
     let (mut uses, mut entries) = (Uses::default(), HashMap::new());
     for (index, recognized) in programs.iter().enumerate() {
         let program = recognized.lowered();
@@ -81,10 +77,10 @@ pub(crate) fn translate(
         );
     }
     uses.declarations.iter().for_each(|line| text += &format!("{line}\n"));
-    text += &attributes(settings, cpu);
+    text += &target.attributes(settings.small_frames);
     text += &uses.lines.metadata();
     text += &memory::metadata();
-    uses.imports.extend(Export::ALL.map(Import::Export));
+    uses.imports.extend(Export::of(target.arch).iter().copied().map(Import::Export));
     Ok(Module { text, imports: uses.imports, entries })
 }
 
@@ -94,18 +90,4 @@ fn constants(text: &mut String, map: MapId, bytes: &[u8]) {
         let _ = write!(text, "\\{byte:02x}");
     }
     text.push_str("\", align 8\n");
-}
-
-/// What the kernel asks of all its code: no red zone, returns through its thunk, landing pads on
-/// entries, and a stack that is aligned to only 8 bytes. Static calls cannot be tail calls.
-fn attributes(settings: Settings, cpu: &str) -> String {
-    let noinline = if settings.small_frames { "noinline" } else { "" };
-    let tune = if cpu.starts_with("x86-64") { "generic" } else { cpu };
-    format!(
-        "attributes #0 = {{ nounwind noredzone fn_ret_thunk_extern {noinline} \
-           \"disable-tail-calls\"=\"true\" \"no-realign-stack\" \"tune-cpu\"=\"{tune}\" }}\n\
-         !llvm.module.flags = !{{!100, !101}}\n\
-         !100 = !{{i32 8, !\"cf-protection-branch\", i32 1}}\n\
-         !101 = !{{i32 1, !\"override-stack-alignment\", i32 8}}\n"
-    )
 }

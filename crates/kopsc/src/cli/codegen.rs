@@ -1,5 +1,6 @@
 //! The flags that say what machine code is made for, and how.
 
+use kopsc::kernel::LazyKernel;
 use kopsc::{Arch, Cpu, Level, Options, Policy};
 
 /// For commands that make code for any target.
@@ -9,7 +10,7 @@ pub struct CodegenArgs {
     #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
     pub level: Level,
 
-    /// The architecture to compile for: x86_64 or aarch64 [default: this machine's]
+    /// The architecture to compile for: x86_64 or aarch64 [default: that of --kernel, or this machine's]
     #[arg(long, value_name = "ARCH")]
     pub target: Option<Arch>,
 
@@ -38,8 +39,10 @@ pub fn level(text: &str) -> Result<Level, &'static str> {
 }
 
 impl CodegenArgs {
-    pub fn options(&self) -> anyhow::Result<Options> {
-        self.tuning.options(self.target.or(Arch::HOST).unwrap_or_default(), self.level)
+    /// Settles the architecture, for both the code and its kernel.
+    pub fn resolve(&self, kernel: LazyKernel) -> anyhow::Result<(Options, LazyKernel)> {
+        let kernel = kernel.for_arch(self.target)?;
+        Ok((self.tuning.options(kernel.arch(), self.level)?, kernel))
     }
 }
 

@@ -39,9 +39,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let input = args.input.as_deref().context("no input was given")?;
-    let options = args.codegen.options()?;
+    let (options, kernel) = args.codegen.resolve(args.object.kernel()?)?;
     let output = args.output.clone().unwrap_or_else(|| default_output(input, args.emit));
-    let kernel = Arc::new(args.object.kernel()?.for_modules());
+    let kernel = Arc::new(kernel.for_modules());
     let object = args.object.open(input, &kernel)?;
     ensure!(
         !output::is_same_file(input, &output),
@@ -61,7 +61,11 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let name = named_after.file_stem().unwrap_or_default().to_string_lossy();
     let bytes = match kopsc::compile(&verified, &name, &options, &target.profile, args.emit) {
         Ok(bytes) => bytes,
-        Err(error @ (CompileError::Stack { .. } | CompileError::Unfit(_))) => {
+        Err(
+            error @ (CompileError::Stack { .. }
+            | CompileError::Misaligned { .. }
+            | CompileError::Unfit(_)),
+        ) => {
             writeln!(
                 io::stderr(),
                 "error: {}",

@@ -5,9 +5,11 @@ use std::sync::OnceLock;
 
 use kopsc_btf::Btf;
 use kopsc_elf::Kernel;
+use kopsc_platform::Arch;
 
 use super::{
-    KernelError, Problem, RUNNING_BTF, Target, at, config, find_image, headers, target_with, types,
+    KernelError, Problem, RUNNING_BTF, Target, at, config, file, find_image, headers, image,
+    target_with, types,
 };
 
 /// A kernel whose files are each read once, on first use. After using it, ask for its
@@ -17,6 +19,8 @@ pub struct LazyKernel {
     image: Option<PathBuf>,
     btf: Option<PathBuf>,
     is_for_modules: bool,
+    /// The architecture that the user asked for.
+    arch: Option<Arch>,
     types: OnceLock<Result<Option<Btf>, KernelError>>,
     config: OnceLock<Option<String>>,
     target: OnceLock<Result<Target, KernelError>>,
@@ -41,11 +45,28 @@ impl LazyKernel {
         Self { is_for_modules: true, ..self }
     }
 
+    /// Makes it a kernel for `arch`, if that is given. One that the user named must be so already.
+    pub fn for_arch(self, arch: Option<Arch>) -> Result<Self, KernelError> {
+        let named = |path: &PathBuf| at(path, |path| Ok(image::arch(&file::read(path)?)));
+        match (self.image.as_ref().map(named).transpose()?.flatten(), arch) {
+            (Some(kernel), Some(asked)) if kernel != asked => {
+                let problem = Problem::OtherArch { kernel, asked };
+                Err(KernelError { path: self.image.unwrap_or_default(), problem })
+            }
+            (kernel, _) => Ok(Self { arch: arch.or(kernel), ..self }),
+        }
+    }
+
+    /// The architecture that [`for_arch`](Self::for_arch) has settled on, or else this machine's.
+    pub fn arch(&self) -> Arch {
+        self.arch.or(Arch::HOST).unwrap_or_default()
+    }
+
     /// What a module must know of it.
     pub fn target(&self) -> Result<&Target, &KernelError> {
         let layouts = self.btf.as_deref().and_then(|path| Some((path, self.types()?)));
         self.failure().map_or(Ok(()), Err)?;
-        self.target.get_or_init(|| target_with(self.image.as_deref(), layouts)).as_ref()
+        self.target.get_or_init(|| target_with(self.arch, self.image.as_deref(), layouts)).as_ref()
     }
 
     /// Why a file that the user named could not be read when it was needed. Whatever was made of

@@ -2,6 +2,7 @@
 
 mod config;
 mod file;
+mod flat;
 mod headers;
 mod image;
 mod lazy;
@@ -12,7 +13,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kopsc_btf::Btf;
-use kopsc_platform::{Layouts, Profile, Unserved};
+use kopsc_platform::{Arch, Layouts, Profile, Unserved};
 
 pub use self::lazy::LazyKernel;
 
@@ -55,14 +56,18 @@ pub enum Problem {
     NoImage,
     #[error("it holds several kernels ({}); name the image of one instead", .0.join(", "))]
     SeveralImages(Vec<String>),
-    #[error("this is not an image of Linux for x86-64")]
+    #[error("this is not an image of Linux for x86-64 or ARM64")]
     NotAKernel,
+    #[error("this kernel is for {kernel}, and `--target` asks for {asked}")]
+    OtherArch { kernel: Arch, asked: Arch },
     #[error("it is compressed in a way that is not supported; gzip, xz, lz4 and zstd are")]
     Compression,
     #[error("it cannot be unpacked: {0}")]
     Damaged(String),
     #[error("it has no `.BTF` section; a kernel has one with CONFIG_DEBUG_INFO_BTF")]
     NoTypes,
+    #[error("no table of exports was found in it; a kernel has one with CONFIG_MODULES")]
+    NoExports,
     #[error("its BTF cannot be read: {0}")]
     Btf(#[from] kopsc_btf::Error),
     #[error("no module can be written for this kernel: {0}")]
@@ -77,14 +82,19 @@ fn at<T>(path: &Path, read: impl FnOnce(&Path) -> Result<T, Problem>) -> Result<
 /// `btf` replaces its layouts.
 pub fn target(kernel: Option<&Path>, btf: Option<&Path>) -> Result<Target, KernelError> {
     let types = btf.map(|path| at(path, types::read)).transpose()?;
-    target_with(kernel, btf.zip(types.as_ref()))
+    target_with(None, kernel, btf.zip(types.as_ref()))
 }
 
-fn target_with(kernel: Option<&Path>, btf: Option<(&Path, &Btf)>) -> Result<Target, KernelError> {
+/// Without a `kernel`, `arch` picks between the running one and those that are built in.
+fn target_with(
+    arch: Option<Arch>,
+    kernel: Option<&Path>,
+    btf: Option<(&Path, &Btf)>,
+) -> Result<Target, KernelError> {
     let layouts = btf.map(|(path, btf)| at(path, |_| layouts_in(btf))).transpose()?;
     let (mut profile, mut note) = match kernel {
         Some(root) => (profile(root)?, None),
-        None => running_or_built_in(),
+        None => running_or_built_in(arch.or(Arch::HOST).unwrap_or_default()),
     };
     let is_built_in = note.is_some();
     if let Some(layouts) = layouts {
@@ -95,11 +105,11 @@ fn target_with(kernel: Option<&Path>, btf: Option<(&Path, &Btf)>) -> Result<Targ
     Ok(Target { profile, note, is_built_in })
 }
 
-fn running_or_built_in() -> (Profile, Option<String>) {
-    match running() {
+fn running_or_built_in(arch: Arch) -> (Profile, Option<String>) {
+    match running(arch) {
         Ok(profile) => (profile, None),
         Err(reason) => {
-            let profile = Profile::built_in();
+            let profile = Profile::built_in(arch);
             let release = &profile.release;
             let note = format!("{reason}; compiling for Debian's Linux {release} (see --kernel)");
             (profile, Some(note))
@@ -112,7 +122,10 @@ pub fn running_release() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/osrelease")?.trim_end().into())
 }
 
-fn running() -> Result<Profile, String> {
+fn running(arch: Arch) -> Result<Profile, String> {
+    if Arch::HOST != Some(arch) {
+        return Err(format!("the running kernel is not for {arch}"));
+    }
     if !Path::new("/proc/modules").exists() {
         return Err("the running kernel takes no modules".into());
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use goblin::elf::Elf;
 use kopsc_btf::Btf;
 
-use super::{Problem, file, image};
+use super::{Problem, file, flat, image};
 
 const MAGIC: u16 = 0xeb9f;
 
@@ -28,6 +28,9 @@ pub(super) fn read(path: &Path) -> Result<Btf, Problem> {
         Problem::NotAKernel => kopsc_btf::Error::BadMagic.into(),
         problem => problem,
     })?;
+    if image::is_flat(&bytes) {
+        return Ok(Btf::from_shared(bytes.slice_ref(flat::btf(&bytes).ok_or(Problem::NoTypes)?))?);
+    }
     let elf = Elf::parse(&bytes).map_err(|error| Problem::Damaged(error.to_string()))?;
     let mut headers = elf.section_headers.iter();
     let header = headers.find(|header| elf.shdr_strtab.get_at(header.sh_name) == Some(".BTF"));

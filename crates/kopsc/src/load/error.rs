@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use kopsc_elf::NotAModule;
+use kopsc_platform::Arch;
 
 use crate::kernel::KernelError;
 
@@ -15,6 +16,8 @@ pub enum LoadError {
     File(#[from] NotAModule),
     #[error(transparent)]
     Kernel(#[from] KernelError),
+    #[error("the module is for {0}, and this machine is {host}", host = std::env::consts::ARCH)]
+    OtherArch(Arch),
     #[error("the loader is not in the kernel; insert kops.ko first")]
     NoLoader,
     #[error("cannot {0}: it takes root, or CAP_SYS_MODULE and CAP_SYS_ADMIN")]

@@ -16,7 +16,7 @@ use std::{fs, io};
 use kopsc_btf::Btf;
 use kopsc_elf::{Description, Module};
 use kopsc_isa::Slot;
-use kopsc_platform::{Import, Layouts, helpers};
+use kopsc_platform::{Arch, Import, Layouts, helpers};
 
 use crate::kernel::{self, KernelError, Problem, RUNNING_BTF};
 use bpf::{Map, Program};
@@ -32,6 +32,9 @@ pub use unload::{status, unload};
 pub fn load(bytes: &[u8], folder: &Path) -> Result<Loaded, LoadError> {
     let module = Module::read(bytes)?;
     let description = &module.description;
+    if Arch::HOST != Some(description.arch) {
+        return Err(LoadError::OtherArch(description.arch));
+    }
     let loader = Loader::open()?;
     match loader.note(&description.name) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -67,7 +70,8 @@ fn check_cpu(description: &Description) -> Result<(), LoadError> {
 
 /// The first feature that some CPU lacks.
 fn missing_feature<'a>(cpuinfo: &str, features: &'a [String]) -> Option<&'a String> {
-    let cpus: Vec<&str> = cpuinfo.lines().filter(|line| line.starts_with("flags")).collect();
+    let is_list = |line: &&str| line.starts_with("flags") || line.starts_with("Features");
+    let cpus: Vec<&str> = cpuinfo.lines().filter(is_list).collect();
     let has = |cpu: &str, feature: &str| cpu.split_whitespace().skip(2).any(|flag| flag == feature);
     features.iter().find(|feature| cpus.is_empty() || !cpus.iter().all(|cpu| has(cpu, feature)))
 }
@@ -207,5 +211,6 @@ mod tests {
         let is_missing =
             |feature: &str| super::missing_feature(cpuinfo, &[feature.into()]).is_some();
         assert_eq!(["bmi1", "bmi2", "bmi", "movbe"].map(is_missing), [false, true, true, true]);
+        assert_eq!(super::missing_feature("Features\t: fp atomics\n", &["atomics".into()]), None);
     }
 }

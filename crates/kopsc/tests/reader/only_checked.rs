@@ -58,7 +58,7 @@ fn the_library_makes_no_code_from_what_it_does_not_know() {
     };
     let made = kopsc::codegen(&kopsc::verify(&only("hz")).unwrap(), &Options::default());
     assert!(matches!(made, Err(CompileError::Unfit(Unfit::UnknownValue(_)))), "{made:?}");
-    let (object, profile) = (only("guarded"), Profile::built_in());
+    let (object, profile) = (only("guarded"), Profile::built_in(kopsc::Arch::X86_64));
     let made = kopsc::compile(
         &kopsc::verify(&object).unwrap(),
         "m",

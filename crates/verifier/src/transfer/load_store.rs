@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kopsc_isa::{Address, AluOp, AtomicOp, Operand, Reg, Size, UnaryOp, Width};
-use kopsc_platform::Access;
+use kopsc_platform::{Access, MapType};
 
 use super::fields::untyped;
 use super::memory::Span;
@@ -193,6 +193,15 @@ impl Step<'_> {
             old
         };
         self.check_aligned(&pointer, size.bytes(), ErrorCode::Atomic)?;
+        self.facts.insns[self.at].may_be_misaligned |= match pointer.region {
+            Region::Slice(_) => true,
+            // The value follows the key's bytes, without their length.
+            Region::Value(map) => {
+                let def = &self.subject.object.maps[map].def;
+                def.map_type == MapType::LPM_TRIE && def.key_size % size.bytes() != 4 % size.bytes()
+            }
+            _ => false,
+        };
         if let Some(result) = op.result(src) {
             self.state[result] = old.into();
         }
@@ -200,7 +209,8 @@ impl Step<'_> {
     }
 
     /// Frames, records and values start at multiples of 8. Slices and the values of an LPM trie may
-    /// not, which Linux ignores too: on x86-64 the operation is still atomic.
+    /// not, which Linux ignores too: on x86-64 the operation is still atomic, and on ARM64 it
+    /// is not compiled.
     pub(super) fn check_aligned(
         &self,
         pointer: &Pointer,

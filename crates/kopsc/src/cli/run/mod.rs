@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use kopsc::kernel::LazyKernel;
-use kopsc::{Object, ProgramReport, Verdict, printable};
+use kopsc::{Arch, Object, ProgramReport, Verdict, printable};
 use kopsc_elf::Program;
-use kopsc_runtime::{BadScenario, check_packet};
+use kopsc_runtime::{BadScenario, Lacking, check_packet};
 use kopsc_scenario::Scenario;
 
 use self::report::Report;
@@ -34,6 +34,10 @@ pub struct Args {
     /// 0 interprets any program and checks every access; 1 and 2 run the code that a module would hold
     #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
     level: Level,
+
+    /// The architecture of the code, which must be this machine's
+    #[arg(long, value_name = "ARCH")]
+    target: Option<Arch>,
 
     #[command(flatten)]
     tuning: TuningArgs,
@@ -80,6 +84,9 @@ fn level(text: &str) -> Result<Level, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
+    if let (Some(arch), Level::Native(_)) = (args.target, args.level) {
+        ensure!(Arch::HOST == Some(arch), "{}; `-O0` runs anywhere", Lacking::Host(arch));
+    }
     let kernel = Arc::new(args.object.kernel()?);
     let object = args.object.open(&args.path, &kernel)?;
     let named = || args.path.display().to_string();
@@ -112,7 +119,7 @@ impl Job<'_> {
         let Some(verified) = verify(&args.path, object, self.kernel, args.format)? else {
             return Ok(Outcome::Refused);
         };
-        let options = args.tuning.options(kopsc::Arch::HOST.unwrap_or_default(), level)?;
+        let options = args.tuning.options(Arch::HOST.unwrap_or_default(), level)?;
         let runner = Runner::native(object, program, &verified, &options);
         self.print(&self.run_all(runner)?)
     }

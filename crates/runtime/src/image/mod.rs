@@ -3,21 +3,21 @@
 //! One mapping holds the code and its thunks (executable), then the constants, then the cells
 //! (read-only). No page is ever both writable and executable.
 
+mod arm64;
+mod x86;
+
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kopsc_elf::{Native, Reloc, RelocKind, Section, Target};
+use kopsc_elf::{Native, Section, Target};
 use kopsc_isa::MapId;
-use kopsc_platform::{Export, Import};
+use kopsc_platform::{Arch, Export, Import};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use crate::pages::{PAGE, Pages};
 use crate::{Error, Lacking, Machine, Map, helpers};
 
-const JMP: u8 = 0xe9;
-/// What the kernel makes of a jump to the return thunk on a CPU that needs none: `ret` and `int3`s.
-const RETURN: [u8; 5] = [0xc3, 0xcc, 0xcc, 0xcc, 0xcc];
 const THUNK_SIZE: usize = 64;
 
 /// The programs of a [`Native`], bound to the maps of one [`Machine`].
@@ -67,23 +67,6 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
     })
 }
 
-/// Aligns the stack to 16 bytes, and calls `function` with the machine as a sixth argument.
-fn thunk(function: *const (), machine: *mut *mut Machine) -> Vec<u8> {
-    let parts: [&[u8]; 10] = [
-        &[0x55],                   // push %rbp
-        &[0x48, 0x89, 0xe5],       // mov %rsp, %rbp
-        &[0x48, 0x83, 0xe4, 0xf0], // and $-16, %rsp
-        &[0x48, 0xa1],             // movabs MACHINE, %rax
-        &(machine as u64).to_le_bytes(),
-        &[0x49, 0x89, 0xc1], // mov %rax, %r9
-        &[0x48, 0xb8],       // movabs $FUNCTION, %rax
-        &(function as u64).to_le_bytes(),
-        &[0xff, 0xd0], // call *%rax
-        &[0xc9, 0xc3], // leave; ret
-    ];
-    parts.concat()
-}
-
 impl Image {
     /// Places and links native code.
     ///
@@ -108,9 +91,12 @@ impl Image {
     }
 
     fn link(native: &Native, machine: &Machine, data_protection: i32) -> Result<Self, Error> {
-        if !cfg!(target_arch = "x86_64") {
-            return Err(Lacking::Host.into());
+        if Arch::HOST != Some(native.arch) {
+            return Err(Lacking::Host(native.arch).into());
         }
+        let is_x86 = native.arch == Arch::X86_64;
+        let thunk = if is_x86 { x86::thunk } else { arm64::thunk };
+        let relocate = if is_x86 { x86::relocate } else { arm64::relocate };
         let imports = native.imports();
         let thunks = native.text.len().next_multiple_of(THUNK_SIZE);
         let rodata = (thunks + imports.len() * THUNK_SIZE).next_multiple_of(PAGE);
@@ -148,6 +134,9 @@ impl Image {
             relocate(image.pages.bytes_mut(0..native.text.len()), reloc, target).ok_or_else(
                 || Error::BadCode(format!("has a bad relocation at {:#x}", reloc.offset)),
             )?;
+        }
+        if !is_x86 {
+            arm64::finish(native, image.pages.bytes_mut(0..rodata));
         }
         image.pages.protect(0..rodata, PROT_READ | PROT_EXEC)?;
         image.pages.protect(rodata..cells, data_protection)?;
@@ -189,17 +178,4 @@ unsafe fn time(entry: Entry, context: *mut u8, count: u32) -> Timed {
         result = unsafe { entry(context) };
     }
     Timed { result, elapsed: start.elapsed() }
-}
-
-/// `target` is an offset from the start of `text`, or `None` for the return thunk.
-fn relocate(text: &mut [u8], reloc: &Reloc, target: Option<usize>) -> Option<()> {
-    let (RelocKind::Relative32, at) = (reloc.kind, reloc.offset as usize) else { return None };
-    let Some(target) = target else {
-        let jump = text.get_mut(at.checked_sub(1)?..at + 4).filter(|jump| jump[0] == JMP)?;
-        jump.copy_from_slice(&RETURN);
-        return Some(());
-    };
-    let distance = i32::try_from((target as i64 - at as i64).checked_add(reloc.addend)?).ok()?;
-    text.get_mut(at..at + 4)?.copy_from_slice(&distance.to_le_bytes());
-    Some(())
 }

@@ -1,4 +1,4 @@
-//! Each rule of the audit, on code that is written out byte by byte.
+//! Each rule of the audit for x86-64, on code that is written out byte by byte.
 
 use kopsc_audit::{Report, Violation, audit};
 use kopsc_elf::{Native, NativeFunction, Reloc, RelocKind, Target};

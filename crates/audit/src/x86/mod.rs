@@ -1,6 +1,6 @@
-//! Follows the paths of one function, with the depth of the stack at each instruction.
+//! Follows the paths of one x86-64 function, with the depth of the stack at each instruction.
 
-use std::collections::BTreeSet;
+mod features;
 
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
@@ -9,29 +9,11 @@ use iced_x86::{
 use kopsc_elf::{Native, NativeFunction, Target};
 use kopsc_platform::{Export, Import};
 
-use crate::{Violation, features};
-
-type Problem = &'static str;
+use crate::summary::Summary;
+use crate::{Problem, Violation};
 
 const RETURN_ADDRESS: u32 = 8;
 const RETURN_THUNK: Target = Target::Import(Import::Export(Export::ReturnThunk));
-
-#[derive(Default)]
-pub(crate) struct Summary {
-    /// The most that it moves the stack pointer.
-    frame: u32,
-    /// Each function that it calls, by index, with the depth at the call.
-    calls: Vec<(usize, u32)>,
-    pub cpu_features: BTreeSet<&'static str>,
-}
-
-impl Summary {
-    /// The stack that a call to it takes, given what calls to every function take.
-    pub fn depth(&self, others: &[u32]) -> u32 {
-        let calls = self.calls.iter().map(|&(callee, depth)| depth.saturating_add(others[callee]));
-        calls.fold(self.frame, u32::max).saturating_add(RETURN_ADDRESS)
-    }
-}
 
 struct Walk<'a> {
     native: &'a Native,
@@ -45,8 +27,8 @@ struct Walk<'a> {
 pub(crate) fn check(native: &Native, function: &NativeFunction) -> Result<Summary, Violation> {
     let start = u64::from(function.offset);
     let info = InstructionInfoFactory::new();
-    let mut walk =
-        Walk { native, function, info, summary: Summary::default(), pending: vec![(start, 0)] };
+    let summary = Summary { return_address: RETURN_ADDRESS, ..Summary::default() };
+    let mut walk = Walk { native, function, info, summary, pending: vec![(start, 0)] };
     let mut depths = vec![None; function.size as usize];
     while let Some((at, depth)) = walk.pending.pop() {
         let outcome =
@@ -57,11 +39,7 @@ pub(crate) fn check(native: &Native, function: &NativeFunction) -> Result<Summar
                 Some(None) => walk.visit(at, depth),
             };
         let offset = at.wrapping_sub(start) as u32;
-        outcome.map_err(|problem| Violation {
-            function: function.name.clone(),
-            offset,
-            problem,
-        })?;
+        outcome.map_err(|problem| Violation::new(function, offset, problem))?;
     }
     Ok(walk.summary)
 }
@@ -135,7 +113,7 @@ impl Walk<'_> {
             (FlowControl::UnconditionalBranch, Some(RETURN_THUNK)) => {
                 return Err("returns with its stack unbalanced");
             }
-            (FlowControl::Call, Some(Target::Import(import))) if is_function(import) => {
+            (FlowControl::Call, Some(Target::Import(import))) if import.is_function() => {
                 self.pending.push(next)
             }
             (FlowControl::Call, None) if insn.is_call_near() => {
@@ -150,13 +128,4 @@ impl Walk<'_> {
         }
         Ok(())
     }
-}
-
-fn is_function(import: Import) -> bool {
-    matches!(
-        import,
-        Import::Helper(_)
-            | Import::MapOp(..)
-            | Import::Export(Export::Memcpy | Export::Memmove | Export::Memset)
-    )
 }

@@ -1,0 +1,96 @@
+//! What LLVM is told of each architecture, so that its code keeps to the contract of
+//! [`Import`](kopsc_platform::Import).
+
+use kopsc_platform::{Arch, Cpu, Feature};
+
+use crate::{Error, llvm};
+
+/// Kernel code has no vector or floating-point registers. Asking for retpolines keeps LLVM from
+/// making jump tables, and so from making any indirect branch at all. Bytecode often leaves a rotate
+/// as a shift of two registers, for which `shld` takes longer than the plain shifts.
+const X86_FEATURES: &str = "-mmx,-sse,-x87,+soft-float,+slow-shld,\
+    +retpoline-external-thunk,+retpoline-indirect-branches,+retpoline-indirect-calls";
+
+/// The thread pointer stands for this CPU's offset.
+const ARM64_FEATURES: &str = "-fp-armv8,-neon,+reserve-x18,+tpidr-el1,+fix-cortex-a53-835769";
+
+/// Without this, a function that calls nothing takes `x29` and `x30` when it runs out of registers.
+/// LLVM 19 has no attribute or feature for the former.
+pub(crate) const ARM64_OPTION: &std::ffi::CStr = c"-reserve-regs-for-regalloc=FP,LR";
+
+/// A processor, in LLVM's words.
+pub(crate) struct Target {
+    pub arch: Arch,
+    /// The one whose instructions may be used.
+    pub cpu: &'static str,
+    /// The one whose timings count.
+    tune: &'static str,
+    pub features: String,
+}
+
+impl Target {
+    pub fn new(cpu: Cpu) -> Result<Self, Error> {
+        let (arch, name) = (cpu.arch(), name(cpu)?);
+        let baseline = Cpu::baseline(arch).name();
+        Ok(match arch {
+            Arch::X86_64 => {
+                let tune = if name.starts_with(baseline) { "generic" } else { name };
+                Self { arch, cpu: name, tune, features: X86_FEATURES.into() }
+            }
+            // A newer CPU's own name would bring `retaa` and more, which a kernel may not allow.
+            Arch::Aarch64 => {
+                let lse = if cpu.has(Feature::Lse) { ",+lse" } else { "" };
+                Self { arch, cpu: baseline, tune: name, features: [ARM64_FEATURES, lse].concat() }
+            }
+        })
+    }
+
+    pub fn triple(&self) -> String {
+        format!("{}-unknown-linux-gnu", self.arch)
+    }
+
+    /// The start of a module.
+    pub fn heading(&self) -> String {
+        let layout = match self.arch {
+            Arch::X86_64 => {
+                "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128"
+            }
+            Arch::Aarch64 => "e-m:e-i8:8:32-i16:16:32-i64:64-i128:128-n32:64-S128-Fn32",
+        };
+        format!("target datalayout = \"{layout}\"\ntarget triple = \"{}\"\n\n", self.triple())
+    }
+
+    /// The attributes `#0` of every function, and the module's flags. A kernel has no red zone and
+    /// wants landing pads on entries. A call to an import cannot be a tail call.
+    pub fn attributes(&self, small_frames: bool) -> String {
+        let (own, flags) = match self.arch {
+            // Returns go through the kernel's thunk, and the stack is aligned to only 8 bytes.
+            Arch::X86_64 => (
+                "fn_ret_thunk_extern",
+                "!llvm.module.flags = !{!100, !101}\n\
+                 !100 = !{i32 8, !\"cf-protection-branch\", i32 1}\n\
+                 !101 = !{i32 1, !\"override-stack-alignment\", i32 8}\n",
+            ),
+            Arch::Aarch64 => (
+                "noimplicitfloat \"no-jump-tables\"=\"true\" \"frame-pointer\"=\"non-leaf\" \
+                 \"branch-target-enforcement\" \"sign-return-address\"=\"non-leaf\" \
+                 \"sign-return-address-key\"=\"a_key\"",
+                "",
+            ),
+        };
+        let (noinline, tune) = (if small_frames { "noinline" } else { "" }, self.tune);
+        format!(
+            "attributes #0 = {{ nounwind noredzone {own} {noinline} \
+               \"disable-tail-calls\"=\"true\" \"no-realign-stack\" \"tune-cpu\"=\"{tune}\" }}\n\
+             {flags}"
+        )
+    }
+}
+
+/// The name to give LLVM, which ends the process on one that it does not know.
+fn name(cpu: Cpu) -> Result<&'static str, Error> {
+    if cpu.name() != Cpu::NATIVE {
+        return Ok(cpu.name());
+    }
+    Ok(Cpu::named(cpu.arch(), &llvm::host_cpu()?).unwrap_or(Cpu::baseline(cpu.arch())).name())
+}

@@ -1,0 +1,5 @@
+//! The other end of [`kopsc_runner::execute`].
+
+fn main() -> anyhow::Result<()> {
+    kopsc_runner::serve()
+}

@@ -1,0 +1,125 @@
+//! Both ends of the pipe to a runner under QEMU. A request is one line of JSON, and so is its answer.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kopsc_elf::{Map, MapData, Native, Object, Program};
+use kopsc_platform::{Arch, Import, Layouts, MapDef};
+use serde::{Deserialize, Serialize};
+
+use crate::{Hex, Input, Outcome, cross};
+
+/// A request that takes longer is taken for an endless loop.
+const SECONDS: u32 = 300;
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    /// The name, the shape, and any contents with whether they are frozen.
+    maps: Vec<(String, MapDef, Option<(Hex, bool)>)>,
+    /// A relocatable object.
+    code: Hex,
+    imports: Vec<Import>,
+    /// The symbol of the entry.
+    entry: String,
+    layouts: Layouts,
+    inputs: Vec<Input>,
+}
+
+type Answer = Result<Vec<Outcome>, String>;
+
+/// Answers the requests on standard input. It runs whatever code they hold.
+pub fn serve() -> Result<()> {
+    for line in io::stdin().lines() {
+        let request = serde_json::from_str(&line?)?;
+        // SAFETY: the signal only ends this process.
+        unsafe { libc::alarm(SECONDS) };
+        let answer: Answer = answer(request).map_err(|error| format!("{error:#}"));
+        // SAFETY: as above.
+        unsafe { libc::alarm(0) };
+        println!("{}", serde_json::to_string(&answer)?);
+    }
+    Ok(())
+}
+
+fn answer(request: Request) -> Result<Vec<Outcome>> {
+    let mut object = Object::default();
+    for (name, def, data) in request.maps {
+        let data = data.map(|(bytes, frozen)| MapData { bytes: bytes.0, frozen, globals: vec![] });
+        object.maps.push(Map { data, ..Map::new(&name, def) });
+    }
+    object.programs.push(Program::default());
+    let entries = HashMap::from([(request.entry, String::new())]);
+    let native = Native::from_object(&request.code.0, request.imports, &entries)?;
+    // SAFETY: the request comes from a call to this same function, under the same contract.
+    unsafe { crate::execute(&object, &native, &request.layouts, &request.inputs) }
+}
+
+/// It ends when its input is closed.
+struct Runner(Child);
+
+impl Runner {
+    fn start(arch: Arch) -> Result<Self> {
+        static BUILT: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+        let build = || cross::build("kopsc-runner", arch).map_err(|error| format!("{error:#}"));
+        let path = BUILT.get_or_init(build).as_ref().map_err(|error| anyhow!("{error}"))?;
+        let name = format!("qemu-{arch}");
+        let mut qemu = Command::new(&name);
+        // The architecture's own cipher for return addresses is very slow to emulate.
+        let cpu = if arch == Arch::Aarch64 { "max,pauth-impdef=on" } else { "max" };
+        qemu.args(["-cpu", cpu, "-L", &format!("/usr/{arch}-linux-gnu")]).arg(path);
+        let child = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        child.map(Self).with_context(|| format!("cannot run {name}; Debian has it in `qemu-user`"))
+    }
+
+    fn ask(&mut self, request: &Request) -> Result<Answer> {
+        let line = serde_json::to_string(request)? + "\n";
+        let (to, from) = (self.0.stdin.as_mut(), self.0.stdout.as_mut());
+        let (to, from) = to.zip(from).expect("both are pipes");
+        let mut answer = String::new();
+        let sent = to.write_all(line.as_bytes());
+        if sent.is_err() || BufReader::new(from).read_line(&mut answer)? == 0 {
+            bail!("the code ended its runner under QEMU ({})", self.0.wait()?);
+        }
+        Ok(serde_json::from_str(&answer)?)
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+pub(crate) fn execute(
+    object: &Object,
+    program: &str,
+    native: &Native,
+    layouts: &Layouts,
+    inputs: &[Input],
+) -> Result<Vec<Outcome>> {
+    thread_local! {
+        /// There is only one other architecture.
+        static RUNNER: RefCell<Option<Runner>> = const { RefCell::new(None) };
+    }
+    let map = |map: &Map| {
+        let data = map.data.as_ref().map(|data| (Hex(data.bytes.clone()), data.frozen));
+        (map.name.clone(), map.def.clone(), data)
+    };
+    let request = Request {
+        maps: object.maps.values().iter().map(map).collect(),
+        code: Hex(kopsc_elf::write_object(native)),
+        imports: native.imports(),
+        entry: native.entry(program).context("the code has no entry")?.name.clone(),
+        layouts: layouts.clone(),
+        inputs: inputs.into(),
+    };
+    let mut runner = RUNNER.take().map_or_else(|| Runner::start(native.arch), Ok)?;
+    let answer = runner.ask(&request)?;
+    RUNNER.set(Some(runner));
+    answer.map_err(|error| anyhow!(error))
+}
