@@ -1,8 +1,11 @@
 //! From a verified object to machine code, and to the files that hold it.
 
 use kopsc_elf::{Native, Unfit};
+use kopsc_jit_arm64::Arm64;
 use kopsc_jit_llvm::{Optimised, Settings};
+use kopsc_jit_x86::X86;
 use kopsc_lower::MAX_NATIVE_STACK;
+use kopsc_lower::direct::plan;
 use kopsc_platform::{Arch, Cpu, Layouts, Profile};
 use kopsc_recognizer::{Policy, Recognized};
 
@@ -85,6 +88,10 @@ pub enum CompileError {
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error(transparent)]
+    Layout(#[from] kopsc_platform::MissingField),
+    #[error(transparent)]
+    TooLarge(#[from] kopsc_jit_arm64::TooLarge),
+    #[error(transparent)]
     Llvm(#[from] kopsc_jit_llvm::Error),
     #[error("internal error: the machine code failed its audit: {0}")]
     Audit(#[from] kopsc_audit::Violation),
@@ -125,6 +132,14 @@ fn optimise(
     Ok(kopsc_jit_llvm::optimise(programs, settings)?)
 }
 
+fn emit_directly(programs: &[Recognized], options: &Options) -> Result<Native, CompileError> {
+    let Options { cpu, ref layouts, .. } = *options;
+    Ok(match cpu.arch() {
+        Arch::X86_64 => kopsc_jit_x86::compile(&plan(programs, layouts, &X86(cpu))?, cpu),
+        Arch::Aarch64 => kopsc_jit_arm64::compile(&plan(programs, layouts, &Arm64(cpu))?, cpu)?,
+    })
+}
+
 /// Makes and audits the machine code of an object.
 pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, CompileError> {
     verified.object.fit_to_run()?;
@@ -138,6 +153,9 @@ pub(crate) fn generate(
 ) -> Result<Compiled, CompileError> {
     if options.cpu.arch() == Arch::Aarch64 {
         programs.iter().try_for_each(check_alignment)?;
+    }
+    if options.level == Level::Direct {
+        return audit(emit_directly(programs, options)?, false);
     }
     let attempt =
         |small_frames| audit(optimise(programs, options, small_frames)?.native()?, small_frames);

@@ -1,9 +1,9 @@
-//! `-O2` against the interpreter, where LLVM's own rules differ from eBPF's. Operands come from the
-//! packet, so that nothing is folded.
+//! Both levels against the interpreter, where the rules of LLVM or of the machine differ from eBPF's.
+//! Operands come from the packet, so that nothing is folded.
 
 #![cfg(target_arch = "x86_64")]
 
-use kopsc::{CompileError, Object, Options};
+use kopsc::{CompileError, Cpu, Level, Object, Options};
 use kopsc_isa::AluOp;
 use kopsc_runtime::{Image, Interpreter, Machine};
 
@@ -33,11 +33,17 @@ fn program(body: &str) -> Object {
     Object::from_text("test", &text).unwrap()
 }
 
-/// Compares both engines on all pairs of edge values, and returns the size of the machine code.
-#[allow(unsafe_code)]
+/// Compares all engines on all pairs of edge values, and returns the size of the code of `-O2`.
 fn agree(body: &str) -> usize {
+    agree_at(Level::Direct, body);
+    agree_at(Level::Optimised, body)
+}
+
+#[allow(unsafe_code)]
+fn agree_at(level: Level, body: &str) -> usize {
+    let options = Options::new(Cpu::default(), level);
     let object = program(body);
-    let compiled = kopsc::codegen(&kopsc::verify(&object).unwrap(), &Options::default()).unwrap();
+    let compiled = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap();
     let mut machine = Machine::new(&object).unwrap();
     // SAFETY: the compiler has just made this code for this object, and for any x86-64 CPU.
     let image = unsafe { Image::load(&compiled.native, &machine) }.unwrap();
@@ -49,7 +55,7 @@ fn agree(body: &str) -> usize {
         let expected = (interpreter.run(&mut machine).unwrap(), machine.packet().to_vec());
         machine.set_packet(&packet).unwrap();
         let result = (image.run("prog", &mut machine).unwrap(), machine.packet().to_vec());
-        assert_eq!(result, expected, "{body} on {a:#x} and {b:#x}");
+        assert_eq!(result, expected, "{level:?}: {body} on {a:#x} and {b:#x}");
     }
     compiled.native.text.len()
 }
@@ -209,6 +215,34 @@ fn the_stack_limit_is_on_the_frames_that_are_emitted() {
     };
     agree(&chain(3));
     let object = program(&chain(7));
-    let error = kopsc::codegen(&kopsc::verify(&object).unwrap(), &Options::default()).unwrap_err();
-    assert!(matches!(error, CompileError::Stack { bytes: 2049.., .. }), "{error}");
+    for level in [Level::Direct, Level::Optimised] {
+        let options = Options::new(Cpu::default(), level);
+        let error = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap_err();
+        assert!(matches!(error, CompileError::Stack { bytes: 2049.., .. }), "{error}");
+    }
+}
+
+/// What the facts show to be needless leaves no code behind.
+#[test]
+fn direct_code_uses_the_facts() {
+    let size = |body| agree_at(Level::Direct, body);
+    let alike = [
+        ("and %r0, 15; jgt %r0, 15, exit; add %r0, %r7", "and %r0, 15; add %r0, %r7"),
+        ("ldxw %r0, [%r6+0]; lsh %r0, 32; rsh %r0, 32", "ldxw %r0, [%r6+0]"),
+        ("ldxb %r0, [%r6+0]; and %r0, 255; le16 %r0", "ldxb %r0, [%r6+0]"),
+        (
+            "add %r0, %r7; lsh %r0, 32; rsh %r0, 32; stxw [%r6+0], %r0; mov %r0, 1",
+            "add32 %r0, %r7; stxw [%r6+0], %r0; mov %r0, 1",
+        ),
+        ("mov %r1, %r6; add %r1, 9; ldxb %r0, [%r1+2]", "ldxb %r0, [%r6+11]"),
+        (
+            "stxdw [%r10-8], %r7; jeq %r0, 1, +1; mul %r0, %r0; ldxdw %r7, [%r10-8]; add %r0, %r7",
+            "jeq %r0, 1, +1; mul %r0, %r0; add %r0, %r7",
+        ),
+    ];
+    for (longer, shorter) in alike {
+        assert_eq!(size(longer), size(shorter), "{longer}");
+    }
+    assert!(size("or %r7, 1; div %r0, %r7") < size("or %r7, %r0; div %r0, %r7"));
+    assert!(size("rsh %r7, 1; sdiv %r0, %r7") < size("arsh %r7, 1; sdiv %r0, %r7"));
 }

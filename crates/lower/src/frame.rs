@@ -11,7 +11,8 @@ use kopsc_verifier::{FrameBytes, Memory, Verified};
 /// *private*: only instructions with one fixed offset touch them. No instruction touches both.
 #[derive(Clone, Debug)]
 pub struct Frame {
-    shared: FrameBytes,
+    /// The shared bytes.
+    pub shared: FrameBytes,
     /// A range that starts at a multiple of 8 and holds all shared bytes.
     pub memory: Range<i32>,
     /// The shared bytes that must be zeroed on entry. Private bytes always start as zero.

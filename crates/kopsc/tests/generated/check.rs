@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, channel};
 
 use fastrand::Rng;
-use kopsc::{Object, Options};
-use kopsc_isa::{Insn, InsnId, Operand, Reg, eval};
+use kopsc::{Arch, Cpu, Level, Object, Options};
+use kopsc_isa::{AluOp, Insn, InsnId, Operand, Reg, eval};
 use kopsc_runtime::{Image, Interpreter, MIN_PACKET, Machine, Record, Registers};
 use kopsc_verifier::{Ranges, Verified};
 
@@ -104,19 +104,36 @@ pub fn aim_probes(text: &str, seed: u64) -> String {
 fn check_facts(verified: &Verified, at: InsnId, regs: &Registers) {
     let facts = &verified.facts().insns[at];
     assert!(facts.reached, "instruction {at} is called dead, but runs");
-    if let Insn::Branch { cond, width, lhs, rhs, .. } = verified.code()[at] {
-        let rhs = match rhs {
-            Operand::Reg(reg) => regs[reg],
-            Operand::Imm(imm) => i64::from(imm) as u64,
-        };
-        let jumps = eval::compare(cond, width, regs[lhs], rhs);
-        let is_allowed = if jumps { facts.jumps } else { facts.falls };
-        assert!(
-            is_allowed,
-            "`{}` at {at} goes a way that is called dead: {regs:x?}",
-            verified.code()[at]
-        );
-    }
+    let insn = verified.code()[at];
+    let value = |operand| match operand {
+        Operand::Reg(reg) => regs[reg],
+        Operand::Imm(imm) => i64::from(imm) as u64,
+    };
+    let operands = match insn {
+        Insn::Alu { dst: first, src: second, .. }
+        | Insn::Branch { lhs: first, rhs: second, .. } => [regs[first], value(second)],
+        Insn::Unary { src, .. } => [regs[src], 0],
+        _ => return,
+    };
+    let fits = operands.iter().zip(facts.possible).all(|(value, possible)| value & !possible == 0);
+    assert!(fits, "`{insn}` at {at} has bits that are ruled out: {regs:x?}");
+    let is_allowed = match insn {
+        Insn::Branch { cond, width, .. }
+            if eval::compare(cond, width, operands[0], operands[1]) =>
+        {
+            facts.jumps
+        }
+        Insn::Branch { .. } => facts.falls,
+        Insn::Alu { op: AluOp::Div | AluOp::Mod | AluOp::SDiv | AluOp::SMod, width, .. } => {
+            match width.size().sign_extend(operands[1]) {
+                0 => facts.may_divide_by_zero,
+                -1 => facts.may_divide_by_minus_one,
+                _ => true,
+            }
+        }
+        _ => true,
+    };
+    assert!(is_allowed, "`{insn}` at {at} goes a way that is called dead: {regs:x?}");
 }
 
 fn check_ranges(ranges: &Ranges, at: InsnId, regs: &Registers) {
@@ -142,10 +159,19 @@ fn interpret(verified: &Verified, seed: u64) -> Vec<Outcome> {
     outcomes.collect()
 }
 
-fn compare_native(object: &Object, seed: u64, expected: &[Outcome]) {
+/// The seed picks the CPU and the idioms.
+fn options(level: Level, seed: u64) -> Options {
+    let (mut rng, arch) = (Rng::with_seed(seed), Arch::HOST.unwrap());
+    let cpu = if rng.bool() { Cpu::named(arch, Cpu::NATIVE).unwrap() } else { Cpu::baseline(arch) };
+    let mut options = Options::new(cpu, level);
+    options.einsn = ["none", "auto", "all"][rng.usize(..3)].parse().unwrap();
+    options
+}
+
+fn compare_native(object: &Object, level: Level, seed: u64, expected: &[Outcome]) {
     // A crash of native code ends the process, and then only this line names the seed.
-    eprintln!("seed {seed} runs natively");
-    let compiled = kopsc::codegen(&kopsc::verify(object).unwrap(), &Options::default()).unwrap();
+    eprintln!("seed {seed} runs natively: {level:?}");
+    let compiled = kopsc::codegen(&kopsc::verify(object).unwrap(), &options(level, seed)).unwrap();
     let (mut machine, trace) = machine(object);
     // SAFETY: the code is that of a verified object, compiled for the default layouts.
     #[allow(unsafe_code)]
@@ -167,14 +193,15 @@ pub enum Verdict {
 }
 
 /// Panics if the program is accepted, and does what it must not.
-pub fn check(text: &str, seed: u64, also_native: bool) -> Verdict {
+pub fn check(text: &str, seed: u64, also_optimised: bool) -> Verdict {
     let object = parse(text);
     let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
         return Verdict::Refused;
     };
     let expected = interpret(&verified, seed);
-    if also_native {
-        compare_native(&object, seed, &expected);
+    compare_native(&object, Level::Direct, seed, &expected);
+    if also_optimised {
+        compare_native(&object, Level::Optimised, seed, &expected);
     }
     Verdict::Accepted { is_thorough: verified.is_thorough() }
 }

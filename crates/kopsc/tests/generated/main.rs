@@ -5,7 +5,7 @@
 //! | --- | --- |
 //! | `KOPSC_SEED` | The seed of the first program. Each next program has the next seed. |
 //! | `KOPSC_COUNT` | How many programs to try. |
-//! | `KOPSC_NATIVE` | One seed in this many is also compiled. |
+//! | `KOPSC_OPTIMISED` | One seed in this many is compiled at `-O2` as well as at `-O1`. |
 //!
 //! If the test dies of a signal, run it with `--nocapture` to see the seed.
 
@@ -18,6 +18,7 @@ mod lengths;
 mod loops;
 mod program;
 mod switch;
+mod tangle;
 mod wrapping;
 mod writer;
 
@@ -26,28 +27,32 @@ use std::panic::catch_unwind;
 use check::Verdict;
 
 const DEFAULT_COUNT: u64 = 800;
-/// Compiling takes longer than all the rest.
-const DEFAULT_NATIVE: u64 = 3;
 
 fn setting(name: &str, default: u64) -> u64 {
     let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a number"));
     std::env::var(name).map_or(default, parse)
 }
 
-#[test]
-fn accepted_programs_are_safe_and_compile_faithfully() {
+/// How many programs were tried, and what became of them.
+#[derive(Debug, Default)]
+struct Tally {
+    count: u64,
+    accepted: u64,
+    thorough: u64,
+}
+
+/// Checks the programs of all seeds, and by default compiles one in `optimised` at `-O2` as well.
+fn try_all(generate: impl Fn(u64) -> String, optimised: u64) -> Tally {
     let (first, count) = (setting("KOPSC_SEED", 0), setting("KOPSC_COUNT", DEFAULT_COUNT));
-    let native_share = setting("KOPSC_NATIVE", DEFAULT_NATIVE);
-    let (mut accepted, mut thorough, mut compiled, mut failed) = (0, 0, 0, Vec::new());
+    let optimised = setting("KOPSC_OPTIMISED", optimised);
+    let (mut tally, mut failed) = (Tally { count, ..Tally::default() }, Vec::new());
     for seed in (0..count).map(|index| first.wrapping_add(index)) {
-        let text = check::aim_probes(&program::generate(seed), seed);
-        let also_native = seed.is_multiple_of(native_share);
-        match catch_unwind(|| check::check(&text, seed, also_native)) {
+        let text = generate(seed);
+        match catch_unwind(|| check::check(&text, seed, seed.is_multiple_of(optimised))) {
             Ok(Verdict::Refused) => {}
             Ok(Verdict::Accepted { is_thorough }) => {
-                accepted += 1;
-                thorough += u64::from(is_thorough);
-                compiled += u64::from(also_native);
+                tally.accepted += 1;
+                tally.thorough += u64::from(is_thorough);
             }
             Err(_) => {
                 eprintln!("KOPSC_SEED={seed} KOPSC_COUNT=1 fails on this program:\n{text}");
@@ -55,11 +60,23 @@ fn accepted_programs_are_safe_and_compile_faithfully() {
             }
         }
     }
-    eprintln!("{count} programs, {accepted} accepted, {thorough} thoroughly, {compiled} compiled");
+    eprintln!("{tally:?}");
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    tally
+}
+
+#[test]
+fn accepted_programs_are_safe_and_compile_faithfully() {
+    let Tally { count, accepted, thorough } =
+        try_all(|seed| check::aim_probes(&program::generate(seed), seed), 3);
     if count >= DEFAULT_COUNT {
         assert!((30..=80).contains(&(100 * accepted / count)), "too few or too many are accepted");
         assert!(thorough * 8 > accepted, "too few need a thorough proof");
-        assert!(compiled * native_share * 2 > accepted, "too few are compiled");
     }
+}
+
+#[test]
+fn tangles_compile_faithfully() {
+    let Tally { count, accepted, .. } = try_all(tangle::generate, 20);
+    assert!(accepted * 10 >= count * 9, "too few are accepted");
 }

@@ -5,11 +5,11 @@ use crate::writer::{AREA, CONTEXT_SLOT, LENT_SLOT, NUMBERS, SCRATCH, SIZES, Writ
 /// The first line of a probe: a comparison with a constant, whose two outcomes meet at once.
 pub const PROBE: &str = "lddw %r2, 0 # probe";
 
-const OPERATIONS: [&str; 19] = [
+pub const OPERATIONS: [&str; 19] = [
     "add", "add", "add", "sub", "sub", "mul", "div", "sdiv", "mod", "smod", "and", "and", "or",
     "xor", "lsh", "rsh", "arsh", "mov", "mov",
 ];
-const CONDITIONS: [&str; 11] =
+pub const CONDITIONS: [&str; 11] =
     ["jeq", "jne", "jgt", "jge", "jlt", "jle", "jsgt", "jsge", "jslt", "jsle", "jset"];
 
 /// The text of the program that a seed stands for.
