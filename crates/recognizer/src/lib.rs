@@ -2,10 +2,30 @@
 //!
 //! [`recognize`] replaces each site that it takes by the *proof sequence* of an [`EInsn`], and has
 //! the result verified again. A back end may then put its own code in the place of each [`Region`].
+//!
+//! | Module | Its job |
+//! | --- | --- |
+//! | `ops` | Each operation: its proof sequence, its cost and its matcher. |
+//! | `values` | Which bits come from where, and what each block does to memory. |
+//! | `needs` | Which registers and spill slots still matter. |
+//! | `search` | Offers each instruction to the matchers, and decides. |
+//! | `plan` | Gives a match its registers. |
+//! | `draft`, `rewrite` | Make the new program, have it verified, and undo what is refused. |
+//! | `check` | The form of each region. Safety rests on this and the verifier alone. |
 
+mod body;
+mod check;
+mod cost;
+mod draft;
 mod idiom;
+mod needs;
 mod ops;
+mod plan;
+mod rewrite;
+mod scene;
+mod search;
 mod site;
+mod values;
 
 use kopsc_isa::{IdVec, InsnId};
 use kopsc_platform::Cpu;
@@ -50,8 +70,8 @@ pub struct Recognized<'a> {
 }
 
 /// Finds the idioms of a program of any type, and rewrites those that the settings want.
-pub fn recognize<'a>(original: &'a Verified<'a>, _settings: Settings) -> Recognized<'a> {
-    Recognized { original, lowered: None, regions: Vec::new(), sites: Vec::new() }
+pub fn recognize<'a>(original: &'a Verified<'a>, settings: Settings) -> Recognized<'a> {
+    rewrite::rewrite(original, settings)
 }
 
 impl<'a> Recognized<'a> {

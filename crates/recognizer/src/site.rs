@@ -19,6 +19,13 @@ pub struct Site {
     pub outcome: Outcome,
 }
 
+impl Site {
+    /// Whether it is rewritten.
+    pub fn is_taken(&self) -> bool {
+        !matches!(self.outcome, Outcome::Left(_))
+    }
+}
+
 /// What became of a [`Site`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {

@@ -7,6 +7,9 @@ use kopsc_platform::{Arch, Cpu, Feature};
 
 use super::proof::{Proof, REGS, WIDTHS};
 use super::{Operation, Part};
+use crate::cost::ALU;
+use crate::scene::{Match, Scene};
+use crate::values::{ValueId, low_bits};
 
 /// `dst` = a field of `src`, which is narrower than the width and lies inside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +52,25 @@ impl Operation for Extract {
         cpu.arch() == Arch::Aarch64 || !self.signed && cpu.has(Feature::Bmi1)
     }
 
+    /// `bextr` takes its field from a register, which must be set first.
+    fn cost(&self, cpu: Cpu) -> u32 {
+        match cpu.arch() {
+            Arch::Aarch64 => ALU,
+            Arch::X86_64 if cpu.has(Feature::FastBextr) => 2 * ALU,
+            Arch::X86_64 => 3 * ALU,
+        }
+    }
+
+    fn find(scene: &Scene) -> Option<Match> {
+        let (dst, root) = scene.result?;
+        let (source, field) = signed(scene, root, dst).or_else(|| unsigned(scene, root, dst))?;
+        let is_extension = field.start == 0 && matches!(field.bits, 8 | 16 | 32);
+        (!is_extension).then_some(())?;
+        let parts = scene.values.sources(root).map(|part| part.from);
+        let parts = parts.take_while(|&part| part != source);
+        Some(Match::of(scene, parts, [source], move |held| Self { src: held[0].base, ..field }))
+    }
+
     fn samples() -> Vec<Self> {
         let [dst, src, ..] = REGS;
         let mut samples = Vec::new();
@@ -64,6 +86,29 @@ impl Operation for Extract {
         }
         samples
     }
+}
+
+/// A shift to the left, and an arithmetic one at least as far back.
+fn signed(scene: &Scene, root: ValueId, dst: Reg) -> Option<(ValueId, Extract)> {
+    let (width, raised, down) = scene.values.shift(root, AluOp::Arsh)?;
+    let (first_width, source, up) = scene.values.shift(raised.id, AluOp::Lsh)?;
+    (first_width == width && (1..=down).contains(&up) && scene.near(raised.id).is_some()).then_some(())?;
+    let (start, bits) = (down - up, width.bits() - down);
+    Some((source.id, Extract { width, dst, src: dst, start, bits, signed: true }))
+}
+
+/// Two shifts or masks that leave nothing but a field, in the lowest bits.
+fn unsigned(scene: &Scene, root: ValueId, dst: Reg) -> Option<(ValueId, Extract)> {
+    let [_, between, source] = {
+        let mut sources = scene.values.sources(root);
+        [sources.next()?, sources.next()?, sources.next()?]
+    };
+    let (start, bits) = (u32::try_from(-source.shift).ok()?, 64 - scene.values[root].possible.leading_zeros());
+    let is_field = (1..64).contains(&bits) && low_bits(bits) & !source.faithful == 0;
+    let is_shifted = start != 0 || between.shift != 0;
+    (is_field && is_shifted && start + bits <= 64 && scene.near(between.from).is_some()).then_some(())?;
+    let width = if start + bits <= 32 && bits < 32 { Width::W32 } else { Width::W64 };
+    Some((source.from, Extract { width, dst, src: dst, start, bits, signed: false }))
 }
 
 impl fmt::Display for Extract {

@@ -1,4 +1,4 @@
-//! The operations. Each is one file, and one line of the list below.
+//! The operations. Each is one file or folder, and one line of the list below.
 
 mod proof;
 
@@ -10,6 +10,7 @@ use kopsc_platform::Cpu;
 pub use self::bulk::Contents;
 pub use self::rotate::Direction;
 pub use self::swap::Transfer;
+use crate::scene::{Match, Scene};
 
 /// One operand of an operation. Any of them may share a register with any other.
 #[derive(Debug)]
@@ -31,9 +32,16 @@ pub enum Part<'a> {
 
 /// What a descriptor says of its operation.
 trait Operation: Copy + fmt::Display {
+    /// Whether LLVM may miss it, so that it is worth finding at `-O2`.
+    const HELPS_LLVM: bool = false;
+
     fn visit(&mut self, each: &mut impl FnMut(Part));
     fn proof(&self, free: RegSet) -> Option<Vec<Insn>>;
     fn has_emit(&self, cpu: Cpu) -> bool;
+    /// What its emit [costs](crate::cost).
+    fn cost(&self, cpu: Cpu) -> u32;
+    /// The idiom that an instruction completes, if any.
+    fn find(scene: &Scene) -> Option<Match>;
     fn samples() -> Vec<Self>;
 }
 
@@ -61,6 +69,14 @@ macro_rules! operations {
                 match self {
                     $(Self::$name => $name::samples().into_iter().map(EInsn::$name).collect()),*
                 }
+            }
+
+            pub(crate) fn find(self, scene: &Scene) -> Option<Match> {
+                match self { $(Self::$name => $name::find(scene)),* }
+            }
+
+            pub(crate) fn helps_llvm(self) -> bool {
+                match self { $(Self::$name => $name::HELPS_LLVM),* }
             }
         }
 
@@ -93,7 +109,17 @@ macro_rules! operations {
             pub fn has_emit(&self, cpu: Cpu) -> bool {
                 match self { $(Self::$name(op) => op.has_emit(cpu)),* }
             }
+
+            pub(crate) fn cost(&self, cpu: Cpu) -> u32 {
+                match self { $(Self::$name(op) => op.cost(cpu)),* }
+            }
         }
+
+        $(impl From<$name> for EInsn {
+            fn from(op: $name) -> Self {
+                Self::$name(op)
+            }
+        })*
 
         impl fmt::Display for EInsn {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -103,13 +129,14 @@ macro_rules! operations {
     };
 }
 
+// An instruction is offered to them in this order.
 operations! {
     rotate::Rotate,
     select::Select,
     extract::Extract,
     swap::Swap,
-    wide::Wide,
     bulk::Bulk,
+    wide::Wide,
     lea::Lea,
     prefetch::Prefetch,
 }

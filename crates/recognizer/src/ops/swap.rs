@@ -7,6 +7,10 @@ use kopsc_platform::{Arch, Cpu, Feature};
 
 use super::proof::{Proof, REGS, edge_addresses, pick};
 use super::{Operation, Part};
+use crate::cost::{ACCESS, ALU, MOVE};
+use crate::ops::wide::Assembly;
+use crate::scene::{Load, Match, Scene, Step, Want};
+use crate::values::{Def, low_bits};
 
 /// Moves a big-endian number of 2, 4 or 8 bytes between `reg` and memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +66,16 @@ impl Operation for Swap {
         cpu.arch() == Arch::Aarch64 || cpu.has(Feature::Movbe)
     }
 
+    /// ARM64 still takes two instructions, and so does a load of 16 bits, which must clear the rest.
+    fn cost(&self, cpu: Cpu) -> u32 {
+        let is_single = self.size > Size::B2 || self.transfer == Transfer::Store;
+        ACCESS + if cpu.arch() == Arch::X86_64 && is_single { MOVE } else { ALU }
+    }
+
+    fn find(scene: &Scene) -> Option<Match> {
+        find_load(scene).or_else(|| find_store(scene))
+    }
+
     fn samples() -> Vec<Self> {
         let [reg, base, ..] = REGS;
         let mut samples = Vec::new();
@@ -72,6 +86,34 @@ impl Operation for Swap {
         }
         samples
     }
+}
+
+/// The bytes of one load in reverse, by a swap or by shifts. The load keeps its place and its size,
+/// so it may be volatile.
+fn find_load(scene: &Scene) -> Option<Match> {
+    let (dst, _) = scene.result?;
+    let Assembly { stretch, big_endian, mask, loads: [at, last] } = Assembly::of_result(scene)?;
+    let size = scene.accesses.get(at).filter(|load| load.stretch == stretch)?.size()?;
+    (big_endian && at == last && mask == low_bits(size.bits())).then_some(())?;
+    let einsn = |size, reg, address, _| Swap { transfer: Transfer::Load, size, reg, address }.into();
+    let load = Load { from: stretch.start, size, big_endian, earliest: at, latest: at, einsn };
+    let found = Match::new(at, vec![Want::Loaded(load)], move |held| {
+        let mut steps = Proof::default();
+        steps.copy(dst, held[0].base);
+        steps.0.into_iter().map(Step::Plain).collect()
+    });
+    Some(Match { absorbed: vec![at], ..found })
+}
+
+fn find_store(scene: &Scene) -> Option<Match> {
+    let (store, value) = scene.store()?;
+    let Def::Unary(UnaryOp::Swap(size), plain) = scene.values[value].def else { return None };
+    (store.size() == Some(size) && scene.near(value).is_some()).then_some(())?;
+    let mut found = Match::of(scene, [value], [plain.id], move |held| {
+        Swap { transfer: Transfer::Store, size, reg: held[0].base, address: held[1] }
+    });
+    found.wants.push(Want::Pointer(store.stretch.start, size.bytes()));
+    Some(found)
 }
 
 impl fmt::Display for Swap {

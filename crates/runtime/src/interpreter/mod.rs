@@ -94,6 +94,11 @@ impl Interpreter {
         })
     }
 
+    /// Runs a rewriting of the program in its place.
+    pub fn with_code(self, code: Code) -> Self {
+        Self { code, ..self }
+    }
+
     /// Makes two more things faults: to read a register that was not written, and to end while
     /// holding a reference, a record or a lock.
     pub fn strict(self) -> Self {

@@ -1,5 +1,7 @@
 //! `x << n | x >> -n`.
 
+mod find;
+
 use std::fmt;
 
 use kopsc_isa::{AluOp, Insn, Operand, Reg, RegSet, UnaryOp, Width};
@@ -7,6 +9,8 @@ use kopsc_platform::Cpu;
 
 use super::proof::{Proof, REGS, WIDTHS, pick, visit_operand};
 use super::{Operation, Part};
+use crate::cost::{ALU, MOVE};
+use crate::scene::{Match, Scene};
 
 /// `dst = src`, rotated. A register counts modulo the width, and an immediate lies inside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +77,16 @@ impl Operation for Rotate {
 
     fn has_emit(&self, _: Cpu) -> bool {
         true
+    }
+
+    /// On x86-64 a count must go through `cl`. ARM64 only rotates to the right.
+    fn cost(&self, _: Cpu) -> u32 {
+        let copy = if self.dst == self.src { 0 } else { MOVE };
+        copy + if self.count.reg().is_some() { 2 * ALU } else { ALU }
+    }
+
+    fn find(scene: &Scene) -> Option<Match> {
+        find::find(scene)
     }
 
     fn samples() -> Vec<Self> {

@@ -1,12 +1,16 @@
 //! `memcpy` and `memset` of a constant length.
 
+mod find;
+
 use std::fmt;
 
 use kopsc_isa::{Address, Insn, Operand, RegSet, Size, Wide};
-use kopsc_platform::Cpu;
+use kopsc_platform::{Arch, Cpu};
 
 use super::proof::{Proof, REGS, pick};
 use super::{Operation, Part};
+use crate::cost::{ACCESS, ALU};
+use crate::scene::{Match, Scene};
 
 /// Sets a stretch of memory. An emit may take its [pieces](Self::pieces) in any order, and several
 /// at once, but touches each byte once and splits no piece.
@@ -43,6 +47,8 @@ impl Bulk {
 }
 
 impl Operation for Bulk {
+    const HELPS_LLVM: bool = true;
+
     fn visit(&mut self, each: &mut impl FnMut(Part)) {
         if let Contents::Copy(address) = &mut self.contents {
             each(Part::Memory { address, bytes: self.bytes, is_written: false });
@@ -76,6 +82,21 @@ impl Operation for Bulk {
 
     fn has_emit(&self, _: Cpu) -> bool {
         true
+    }
+
+    /// ARM64 moves two words at once.
+    fn cost(&self, cpu: Cpu) -> u32 {
+        let pairs = if cpu.arch() == Arch::Aarch64 { self.bytes / 16 } else { 0 };
+        let stores = (self.pieces().count() as u32 - pairs) * ACCESS;
+        match self.contents {
+            Contents::Copy(_) => 2 * stores,
+            Contents::Fill(0) => stores,
+            Contents::Fill(_) => ALU + stores,
+        }
+    }
+
+    fn find(scene: &Scene) -> Option<Match> {
+        find::find(scene)
     }
 
     fn samples() -> Vec<Self> {

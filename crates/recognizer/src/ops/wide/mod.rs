@@ -1,12 +1,18 @@
 //! A number that is loaded or stored in pieces.
 
+mod load;
+mod store;
+
 use std::fmt;
 
 use kopsc_isa::{Address, Insn, Operand, Reg, RegSet, Size};
 use kopsc_platform::Cpu;
 
+pub(super) use self::load::{Assembly, STALL, bytes};
 use super::proof::Proof;
 use super::{Operation, Part, Swap, Transfer};
+use crate::cost::ACCESS;
+use crate::scene::{Match, Scene};
 
 /// Moves a number between `reg` and memory at once, however it is aligned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +34,8 @@ impl Wide {
 }
 
 impl Operation for Wide {
+    const HELPS_LLVM: bool = true;
+
     fn visit(&mut self, each: &mut impl FnMut(Part)) {
         self.transfer.visit(self.size, &mut self.reg, &mut self.address, each);
     }
@@ -44,6 +52,14 @@ impl Operation for Wide {
 
     fn has_emit(&self, cpu: Cpu) -> bool {
         self.as_swap().is_none_or(|swap| swap.has_emit(cpu))
+    }
+
+    fn cost(&self, cpu: Cpu) -> u32 {
+        self.as_swap().map_or(ACCESS, |swap| swap.cost(cpu))
+    }
+
+    fn find(scene: &Scene) -> Option<Match> {
+        load::find(scene).or_else(|| store::find(scene))
     }
 
     fn samples() -> Vec<Self> {

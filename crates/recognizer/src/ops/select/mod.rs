@@ -1,12 +1,16 @@
 //! `lhs cond rhs ? then : otherwise`.
 
+mod find;
+
 use std::fmt;
 
 use kopsc_isa::{Cond, Id, Insn, InsnId, Operand, Reg, RegSet, Width};
-use kopsc_platform::Cpu;
+use kopsc_platform::{Arch, Cpu};
 
 use super::proof::{Proof, REGS, WIDTHS, visit_operand};
 use super::{Operation, Part};
+use crate::cost::ALU;
+use crate::scene::{Match, Scene};
 
 /// A branch whose arms only move one of two values into `dst`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +52,26 @@ impl Operation for Select {
 
     fn has_emit(&self, _: Cpu) -> bool {
         true
+    }
+
+    /// A comparison and a conditional move, which takes its values from registers.
+    fn cost(&self, cpu: Cpu) -> u32 {
+        let is_arm = cpu.arch() == Arch::Aarch64;
+        let setup = |value| match value {
+            Operand::Imm(0) if is_arm => 0,
+            Operand::Imm(_) => ALU,
+            Operand::Reg(_) => 0,
+        };
+        match (self.then, self.otherwise) {
+            (Operand::Imm(0), Operand::Imm(1)) | (Operand::Imm(1), Operand::Imm(0)) => {
+                if is_arm { 2 * ALU } else { 3 * ALU }
+            }
+            (then, otherwise) => 2 * ALU + setup(then) + setup(otherwise),
+        }
+    }
+
+    fn find(scene: &Scene) -> Option<Match> {
+        find::find(scene)
     }
 
     fn samples() -> Vec<Self> {

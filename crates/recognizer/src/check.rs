@@ -1,0 +1,130 @@
+//! Checks that each region may be replaced by its operation's emit.
+//!
+//! This is the one trusted part of the crate. It looks only at the lowered program and its facts,
+//! and at nothing that the search worked out.
+
+use kopsc_isa::{Id, IdVec, Insn, InsnId, RegSet};
+use kopsc_verifier::{Agreed, Memory, Verified};
+
+use crate::draft::retarget;
+use crate::{Part, Region};
+
+/// Each region comes with the registers that it may spoil. `reads` gives what an instruction may
+/// read, with its arguments. The error is the start of a region at fault.
+pub(crate) fn check(
+    program: &Verified,
+    regions: &[(Region, RegSet)],
+    reads: impl Fn(&Insn) -> RegSet,
+) -> Result<(), InsnId> {
+    let (code, live) = (program.code(), live_before(program, reads));
+    let mut owners: IdVec<InsnId, Option<&Region>> = vec![None; code.insns().len()].into();
+    let mut earliest = InsnId(0);
+    for (region, free) in regions {
+        let spoils_nothing = |live: &RegSet| live.intersection(*free) == RegSet::NONE;
+        let is_sound = region.start >= earliest
+            && is_proof_sequence(program, region, *free)
+            && live.get(region.end).is_some_and(spoils_nothing)
+            && is_plain_memory(program, region)
+            && is_apart(program, region);
+        if !is_sound {
+            return Err(region.start);
+        }
+        insns(region).for_each(|at| owners[at] = Some(region));
+        earliest = region.end;
+    }
+    let jumps = code.insns().iter().filter_map(|(at, insn)| Some((owners[at], insn.target()?)));
+    let starts = code.functions().values().iter().map(|function| (None, function.start));
+    for (from, target) in jumps.chain(starts) {
+        if let Some(entered) = owners[target].filter(|region| region.start != target)
+            && from.is_none_or(|from| from.start != entered.start)
+        {
+            return Err(entered.start);
+        }
+    }
+    Ok(())
+}
+
+fn insns(region: &Region) -> impl Iterator<Item = InsnId> + use<> {
+    (region.start.0..region.end.0).map(InsnId)
+}
+
+/// Whether it is exactly that, goes only forwards to its end, and calls nothing.
+fn is_proof_sequence(program: &Verified, region: &Region, free: RegSet) -> bool {
+    let Region { start, end, einsn } = *region;
+    let actual = program.code().insns().values().get(start.index()..end.index());
+    let (Some(proof), Some(actual)) = (einsn.proof(free), actual) else { return false };
+    let placed = proof.into_iter().map(|insn| retarget(insn, |to| InsnId(start.0 + to.0)));
+    let is_simple = |(at, insn): (InsnId, &Insn)| match *insn {
+        Insn::Jump { target } | Insn::Branch { target, .. } => at < target && target <= end,
+        Insn::Alu { .. } | Insn::Unary { .. } | Insn::Set { .. } => true,
+        Insn::Load { .. } | Insn::Store { .. } => true,
+        _ => false,
+    };
+    start < end && placed.eq(actual.iter().copied()) && insns(region).zip(actual).all(is_simple)
+}
+
+/// The memory of each load or store that can run, and whether it is written.
+fn accesses(program: &Verified, region: &Region) -> Vec<(Agreed<Memory>, bool)> {
+    let access = |at: InsnId| {
+        let is_write = matches!(program.code()[at], Insn::Store { .. });
+        Some((program.facts().insns[at].memory, is_write)).filter(|one| one.0 != Agreed::Nothing)
+    };
+    insns(region).filter_map(access).collect()
+}
+
+/// An emit knows nothing of fields that are rewritten, or of loads that may fault.
+fn is_plain_memory(program: &Verified, region: &Region) -> bool {
+    use Memory::{Constants, Frame, Packet, Record, Stack, Value};
+    accesses(program, region).iter().all(|(memory, _)| {
+        matches!(memory.one(), Some(Frame { .. } | Stack | Packet | Value | Constants | Record))
+    })
+}
+
+/// Two stretches lie apart if their offsets from one register do, or by their memory.
+fn is_apart(program: &Verified, region: &Region) -> bool {
+    let (mut einsn, mut stretches) = (region.einsn, Vec::new());
+    einsn.visit(|part| {
+        if let Part::Memory { address, bytes, .. } = part {
+            stretches.push((address.base, i64::from(address.offset), i64::from(bytes)));
+        }
+    });
+    match stretches[..] {
+        [] | [_] => true,
+        [(a, first, length), (b, second, other_length)] if a == b => {
+            first + length <= second || second + other_length <= first
+        }
+        _ => {
+            let (writes, loads): (Vec<_>, Vec<_>) =
+                accesses(program, region).into_iter().partition(|access| access.1);
+            writes.iter().all(|write| loads.iter().all(|load| are_disjoint(write.0, load.0)))
+        }
+    }
+}
+
+fn are_disjoint(a: Agreed<Memory>, b: Agreed<Memory>) -> bool {
+    use Memory::{Frame, Stack};
+    a.one().zip(b.one()).is_some_and(|pair| match pair {
+        (Frame { offset: a, size: a_size }, Frame { offset: b, size: b_size }) => {
+            a + a_size <= b || b + b_size <= a
+        }
+        (Frame { .. } | Stack, Frame { .. } | Stack) => false,
+        (a, b) => a != b,
+    })
+}
+
+/// The registers that may be read from each instruction on, by the verifier's own liveness.
+fn live_before(program: &Verified, reads: impl Fn(&Insn) -> RegSet) -> IdVec<InsnId, RegSet> {
+    let code = program.code();
+    let mut all: IdVec<InsnId, RegSet> = vec![RegSet::ALL; code.insns().len()].into();
+    for function in code.functions().ids() {
+        for block in program.flow(function).blocks.values() {
+            let entries = block.successors().map(|next| program.live_registers(function, next));
+            let mut live = entries.fold(RegSet::NONE, RegSet::union);
+            for at in block.insns().rev() {
+                live = live.without(code[at].writes()).union(reads(&code[at]));
+                all[at] = live;
+            }
+        }
+    }
+    all
+}
