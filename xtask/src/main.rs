@@ -3,7 +3,6 @@
 mod apt;
 mod bench;
 mod child;
-mod compiled;
 mod conformance;
 mod corpus;
 mod engine;

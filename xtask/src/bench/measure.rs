@@ -4,14 +4,12 @@ use std::io;
 
 use anyhow::{Context, Result};
 
-use super::subject::{Engine, Subject};
+use super::engine::Engine;
+use super::subject::Subject;
 
 /// How long one batch of runs takes. Most batches of this length are not interrupted.
 const BATCH_NS: f64 = 1e6;
 const TRIAL_RUNS: u32 = 200;
-
-/// One figure for each engine that ran, in the order of [`Engine::ALL`].
-pub type Figures = [Option<f64>; 3];
 
 /// Keeps this thread on the CPU that it is on.
 #[allow(unsafe_code)]
@@ -32,11 +30,16 @@ struct Series {
     samples: Vec<f64>,
 }
 
-/// The median time of a run of each subject in nanoseconds, with the cost of the engine's loop.
-pub fn times(subjects: &mut [Subject], rounds: u32) -> Result<Vec<Figures>> {
-    let mut all = Vec::new();
+/// For each subject and engine, the median time of a run in nanoseconds, with the cost of the
+/// engine's loop.
+pub fn times(subjects: &mut [Subject], engines: &[Engine], rounds: u32) -> Result<Vec<Vec<f64>>> {
+    let mut all: Vec<Series> = Vec::new();
     for (index, subject) in subjects.iter_mut().enumerate() {
-        for engine in subject.engines() {
+        for &engine in engines {
+            let engine = subject.stand_in(engine);
+            if all.iter().any(|series| (series.subject, series.engine) == (index, engine)) {
+                continue;
+            }
             let trial = subject.time(engine, TRIAL_RUNS)?.min(subject.time(engine, TRIAL_RUNS)?);
             let repeat = ((BATCH_NS / trial.max(1.0)) as u32).max(2);
             all.push(Series { subject: index, engine, repeat, samples: Vec::new() });
@@ -51,11 +54,16 @@ pub fn times(subjects: &mut [Subject], rounds: u32) -> Result<Vec<Figures>> {
             }
         }
     }
-    let mut figures = vec![[None; 3]; subjects.len()];
-    for mut series in all {
-        series.samples.sort_by(f64::total_cmp);
-        let median = series.samples.get(series.samples.len() / 2).copied();
-        figures[series.subject][series.engine as usize] = median;
-    }
-    Ok(figures)
+    all.iter_mut().for_each(|series| series.samples.sort_by(f64::total_cmp));
+    let row = |group: &[Series]| {
+        let median = |&engine| {
+            let engine = subjects[group[0].subject].stand_in(engine);
+            group
+                .iter()
+                .find(|series| series.engine == engine)
+                .map(|s| s.samples[s.samples.len() / 2])
+        };
+        engines.iter().filter_map(median).collect()
+    };
+    Ok(all.chunk_by(|a, b| a.subject == b.subject).map(row).collect())
 }

@@ -2,6 +2,7 @@
 
 pub mod case;
 pub mod clang;
+mod engine;
 mod in_kernel;
 mod measure;
 mod report;
@@ -13,12 +14,14 @@ use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Context, Result};
-use kopsc::{Arch, Cpu, Level, Options, printable};
+use kopsc::{Arch, Cpu, Level, printable};
 
 use self::case::Case;
 use self::clang::Clang;
-use self::report::Row;
+use self::engine::Engine;
+use self::report::{Figures, Row};
 use self::subject::{Built, Subject};
+use crate::engine::LEVELS;
 use crate::host;
 
 #[derive(Debug, clap::Args)]
@@ -46,6 +49,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
+    /// Also time each choice of idioms at this level, beside none
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(1..=2))]
+    idioms: Option<u8>,
+
     /// Leave out the kernel, which needs root
     #[arg(long)]
     no_kernel: bool,
@@ -64,7 +71,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let cache = host::target_dir().join("bench").join(dir.file_name().unwrap_or_default());
     let clang = Clang::new(cache, fixtures.canonicalize().is_ok_and(|own| dir.starts_with(own)))?;
     let cpu = Cpu::named(Arch::X86_64, args.cpu.as_deref().unwrap_or(default_cpu()))?;
-    let bench = Bench { args, clang, options: Options::new(cpu, Level::Optimised) };
+    let bench = Bench { args, clang, cpu };
     eprintln!("building in {}", printable(&bench.clang.cache.to_string_lossy()));
 
     let built = bench.build_all(&cases);
@@ -111,12 +118,26 @@ fn default_cpu() -> &'static str {
 struct Bench<'a> {
     args: &'a Args,
     clang: Clang,
-    options: Options,
+    cpu: Cpu,
 }
 
 impl Bench<'_> {
+    fn idiom_level(&self) -> Option<Level> {
+        self.args.idioms.map(|level| LEVELS[usize::from(level) - 1])
+    }
+
+    /// These engines, and those that `--idioms` adds.
+    fn with_idioms(&self, engines: impl Iterator<Item = Engine>) -> Vec<Engine> {
+        let mut engines = Vec::from_iter(engines);
+        let mut more = self.idiom_level().map(report::idiom_engines).unwrap_or_default();
+        more.retain(|engine| !engines.contains(engine));
+        engines.append(&mut more);
+        engines
+    }
+
     fn build(&self, case: &Case) -> Result<Built> {
-        Built::new(&self.clang, case, self.args.bpf_cpu.as_deref(), &self.options)
+        let engines = self.with_idioms(Engine::checked());
+        Built::new(&self.clang, case, self.args.bpf_cpu.as_deref(), self.cpu, &engines)
     }
 
     fn build_all(&self, cases: &[Case]) -> Vec<Result<Built>> {
@@ -134,9 +155,13 @@ impl Bench<'_> {
     }
 
     fn load(&self, case: Case, built: Built) -> Result<Subject> {
-        let subject = Subject::new(case, built, &self.options, !self.args.no_kernel)?;
-        self.clang
-            .write(&format!("{}.kopsc.bin", subject.case.name), &subject.kopsc.native.text)?;
+        let subject = Subject::new(case, built, !self.args.no_kernel)?;
+        for (engine, suffix) in [(Engine::O1, "O1"), (Engine::O2, "O2")] {
+            self.clang.write(
+                &format!("{}.{suffix}.bin", subject.case.name),
+                &subject.native(engine)?.text,
+            )?;
+        }
         Ok(subject)
     }
 
@@ -153,21 +178,24 @@ impl Bench<'_> {
     fn time(&self, empty: Subject, mut subjects: Vec<Subject>) -> Result<()> {
         eprintln!("timing {} programs in {} rounds", subjects.len(), self.args.rounds);
         subjects.insert(0, empty);
-        let times = measure::times(&mut subjects, self.args.rounds)?;
+        let is_there = |&engine: &Engine| engine != Engine::Kernel || !self.args.no_kernel;
+        let engines = self.with_idioms(report::ENGINES.into_iter().filter(is_there));
+        let times = measure::times(&mut subjects, &engines, self.args.rounds)?;
         let mut rows = Vec::new();
-        for (subject, gross) in subjects.iter().zip(&times).skip(1) {
-            let mut sizes = [None; 3];
-            for engine in subject.engines() {
-                sizes[engine as usize] = Some(subject.code_size(engine)?.into());
+        for (subject, own) in subjects.iter().zip(&times) {
+            let mut row = Row { name: subject.case.name.clone(), engines: Vec::new() };
+            for ((&engine, &gross), empty) in engines.iter().zip(own).zip(&times[0]) {
+                let size = subject.code_size(engine)?.into();
+                row.engines.push((engine, Figures { gross, time: gross - empty, size }));
             }
-            let net = std::array::from_fn(|engine| Some(gross[engine]? - times[0][engine]?));
-            rows.push(Row { name: subject.case.name.clone(), times: net, sizes });
+            rows.push(row);
         }
         let release = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
-        let (cpu, clang) = (self.options.cpu.name(), &self.clang.version);
+        let (cpu, clang) = (self.cpu.name(), &self.clang.version);
         let bpf_cpu = printable(self.args.bpf_cpu.as_deref().unwrap_or("clang's default"));
         println!("Linux {}, clang {clang}, CPU {cpu}, bytecode {bpf_cpu}\n", release.trim());
-        report::print(&rows, &times[0]);
+        report::print(&rows[1..], &rows[0]);
+        self.idiom_level().inspect(|&level| report::print_idioms(&rows[1..], level));
         Ok(())
     }
 }

@@ -1,23 +1,36 @@
-//! The table of times, ratios and sizes.
+//! The tables of times, ratios and sizes.
 
-use kopsc::printable;
+use std::fmt::Display;
 
-use super::measure::Figures;
-use super::subject::Engine;
+use kopsc::{Idiom, Level, printable};
+
+use super::engine::{Engine, Idioms};
 
 /// The kernel reports whole nanoseconds, so a shorter time is not resolved.
 const RESOLUTION_NS: f64 = 1.0;
 /// About one cycle: the least that a rival is taken to need.
 const CYCLE_NS: f64 = 0.25;
 
-const RIVALS: [Engine; 2] = [Engine::Kernel, Engine::NativeC];
+pub const ENGINES: [Engine; 4] = [Engine::Kernel, Engine::O1, Engine::O2, Engine::NativeC];
+/// Each level, with a rival.
+const PAIRS: [(Engine, Engine); 3] =
+    [(Engine::O1, Engine::Kernel), (Engine::O2, Engine::Kernel), (Engine::O2, Engine::NativeC)];
+const PAIR_TITLES: [&str; 3] = ["O1/kernel", "O2/kernel", "O2/native"];
+
+/// What one engine made of one program.
+#[derive(Clone, Copy)]
+pub struct Figures {
+    /// Nanoseconds for each run, with those of an empty program.
+    pub gross: f64,
+    /// Without them.
+    pub time: f64,
+    /// Bytes of machine code.
+    pub size: f64,
+}
 
 pub struct Row {
     pub name: String,
-    /// Nanoseconds for each run, less those of an empty program.
-    pub times: Figures,
-    /// Bytes of machine code.
-    pub sizes: Figures,
+    pub engines: Vec<(Engine, Figures)>,
 }
 
 /// How many times as fast as its rival kopsc is. Two times below the resolution tie. Otherwise
@@ -31,16 +44,28 @@ fn speedup(rival: f64, kopsc: f64) -> f64 {
 }
 
 impl Row {
-    fn speedup(&self, rival: Engine) -> Option<f64> {
-        Some(speedup(self.times[rival as usize]?, self.times[Engine::Kopsc as usize]?))
+    fn of(&self, engine: Engine) -> Option<Figures> {
+        self.engines.iter().find(|entry| entry.0 == engine).map(|entry| entry.1)
     }
 
-    fn relative_size(&self, rival: Engine) -> Option<f64> {
-        Some(self.sizes[Engine::Kopsc as usize]? / self.sizes[rival as usize]?)
+    fn speedup(&self, own: Engine, rival: Engine) -> Option<f64> {
+        Some(speedup(self.of(rival)?.time, self.of(own)?.time))
+    }
+
+    /// Two builds by kopsc run in one loop, so nothing need be taken off or rounded.
+    fn gain(&self, own: Engine, rival: Engine) -> Option<f64> {
+        Some(self.of(rival)?.gross / self.of(own)?.gross)
+    }
+
+    fn relative_size(&self, own: Engine, rival: Engine) -> Option<f64> {
+        Some(self.of(own)?.size / self.of(rival)?.size)
     }
 
     fn is_tiny(&self) -> bool {
-        self.times.iter().flatten().any(|&ns| ns < RESOLUTION_NS)
+        ENGINES
+            .into_iter()
+            .filter_map(|engine| self.of(engine))
+            .any(|figures| figures.time < RESOLUTION_NS)
     }
 }
 
@@ -49,28 +74,71 @@ fn geometric_mean(ratios: impl Iterator<Item = Option<f64>>) -> Option<f64> {
     (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
 }
 
-fn cells(figures: &[Option<f64>], decimals: usize) -> String {
-    let cell = |figure: &Option<f64>| figure.map_or("-".into(), |f| format!("{f:.decimals$}"));
-    figures.iter().map(|figure| format!("{:>10}", cell(figure))).collect()
+fn cells(figures: impl IntoIterator<Item = Option<f64>>, decimals: usize) -> String {
+    let cell = |figure: Option<f64>| figure.map_or("-".into(), |f| format!("{f:.decimals$}"));
+    titles(figures.into_iter().map(cell))
 }
 
-pub fn print(rows: &[Row], empty: &Figures) {
-    let names: Vec<_> = rows.iter().map(|row| printable(&row.name)).collect();
-    let width = names.iter().map(|name| name.chars().count() + 2).fold(24, usize::max);
-    println!("{:width$}{:>30}{:>20}{:>30}", "", "ns per run", "kopsc's speed", "bytes of code");
-    let titles =
-        ["kernel", "kopsc", "native C", "/kernel", "/native C", "kernel", "kopsc", "native C"];
-    println!("{:width$}{}", "program", titles.map(|title| format!("{title:>10}")).concat());
-    for (row, name) in rows.iter().zip(names) {
-        let name = format!("{name}{}", if row.is_tiny() { " *" } else { "" });
-        let speedups = cells(&RIVALS.map(|rival| row.speedup(rival)), 2);
-        println!("{name:width$}{}{speedups}{}", cells(&row.times, 1), cells(&row.sizes, 0));
+fn titles(titles: impl IntoIterator<Item = impl Display>) -> String {
+    titles.into_iter().map(|title| format!("{title:>10}")).collect()
+}
+
+fn name_width(rows: &[Row]) -> usize {
+    rows.iter().map(|row| printable(&row.name).chars().count() + 2).fold(24, usize::max)
+}
+
+/// The engines that show what the idioms do at one level. The first has none.
+pub fn idiom_engines(level: Level) -> Vec<Engine> {
+    let idioms =
+        [Idioms::None, Idioms::Auto, Idioms::All].into_iter().chain(Idiom::ALL.map(Idioms::Only));
+    idioms.map(|idioms| Engine::Kopsc(level, idioms)).collect()
+}
+
+/// Each choice of idioms, beside none.
+pub fn print_idioms(rows: &[Row], level: Level) {
+    let (width, engines) = (name_width(rows), idiom_engines(level));
+    let (none, others) = (engines[0], &engines[1..]);
+    let names = others.iter().filter_map(|engine| match engine {
+        Engine::Kopsc(_, idioms) => Some(idioms),
+        _ => None,
+    });
+    println!("\n{:width$}{}", format!("speed over {none}"), titles(names));
+    for row in rows {
+        println!(
+            "{:width$}{}",
+            printable(&row.name),
+            cells(others.iter().map(|&own| row.gain(own, none)), 2)
+        );
     }
-    println!("{:width$}{}\n", "(empty, taken off)", cells(empty, 1));
-    println!("{:width$}{:>10}{:>10}", "geometric mean", "/kernel", "/native C");
-    let mean = |title: String, rows: &[&Row], ratio: fn(&Row, Engine) -> Option<f64>| {
-        let means = RIVALS.map(|rival| geometric_mean(rows.iter().map(|row| ratio(row, rival))));
-        println!("{title:width$}{}", cells(&means, 2));
+    let line = |title: &str, figure: &dyn Fn(Engine) -> Option<f64>| {
+        println!("{title:width$}{}", cells(others.iter().map(|&own| figure(own)), 3));
+    };
+    let gains = |own| rows.iter().map(move |row| row.gain(own, none));
+    println!();
+    line("geometric mean", &|own| geometric_mean(gains(own)));
+    line("least", &|own| gains(own).flatten().reduce(f64::min));
+    line("most", &|own| gains(own).flatten().reduce(f64::max));
+    line("code size", &|own| geometric_mean(rows.iter().map(|row| row.relative_size(own, none))));
+}
+
+pub fn print(rows: &[Row], empty: &Row) {
+    let width = name_width(rows);
+    println!("{:width$}{:>40}{:>30}{:>40}", "", "ns per run", "speed", "bytes of code");
+    println!("{:width$}{}{}{}", "program", titles(ENGINES), titles(PAIR_TITLES), titles(ENGINES));
+    for row in rows {
+        let name = format!("{}{}", printable(&row.name), if row.is_tiny() { " *" } else { "" });
+        let times = cells(ENGINES.map(|engine| Some(row.of(engine)?.time)), 1);
+        let speedups = cells(PAIRS.map(|(own, rival)| row.speedup(own, rival)), 2);
+        let sizes = cells(ENGINES.map(|engine| Some(row.of(engine)?.size)), 0);
+        println!("{name:width$}{times}{speedups}{sizes}");
+    }
+    let taken_off = cells(ENGINES.map(|engine| Some(empty.of(engine)?.gross)), 1);
+    println!("{:width$}{taken_off}\n", "(empty, taken off)");
+    println!("{:width$}{}", "geometric mean", titles(PAIR_TITLES));
+    let mean = |title: String, rows: &[&Row], ratio: fn(&Row, Engine, Engine) -> Option<f64>| {
+        let means =
+            PAIRS.map(|(own, rival)| geometric_mean(rows.iter().map(|row| ratio(row, own, rival))));
+        println!("{title:width$}{}", cells(means, 2));
     };
     let all: Vec<_> = rows.iter().collect();
     let resolved: Vec<_> = rows.iter().filter(|row| !row.is_tiny()).collect();

@@ -2,44 +2,25 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use kopsc::{Object, Options};
+use anyhow::{Context, Result, anyhow, ensure};
+use kopsc::{Cpu, Level, Object, Options};
 use kopsc_elf::Native;
 use kopsc_runtime::{Image, Interpreter, Machine};
 
 use super::case::Case;
 use super::clang::Clang;
+use super::engine::Engine;
 use super::in_kernel::KernelProgram;
 use super::twin;
-use crate::compiled::{self, Loaded};
 
 /// The runs in a row that are compared, after one run has been. They show state that persists.
 const REPEATS: u32 = 3;
-
-/// An engine that is timed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    Kernel,
-    Kopsc,
-    NativeC,
-}
-
-impl Engine {
-    pub const ALL: [Self; 3] = [Self::Kernel, Self::Kopsc, Self::NativeC];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kernel => "the kernel",
-            Self::Kopsc => "kopsc",
-            Self::NativeC => "native C",
-        }
-    }
-}
 
 /// What clang makes of a case.
 pub struct Built {
     path: PathBuf,
     object: Object,
+    compiled: Vec<(Engine, Native)>,
     twin: Native,
 }
 
@@ -48,16 +29,27 @@ impl Built {
         clang: &Clang,
         case: &Case,
         bpf_cpu: Option<&str>,
-        options: &Options,
+        cpu: Cpu,
+        engines: &[Engine],
     ) -> Result<Self> {
-        let cpu = bpf_cpu.map(|cpu| format!("-mcpu={cpu}"));
+        let options = &Options::new(cpu, Level::Optimised);
+        let mcpu = bpf_cpu.map(|cpu| format!("-mcpu={cpu}"));
         let flags: Vec<_> =
-            ["-O2", "-g", "-target", "bpf"].into_iter().chain(cpu.as_deref()).collect();
+            ["-O2", "-g", "-target", "bpf"].into_iter().chain(mcpu.as_deref()).collect();
         let path = clang.compile(&case.source, &format!("{}.bpf.o", case.name), &flags)?;
         let object = kopsc::read_object(&path)?;
         ensure!(object.programs.len() == 1, "it has {} programs, not one", object.programs.len());
         let twin = twin::build(clang, case, &object, options).context("native C")?;
-        Ok(Self { path, object, twin })
+        let verified =
+            kopsc::verify(&object).map_err(|refusal| anyhow!("kopsc refuses it: {refusal}"))?;
+        let mut compiled = Vec::new();
+        for (engine, options) in engines.iter().filter_map(|&e| Some((e, e.options(cpu)?))) {
+            let code = kopsc::codegen(&verified, &options).with_context(|| engine.to_string())?;
+            code.check_host_cpu()?;
+            compiled.push((engine, code.native));
+        }
+        drop(verified);
+        Ok(Self { path, object, compiled, twin })
     }
 }
 
@@ -88,6 +80,13 @@ impl Effect {
     }
 }
 
+/// Native code, and the machine that it is bound to.
+struct Loaded {
+    native: Native,
+    image: Image,
+    machine: Machine,
+}
+
 /// A case on which all engines agree.
 pub struct Subject {
     pub case: Case,
@@ -95,22 +94,36 @@ pub struct Subject {
     /// What a first run returns.
     action: u32,
     kernel: Option<KernelProgram>,
-    pub kopsc: Loaded,
-    twin: Loaded,
+    /// The code that runs in this process. Engines that make the same bytes share one entry.
+    loaded: Vec<(Vec<Engine>, Loaded)>,
 }
 
 impl Subject {
     #[allow(unsafe_code)]
-    pub fn new(case: Case, built: Built, options: &Options, with_kernel: bool) -> Result<Self> {
-        let Built { path, object, twin } = built;
+    pub fn new(case: Case, built: Built, with_kernel: bool) -> Result<Self> {
+        let Built { path, object, compiled, twin } = built;
         let kernel = with_kernel.then(|| KernelProgram::load(&path)).transpose()?;
-        let kopsc = compiled::load(&object, options)?;
-        let machine = Machine::with_layouts(&object, options.layouts.clone())?;
+        let mut loaded: Vec<(Vec<Engine>, Loaded)> = Vec::new();
+        for (engine, native) in compiled {
+            let is_same = |old: &Native| {
+                (&old.text, &old.rodata, &old.relocs)
+                    == (&native.text, &native.rodata, &native.relocs)
+            };
+            if let Some((engines, _)) = loaded.iter_mut().find(|entry| is_same(&entry.1.native)) {
+                engines.push(engine);
+                continue;
+            }
+            let machine = Machine::new(&object)?;
+            // SAFETY: the compiler made this code for this object, the built-in layouts and this CPU.
+            let image = unsafe { Image::load(&native, &machine) }?;
+            loaded.push((vec![engine], Loaded { native, image, machine }));
+        }
+        let machine = Machine::new(&object)?;
         // SAFETY: kopsc has verified the bytecode of the same C, and this host has the CPU.
         let image = unsafe { Image::load_with_variables(&twin, &machine) }?;
-        let twin = Loaded { native: twin, image, machine };
+        loaded.push((vec![Engine::NativeC], Loaded { native: twin, image, machine }));
         let program = object.programs[0].name.clone();
-        let mut subject = Self { case, program, action: 0, kernel, kopsc, twin };
+        let mut subject = Self { case, program, action: 0, kernel, loaded };
         subject.action = subject.compare(&object)?;
         Ok(subject)
     }
@@ -124,9 +137,9 @@ impl Subject {
             machine.set_packet(&self.case.packet)?;
             let result = (0..repeat).try_fold(0, |_, _| interpreter.run(&mut machine));
             let model = Effect::of(&mut machine, result.context("the interpreter")?);
-            for engine in self.engines() {
+            for engine in self.engines().collect::<Vec<_>>() {
                 let differs =
-                    || format!("{} differs from the interpreter at repeat {repeat}", engine.name());
+                    || format!("{engine} differs from the interpreter at repeat {repeat}");
                 self.run(engine, repeat)?.0.expect(&model).with_context(differs)?;
             }
             models.push(model);
@@ -139,21 +152,30 @@ impl Subject {
         Ok(models[0].action)
     }
 
-    pub fn engines(&self) -> Vec<Engine> {
-        Engine::ALL.into_iter().filter(|&e| e != Engine::Kernel || self.kernel.is_some()).collect()
+    /// One engine for each piece of code.
+    fn engines(&self) -> impl Iterator<Item = Engine> {
+        let kernel = self.kernel.iter().map(|_| Engine::Kernel);
+        kernel.chain(self.loaded.iter().map(|entry| entry.0[0]))
+    }
+
+    fn position(&self, engine: Engine) -> Result<usize> {
+        let position = self.loaded.iter().position(|entry| entry.0.contains(&engine));
+        position.with_context(|| format!("{engine} is left out"))
+    }
+
+    /// The engine whose runs stand for this one's, since it has the same code.
+    pub fn stand_in(&self, engine: Engine) -> Engine {
+        self.position(engine).map_or(engine, |position| self.loaded[position].0[0])
     }
 
     /// Runs an engine on a fresh copy of the packet. Also gives the mean time of a run.
     fn run(&mut self, engine: Engine, repeat: u32) -> Result<(Effect, f64)> {
-        let Loaded { image, machine, .. } = match engine {
-            Engine::Kernel => {
-                let kernel = self.kernel.as_ref().context("the kernel is left out")?;
-                let run = kernel.run(&self.case.packet, repeat)?;
-                return Ok((Effect { action: run.action, packet: run.packet }, run.ns.into()));
-            }
-            Engine::Kopsc => &mut self.kopsc,
-            Engine::NativeC => &mut self.twin,
-        };
+        if let (Engine::Kernel, Some(kernel)) = (engine, &self.kernel) {
+            let run = kernel.run(&self.case.packet, repeat)?;
+            return Ok((Effect { action: run.action, packet: run.packet }, run.ns.into()));
+        }
+        let position = self.position(engine)?;
+        let Loaded { image, machine, .. } = &mut self.loaded[position].1;
         machine.set_packet(&self.case.packet)?;
         let timed = image.repeat(&self.program, machine, repeat)?;
         let ns = timed.elapsed.as_nanos() as f64 / f64::from(repeat);
@@ -171,14 +193,16 @@ impl Subject {
         Ok(ns)
     }
 
+    pub fn native(&self, engine: Engine) -> Result<&Native> {
+        Ok(&self.loaded[self.position(engine)?].1.native)
+    }
+
     /// The bytes of machine code.
     pub fn code_size(&self, engine: Engine) -> Result<u32> {
-        let functions = |loaded: &Loaded| loaded.native.functions.iter().map(|f| f.size).sum();
-        match engine {
-            Engine::Kernel => self.kernel.as_ref().context("the kernel is left out")?.code_size(),
-            Engine::Kopsc => Ok(functions(&self.kopsc)),
-            Engine::NativeC => Ok(functions(&self.twin)),
+        if let (Engine::Kernel, Some(kernel)) = (engine, &self.kernel) {
+            return kernel.code_size();
         }
+        Ok(self.native(engine)?.functions.iter().map(|f| f.size).sum())
     }
 }
 

@@ -1,6 +1,7 @@
-//! `cargo xtask scale`: how the cost of `kopsc check` grows with a program's size.
-//! docs/benchmarks.md has the method.
+//! `cargo xtask scale`: how the cost of `kopsc check` grows with a program's size, and what it
+//! costs to compile a large one. docs/benchmarks.md has the method.
 
+mod compile;
 mod elf;
 mod excess;
 mod run;
@@ -51,6 +52,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     small: Option<PathBuf>,
 
+    /// Time both back ends on each shape instead
+    #[arg(long, conflicts_with_all = ["kopsc", "small", "write_only", "up_to"])]
+    compile: bool,
+
     /// Only write the inputs into target/scale
     #[arg(long)]
     write_only: bool,
@@ -81,6 +86,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         write_inputs(args)?;
         return Ok(ExitCode::SUCCESS);
     }
+    if args.compile {
+        return Ok(conclude(&compile::compare(args.shapes(), args.rounds)?));
+    }
     let kopsc = Kopsc(args.kopsc.clone().map_or_else(host::build_kopsc, Ok)?);
     // A child's peak memory starts at its parent's, so this process must stay small.
     let mut writer = Command::new(std::env::current_exe()?);
@@ -97,10 +105,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for excess in args.excesses() {
         misses.extend(refuse(&kopsc, excess, args)?);
     }
+    Ok(conclude(&misses))
+}
+
+fn conclude(misses: &[String]) -> ExitCode {
     println!();
     misses.iter().for_each(|miss| println!("FAILED {}", printable(miss)));
     println!("{} failed", misses.len());
-    Ok(if misses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if misses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn input(name: &str) -> PathBuf {
