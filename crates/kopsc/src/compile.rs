@@ -85,6 +85,8 @@ pub enum CompileError {
     Misaligned { program: String, insn: u32 },
     #[error("this CPU lacks `{0}`, which the code needs; pick an older one with `--cpu`")]
     HostLacks(String),
+    #[error("-O1 does not use LLVM, so it has no IR; give -O2, or `--emit asm`")]
+    NoLlvmIr,
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error(transparent)]
@@ -166,7 +168,7 @@ pub(crate) fn generate(
     }
 }
 
-fn check_alignment(program: &Recognized) -> Result<(), CompileError> {
+pub(crate) fn check_alignment(program: &Recognized) -> Result<(), CompileError> {
     let program = program.original();
     match program.facts().insns.iter().find(|(_, facts)| facts.may_be_misaligned) {
         Some((at, _)) => {
@@ -196,15 +198,21 @@ pub fn compile(
     profile: &Profile,
     emit: Emit,
 ) -> Result<Vec<u8>, CompileError> {
+    if (emit, options.level) == (Emit::LlvmIr, Level::Direct) {
+        return Err(CompileError::NoLlvmIr);
+    }
     verified.object.fit_to_compile()?;
     let options = Options { layouts: profile.layouts.clone(), ..options.clone() };
     let programs = recognize(verified, &options);
     let Compiled { native, cpu_features, small_frames } = generate(&programs, &options)?;
     Ok(match emit {
         Emit::Ko => {
-            kopsc_elf::write_module(name, verified.object, &native, &cpu_features, profile, &[])?
+            let object = verified.object;
+            let listing = crate::inspect::listing_section(object, &programs, &native, &options);
+            kopsc_elf::write_module(name, object, &native, &cpu_features, profile, &listing)?
         }
         Emit::Obj => kopsc_elf::write_object(&native),
+        Emit::Asm if options.level == Level::Direct => crate::inspect::assembly(&native).into(),
         Emit::Asm => optimise(&programs, &options, small_frames)?.assembly()?.into_bytes(),
         Emit::LlvmIr => optimise(&programs, &options, small_frames)?.llvm_ir().into_bytes(),
     })

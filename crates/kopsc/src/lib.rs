@@ -16,6 +16,7 @@ mod as_linux;
 mod compile;
 mod cpu;
 mod input;
+pub mod inspect;
 pub mod kernel;
 mod lint;
 pub mod load;

@@ -35,6 +35,10 @@ enum Command {
     Stat(cli::stat::Args),
     /// Run a program on packets in user space, with no root
     Run(cli::run::Args),
+    /// Show source, bytecode, idioms, guards and machine code together
+    Dump(cli::dump::Args),
+    /// Compare the machine code of objects, modules and the kernel's JIT
+    Diff(cli::diff::Args),
     /// Insert a module, and pin its programs and maps
     Load(cli::load::Args),
     /// Remove a module and its pins
@@ -51,6 +55,8 @@ fn main() -> ExitCode {
         Some(Command::Explain(args)) => cli::explain::run(args),
         Some(Command::Stat(args)) => cli::stat::run(args),
         Some(Command::Run(args)) => cli::run::run(args),
+        Some(Command::Dump(args)) => cli::dump::run(args),
+        Some(Command::Diff(args)) => cli::diff::run(args),
         Some(Command::Load(args)) => cli::load::run(args),
         Some(Command::Unload(args)) => cli::unload::run(args),
         Some(Command::Status(args)) => cli::status::run(args),

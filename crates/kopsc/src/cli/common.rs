@@ -1,7 +1,7 @@
 //! Flags and outcomes that several commands share.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +19,7 @@ use super::{text_file, types};
 pub enum Outcome {
     /// All is well.
     Fine = 0,
-    /// A program is rejected or unsupported.
+    /// A program is rejected or unsupported, or the command found what it looks for.
     Refused = 1,
     /// Some of the job could not be done, and the command has said why.
     Failed = 2,
@@ -33,6 +33,11 @@ pub enum Format {
     Human,
     /// For programs
     Json,
+}
+
+/// Whether a report on standard output gets colour.
+pub fn use_color() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 #[derive(Debug, clap::Args)]

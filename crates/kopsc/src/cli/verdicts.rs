@@ -1,12 +1,12 @@
 //! Prints the verdicts on objects.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use kopsc::{Diagnostic, Object, ProgramReport, Severity, Verdict, printable};
 use serde::{Serialize, Serializer};
 
-use super::common::Outcome;
+use super::common::{Outcome, use_color};
 
 /// The verdicts on one file, or why it has none.
 #[derive(Debug, Serialize)]
@@ -53,8 +53,7 @@ impl ObjectReport {
     pub fn print(&self) -> io::Result<()> {
         self.print_error()?;
         let mut out = io::stdout().lock();
-        let color =
-            out.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let color = use_color();
         for program in &self.programs {
             for diagnostic in program.diagnostics.iter().filter(|found| !found.known) {
                 writeln!(out, "{}\n", diagnostic.render(color))?;

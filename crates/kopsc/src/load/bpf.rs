@@ -20,7 +20,7 @@ const OBJ_GET: i32 = 7;
 const PROG_GET_FD_BY_ID: i32 = 13;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
 const BTF_LOAD: i32 = 18;
-const BTF_GET_FD_BY_ID: i32 = 19;
+pub const BTF_GET_FD_BY_ID: i32 = 19;
 const MAP_FREEZE: i32 = 22;
 const BTF_GET_NEXT_ID: i32 = 23;
 const PROG_BIND_MAP: i32 = 35;
@@ -50,7 +50,7 @@ fn plain(command: i32, mut words: [u32; 3]) -> io::Result<(RawFd, [u32; 3])> {
     unsafe { bpf(command, &mut words).map(|result| (result, words)) }
 }
 
-fn by_id(command: i32, id: u32) -> io::Result<Option<OwnedFd>> {
+pub fn by_id(command: i32, id: u32) -> io::Result<Option<OwnedFd>> {
     // SAFETY: these commands take no address, and return a descriptor.
     absent_is_none(unsafe { open(command, &mut [id]) })
 }
@@ -110,7 +110,7 @@ pub fn module_btf(module: &str) -> io::Result<Option<OwnedFd>> {
 /// # Safety
 ///
 /// `info` must be plain data, and any address in it valid for the size that goes with it.
-unsafe fn get_info<T>(fd: &OwnedFd, info: &mut T) -> io::Result<()> {
+pub unsafe fn get_info<T>(fd: &OwnedFd, info: &mut T) -> io::Result<()> {
     let fd_and_size = u64::from(raw(fd)) | (size_of::<T>() as u64) << 32;
     // SAFETY: `info` has the size given.
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [fd_and_size, info as *mut T as u64]).map(drop) }

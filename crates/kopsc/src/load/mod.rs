@@ -2,6 +2,7 @@
 
 mod bpf;
 mod error;
+pub(crate) mod image;
 mod loader;
 mod maps;
 mod pins;
