@@ -1,23 +1,23 @@
 //! The decisions that every back end makes alike: where stack bytes live, how a context field is
 //! reached, what a helper call becomes, and which instructions have cheaper forms.
 
+mod bulk;
 mod call;
 pub mod direct;
 mod frame;
 mod narrow;
 mod reach;
 mod table;
-mod wide;
 
 use kopsc_isa::Size;
 use kopsc_platform::{ContextField, Layouts, MissingField};
 
+pub use bulk::LargeBulk;
 pub use call::HelperCall;
 pub use frame::Frame;
 pub use narrow::narrow_operations;
 pub use reach::check_native;
 pub use table::{Table, tables};
-pub use wide::{Assembled, Slice, WideLoads};
 
 /// The most stack that the emitted frames of any chain of calls may take, return addresses
 /// included. A kernel stack has 16 KiB for everyone.

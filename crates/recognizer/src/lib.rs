@@ -95,6 +95,12 @@ impl<'a> Recognized<'a> {
         &self.regions
     }
 
+    /// The region that starts at an instruction of the lowered program.
+    pub fn region_at(&self, start: InsnId) -> Option<Region> {
+        let found = self.regions.binary_search_by_key(&start, |region| region.start);
+        found.ok().map(|index| self.regions[index])
+    }
+
     /// Every site that was found, taken or not, in order.
     pub fn sites(&self) -> &[Site] {
         &self.sites

@@ -1,13 +1,13 @@
 //! One function: its signature, frame and control flow.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use kopsc_isa::{
     Block, Cond, FRAME_SIZE, FuncId, IdVec, Insn, InsnId, Operand, Reg, Size, Wide, Width,
 };
-use kopsc_lower::{Frame, Table, WideLoads};
+use kopsc_lower::{Frame, LargeBulk, Table};
 use kopsc_platform::MissingField;
-use kopsc_recognizer::Recognized;
+use kopsc_recognizer::{EInsn, Recognized};
 use kopsc_verifier::{InsnFacts, Verified};
 
 use super::Uses;
@@ -25,9 +25,6 @@ pub(super) struct Function<'a, 'v> {
     pub frame: Frame,
     /// The 64-bit operations whose upper half nothing reads.
     narrow: HashSet<InsnId>,
-    pub wide: WideLoads,
-    /// The value of each wide load so far, by the narrow load whose place it took.
-    pub fetched: HashMap<InsnId, Val>,
     pub out: Builder,
     pub regs: Regs,
 }
@@ -73,8 +70,6 @@ impl<'a, 'v> Function<'a, 'v> {
             uses,
             narrow: kopsc_lower::narrow_operations(program, id, &frame),
             frame,
-            wide: WideLoads::new(program, id),
-            fetched: HashMap::new(),
             out: Builder::default(),
             regs: Regs::default(),
         }
@@ -162,9 +157,19 @@ impl<'a, 'v> Function<'a, 'v> {
         result: Kind,
     ) -> Result<(), MissingField> {
         let program = self.program;
+        let mut resume = block.first;
         for at in block.insns().take_while(|&at| program.facts().insns[at].reached) {
             self.out.source_line = self.recognized.origin(at).0 + 1;
-            self.instruction(at)?;
+            let region = self.recognized.region_at(at);
+            if let Some(EInsn::Prefetch(prefetch)) = region.map(|region| region.einsn) {
+                self.prefetch(prefetch.address);
+            }
+            if let Some(bulk) = region.and_then(|region| LargeBulk::new(program, &self.frame, region)) {
+                self.bulk(bulk);
+                resume = bulk.end;
+            } else if at >= resume {
+                self.instruction(at)?;
+            }
         }
         if let Some(table) = table {
             self.look_up(table);
@@ -199,13 +204,6 @@ impl<'a, 'v> Function<'a, 'v> {
 
     fn instruction(&mut self, at: InsnId) -> Result<(), MissingField> {
         match self.program.code()[at] {
-            Insn::Alu { dst, .. } if self.wide.results.contains_key(&at) => self.assembled(at, dst),
-            Insn::Store { address, .. } if self.wide.stores.contains_key(&at) => {
-                self.part_of_wide_store(at, address)
-            }
-            Insn::Load { dst, address, .. } if self.wide.loads.contains_key(&at) => {
-                self.part_of_wide_load(at, dst, address);
-            }
             Insn::Alu { op, dst, src, .. } if self.narrow.contains(&at) => {
                 self.alu(at, op, Width::W32, dst, src)
             }

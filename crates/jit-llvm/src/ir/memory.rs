@@ -35,8 +35,12 @@ pub(super) struct Place {
 }
 
 impl Place {
+    pub fn is_volatile(&self) -> bool {
+        matches!(self.memory, None | Some(Memory::Value))
+    }
+
     fn volatile(&self) -> &'static str {
-        if matches!(self.memory, None | Some(Memory::Value)) { "volatile " } else { "" }
+        if self.is_volatile() { "volatile " } else { "" }
     }
 }
 

@@ -5,13 +5,13 @@
 
 mod alu;
 mod builder;
+mod bulk;
 mod calls;
 mod function;
 mod lines;
 mod memory;
 mod regs;
 mod table;
-mod wide;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
@@ -80,6 +80,7 @@ pub(crate) fn translate(
     text += &target.attributes(settings.small_frames);
     text += &uses.lines.metadata();
     text += &memory::metadata();
+    text += bulk::METADATA;
     uses.imports.extend(Export::of(target.arch).iter().copied().map(Import::Export));
     Ok(Module { text, imports: uses.imports, entries })
 }

@@ -144,7 +144,7 @@ impl<'a> Translator<'a> {
 
     /// A block that is left open returns. Nothing arrives there, but it must not run on.
     fn body(&mut self, end: InsnId, cpu: Cpu) -> Result<(), MissingField> {
-        let (regions, mut falls) = (self.unit.recognized.regions(), true);
+        let mut falls = true;
         while self.at < end {
             let at = self.at;
             if let Some(&block) = self.labels.get(&at) {
@@ -153,10 +153,9 @@ impl<'a> Translator<'a> {
                 }
                 self.open(block);
             }
-            let region =
-                regions.binary_search_by_key(&at, |region| region.start).map(|i| regions[i]);
+            let region = self.unit.recognized.region_at(at);
             let emitted =
-                region.ok().and_then(|region| Some((self.emit_of(region, cpu)?, region.end)));
+                region.and_then(|region| Some((self.emit_of(region, cpu)?, region.end)));
             let insn = self.program.code()[at];
             (falls, self.at) = match emitted {
                 Some((op, after)) => {
