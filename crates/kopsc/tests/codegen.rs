@@ -246,3 +246,36 @@ fn direct_code_uses_the_facts() {
     assert!(size("or %r7, 1; div %r0, %r7") < size("or %r7, %r0; div %r0, %r7"));
     assert!(size("rsh %r7, 1; sdiv %r0, %r7") < size("arsh %r7, 1; sdiv %r0, %r7"));
 }
+
+/// Copies `bytes` from `[r8+0]` to `[r9+0]`, in pieces of `size` bytes.
+fn copy_in_pieces(bytes: usize, suffix: &str, size: usize) -> String {
+    let piece = |at| format!("ldx{suffix} %r2, [%r8+{at}]; stx{suffix} [%r9+{at}], %r2;");
+    (0..bytes).step_by(size).map(piece).collect()
+}
+
+#[test]
+fn large_copies_and_fills_are_small_at_both_levels() {
+    let ramp: String = (0..1000).map(|byte| format!("{:02x}", byte * 7 % 251)).collect();
+    let data = format!(".data from {ramp}; .rodata frozen {ramp}; .data to {}", "00".repeat(1000));
+    let fill =
+        |bytes| (0..bytes).step_by(4).map(|at| format!("stw [%r9+{at}], 0x5a5a5a5a;")).collect();
+    let (value, stack) = ("lddw %r9, value to", "mov %r9, %r10; add %r9, -500");
+    let cases: [(&str, &str, String); 5] = [
+        ("from", value, copy_in_pieces(1000, "dw", 8)),
+        ("from", value, copy_in_pieces(997, "b", 1)),
+        ("frozen", stack, copy_in_pieces(500, "w", 4)),
+        ("from", value, fill(996)),
+        ("from", stack, fill(500)),
+    ];
+    for (from, to, bulk) in cases {
+        let last = if to == stack { 492 } else { 992 };
+        let body = format!(
+            "{data}; lddw %r8, value {from}; {to}; {bulk} ldxdw %r1, [%r9+{last}]; stxdw [%r6+0], %r1; \
+             and %r0, 255; add %r9, %r0; ldxdw %r0, [%r9+200]"
+        );
+        let (direct, optimised) =
+            (agree_at(Level::Direct, &body), agree_at(Level::Optimised, &body));
+        assert!(optimised < 400, "{optimised} bytes from `{from}`, with `{to}`");
+        assert!(to == stack || direct < 200, "{direct} bytes from `{from}`");
+    }
+}

@@ -53,7 +53,7 @@ pub struct Args {
     small: Option<PathBuf>,
 
     /// Time both back ends on each shape instead
-    #[arg(long, conflicts_with_all = ["kopsc", "small", "write_only", "up_to"])]
+    #[arg(long, conflicts_with_all = ["small", "write_only", "up_to"])]
     compile: bool,
 
     /// Only write the inputs into target/scale
@@ -86,9 +86,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         write_inputs(args)?;
         return Ok(ExitCode::SUCCESS);
     }
-    if args.compile {
-        return Ok(conclude(&compile::compare(args.shapes(), args.rounds)?));
-    }
     let kopsc = Kopsc(args.kopsc.clone().map_or_else(host::build_kopsc, Ok)?);
     // A child's peak memory starts at its parent's, so this process must stay small.
     let mut writer = Command::new(std::env::current_exe()?);
@@ -96,6 +93,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     host::output(writer.arg(format!("--up-to={}", args.up_to)))?;
 
     let mut misses = Vec::new();
+    if args.compile {
+        compile::print_titles();
+        for shape in args.shapes() {
+            misses.extend(compile::compare(&kopsc, shape, args.rounds)?);
+        }
+        return Ok(conclude(&misses));
+    }
     for shape in args.shapes() {
         misses.extend(grow(&kopsc, shape, args)?);
     }

@@ -23,16 +23,26 @@ impl Function<'_, '_> {
         match source {
             _ if to.is_volatile() || source.is_ok_and(|from| from.is_volatile()) => {
                 self.in_rounds(to, source, bytes - bytes % ROUND);
-                for (offset, size) in bulk.pieces().filter(|piece| piece.0 >= bytes - bytes % ROUND) {
+                for (offset, size) in bulk.pieces().filter(|piece| piece.0 >= bytes - bytes % ROUND)
+                {
                     self.piece(to, source, Val::Int(offset.into()), size);
                 }
             }
             Ok(Place { address: from, .. }) => {
-                self.uses.declarations.insert("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)".into());
-                put!(self.out, "call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {from}, i64 {bytes}, i1 false)");
+                self.uses
+                    .declarations
+                    .insert("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)".into());
+                put!(
+                    self.out,
+                    "call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {from}, i64 {bytes}, i1 false)"
+                );
             }
             Err(byte) => {
-                put!(self.out, "call void @llvm.memset.p0.i64(ptr {target}, i8 {}, i64 {bytes}, i1 false)", byte as i8)
+                put!(
+                    self.out,
+                    "call void @llvm.memset.p0.i64(ptr {target}, i8 {}, i64 {bytes}, i1 false)",
+                    byte as i8
+                )
             }
         }
     }
@@ -51,7 +61,10 @@ impl Function<'_, '_> {
         }
         put!(self.out, "{next} = add i64 {done}, {ROUND}");
         let has_more = def!(self.out, "icmp ne i64 {next}, {bytes}");
-        put!(self.out, "br i1 {has_more}, label %round{label}, label %after{label}, !llvm.loop {ROLLED}");
+        put!(
+            self.out,
+            "br i1 {has_more}, label %round{label}, label %after{label}, !llvm.loop {ROLLED}"
+        );
         put!(self.out, "after{label}:");
     }
 
@@ -71,7 +84,9 @@ impl Function<'_, '_> {
         if base != Reg::FP {
             let base = self.get(base, Kind::Ptr);
             let address = self.out.offset(base, Val::Int(offset.into()));
-            self.uses.declarations.insert("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)".into());
+            self.uses
+                .declarations
+                .insert("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)".into());
             put!(self.out, "call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)");
         }
     }

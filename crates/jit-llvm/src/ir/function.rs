@@ -164,7 +164,9 @@ impl<'a, 'v> Function<'a, 'v> {
             if let Some(EInsn::Prefetch(prefetch)) = region.map(|region| region.einsn) {
                 self.prefetch(prefetch.address);
             }
-            if let Some(bulk) = region.and_then(|region| LargeBulk::new(program, &self.frame, region)) {
+            if let Some(bulk) =
+                region.and_then(|region| LargeBulk::new(program, &self.frame, region))
+            {
                 self.bulk(bulk);
                 resume = bulk.end;
             } else if at >= resume {

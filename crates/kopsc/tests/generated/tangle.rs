@@ -108,7 +108,17 @@ impl Tangle {
     fn statement(&mut self) {
         let (x, y, width) = (self.number(), self.number(), self.width());
         match self.rng.u8(..40) {
-            0..8 => emit!(self, "{}{width} {x}, {}", self.pick(&OPERATIONS), self.operand()),
+            0 | 1 => {
+                for _ in 0..self.rng.u8(2..6) {
+                    emit!(
+                        self,
+                        "add{} {x}, {}",
+                        self.pick(&[width, width, width, ""]),
+                        self.operand()
+                    );
+                }
+            }
+            2..8 => emit!(self, "{}{width} {x}, {}", self.pick(&OPERATIONS), self.operand()),
             8..12 => emit!(self, "mov {x}, {y}"),
             12..15 => {
                 let left = self.pick(&[32, 32, 48, 56, 24, 16, 3, 0]);

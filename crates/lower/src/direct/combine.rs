@@ -77,7 +77,36 @@ impl Combiner<'_> {
             && definition.op.accesses().all(|load| later.iter().all(|step| passes(load, step)))
     }
 
+    /// `x += a; x += y; x += b` is `x += y; x += a + b`, which is one step less to wait for.
+    fn gather_constants(&mut self, op: Op) -> Option<Op> {
+        let Op::Binary { op: AluOp::Add, width, dst, lhs, rhs: Source::Imm(last) } = op else {
+            return None;
+        };
+        (dst == lhs).then_some(())?;
+        for index in (0..self.steps.len()).rev().take(WINDOW) {
+            let (step, reads, writes) = self.steps[index];
+            match step.op {
+                _ if !reads.union(writes).contains(dst) || step.op.does_nothing() => {}
+                Op::Binary { op: AluOp::Add, width: own, dst: sum, lhs, rhs }
+                    if (own, sum) == (width, dst) =>
+                {
+                    let Source::Imm(first) = rhs else {
+                        (lhs == dst && is_plain_input(step.op, dst)).then_some(())?;
+                        continue;
+                    };
+                    let rhs = Source::Imm(i32::try_from(first.checked_add(last)?).ok()?.into());
+                    self.target.machine.has_source(AluOp::Add, width, rhs).then_some(())?;
+                    self.steps[index] = self.entry(Step { op: Op::copy(dst, lhs), ..step });
+                    return Some(Op::Binary { op: AluOp::Add, width, dst, lhs: dst, rhs });
+                }
+                _ => return None,
+            }
+        }
+        None
+    }
+
     fn add(&mut self, mut step: Step) {
+        step.op = self.gather_constants(step.op).unwrap_or(step.op);
         'joined: loop {
             let last_reads = step.op.reads().without(step.live.without(step.op.results()));
             for reg in

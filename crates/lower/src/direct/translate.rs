@@ -154,8 +154,7 @@ impl<'a> Translator<'a> {
                 self.open(block);
             }
             let region = self.unit.recognized.region_at(at);
-            let emitted =
-                region.and_then(|region| Some((self.emit_of(region, cpu)?, region.end)));
+            let emitted = region.and_then(|region| Some((self.emit_of(region, cpu)?, region.end)));
             let insn = self.program.code()[at];
             (falls, self.at) = match emitted {
                 Some((op, after)) => {
