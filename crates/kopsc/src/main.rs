@@ -39,6 +39,8 @@ enum Command {
     Dump(cli::dump::Args),
     /// Compare the machine code of objects, modules and the kernel's JIT
     Diff(cli::diff::Args),
+    /// Prove with Z3 that the code of each EInsn operation does what its bytecode does
+    Prove(cli::prove::Args),
     /// Insert a module, and pin its programs and maps
     Load(cli::load::Args),
     /// Remove a module and its pins
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Some(Command::Run(args)) => cli::run::run(args),
         Some(Command::Dump(args)) => cli::dump::run(args),
         Some(Command::Diff(args)) => cli::diff::run(args),
+        Some(Command::Prove(args)) => cli::prove::run(args),
         Some(Command::Load(args)) => cli::load::run(args),
         Some(Command::Unload(args)) => cli::unload::run(args),
         Some(Command::Status(args)) => cli::status::run(args),

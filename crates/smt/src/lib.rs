@@ -1,7 +1,8 @@
 //! All that uses Z3.
 //!
 //! [`Terms`] are expressions over 64-bit words, with the meaning that eBPF gives each operation.
-//! A [`Solver`] finds a [`Model`] of them. [`witness`] runs programs on them.
+//! A [`Solver`] finds a [`Model`] of them. [`witness`] runs programs on them, and
+//! [`prove`] runs machine code.
 //!
 //! Z3 is opened when the first solver is made, so nothing else pays for it.
 //!
@@ -19,6 +20,7 @@
 //! ```
 
 mod model;
+pub mod prove;
 mod solver;
 mod term;
 mod text;

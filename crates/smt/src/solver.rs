@@ -22,6 +22,7 @@ pub enum Answer {
 /// The same questions, in the same order, get the same answers from one release of Z3.
 pub struct Solver {
     context: Context,
+    tactic: &'static str,
     work: u64,
     text: u64,
 }
@@ -36,7 +37,13 @@ impl Solver {
     pub fn new() -> Result<Self, Error> {
         let mut context = Context::new()?;
         context.run(&format!("(set-option :rlimit {QUESTION_LIMIT}) (set-logic QF_UFBV)"))?;
-        Ok(Self { context, work: 0, text: 0 })
+        let tactic = "(then simplify propagate-values solve-eqs smt)";
+        Ok(Self { context, tactic, work: 0, text: 0 })
+    }
+
+    /// One that is better at showing that there is no model, and takes no array.
+    pub(crate) fn for_proofs() -> Result<Self, Error> {
+        Ok(Self { tactic: "(then simplify bit-blast aig sat)", ..Self::new()? })
     }
 
     /// The work of all questions so far. Z3 does not count reading them, so their bytes are added.
@@ -48,7 +55,7 @@ impl Solver {
     pub fn solve(&mut self, terms: &Terms, conditions: &[Term]) -> Result<Answer, Error> {
         let query = Query::new(terms, conditions);
         self.text += query.commands.len() as u64;
-        let check = "(check-sat-using (then simplify propagate-values solve-eqs smt))";
+        let check = format!("(check-sat-using {})", self.tactic);
         let verdict = self.context.run(&format!("(push) {} {check}", query.commands))?;
         let answer = match verdict.trim() {
             "sat" => Answer::Satisfied(self.model(terms, &query.inputs)?),

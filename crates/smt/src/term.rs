@@ -1,12 +1,12 @@
 //! Expressions over 64-bit words. A condition is a word that is true unless it is 0.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
+use foldhash::HashMap;
 use kopsc_isa::{AluOp, Cond, Size, UnaryOp, Width, eval};
 
 /// A word. All but constants belong to one [`Terms`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
 pub enum Term {
     Const(u64),

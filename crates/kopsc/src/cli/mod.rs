@@ -16,6 +16,7 @@ pub mod load;
 mod output;
 mod parallel;
 mod paths;
+pub mod prove;
 pub mod run;
 pub mod stat;
 pub mod status;
