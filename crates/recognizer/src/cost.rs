@@ -5,6 +5,8 @@ use kopsc_platform::{Arch, Cpu};
 
 use crate::draft::Piece;
 
+pub(crate) const NO_GAIN: &str = "it would save nothing";
+
 /// A copy of a register, which the emitter or the processor often drops.
 pub(crate) const MOVE: u32 = 1;
 pub(crate) const ALU: u32 = 2;

@@ -11,7 +11,7 @@ use crate::needs::Needs;
 use crate::scene::{Match, Scene, Step, Want};
 use crate::values::{Place, Registers};
 
-const NO_REGISTER: &str = "no register is free for it";
+pub(crate) const NO_REGISTER: &str = "no register is free for it";
 const SHARED_LOAD: &str = "what is loaded is also used as it is";
 
 /// The edits that take a match.

@@ -5,7 +5,7 @@ use kopsc_isa::{Address, BlockId, IdVec, Insn, InsnId, Reg, Size};
 use crate::body::Body;
 use crate::draft::Draft;
 use crate::needs::{Liveness, Needs};
-use crate::values::{Access, Accesses, Place, Registers, ValueId, Values};
+use crate::values::{Access, Accesses, Place, Registers, Stretch, ValueId, Values};
 use crate::{EInsn, Settings};
 
 /// How many instructions a site may stretch over. This bounds the work for each.
@@ -45,6 +45,18 @@ impl Scene<'_> {
     pub fn store(&self) -> Option<(&Access, ValueId)> {
         matches!(self.body.insn(self.at), Insn::Store { .. }).then_some(())?;
         self.accesses.get(self.at).and_then(|store| Some((store, store.value?)))
+    }
+
+    /// Why this store and some earlier ones cannot be merged, if they copy from memory.
+    ///
+    /// In a map value or a global they can if they are single bytes, which nothing can tear, and no
+    /// other access that may be volatile comes between them. That is what `memcpy` becomes.
+    pub fn copy_obstacle(&self, to: &Stretch, earlier: &[InsnId]) -> Option<&'static str> {
+        let (obstacle, first) = to.obstacle().zip(earlier.iter().min())?;
+        let between = self.accesses.before(self.at).take_while(|one| one.at >= *first);
+        let others = between.filter(|one| one.stretch.kind == to.kind).count();
+        let are_bytes = to.bytes as usize == earlier.len() + 1;
+        (!are_bytes || others != earlier.len()).then_some(obstacle)
     }
 
     /// For each access before a store, latest first: the same, if it is a store to nearby bytes
@@ -150,8 +162,8 @@ impl Match {
         build: impl Fn(&[Address]) -> T + 'static,
     ) -> Self {
         let first = parts.into_iter().filter_map(|part| scene.near(part)).min();
-        // The instruction before is often the copy that the first part works on.
-        let from = InsnId(first.unwrap_or(scene.at).0.saturating_sub(1));
+        // The first part often comes right after the copy that it works on, and its wide mask.
+        let from = InsnId(first.unwrap_or(scene.at).0.saturating_sub(3));
         let wants = inputs.into_iter().map(Want::Value).collect();
         Self::new(from, wants, move |held| vec![Step::Operation(build(held).into())])
     }

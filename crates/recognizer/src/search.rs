@@ -107,6 +107,8 @@ impl<'a, 'b> Search<'a, 'b> {
             self.replay(block.first, block.last);
             let mut needs = self.liveness.after(self.body, id);
             for at in block.insns().rev() {
+                let edit = &mut self.draft[at];
+                edit.is_removed = edit.is_removed || needs.is_idle(self.body, at);
                 self.visit(id, at, &mut needs);
                 if !self.draft[at].is_removed {
                     needs.pass(self.body, at);
@@ -136,18 +138,15 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn visit(&mut self, block: BlockId, at: InsnId, needs: &mut Needs) {
-        self.draft[at].is_removed |= needs.is_idle(self.body, at);
-        for idiom in Idiom::ALL {
-            if self.draft[at].is_removed || !self.body.facts(at).reached {
-                return;
-            }
-            let scene = self.scene(block, at, needs);
-            let is_new = self.reported[self.index(at)] >> idiom as u32 & 1 == 0;
-            let found = is_new.then(|| idiom.find(&scene)).flatten();
-            let Some(found) = found.filter(|found| self.may_narrow || found.narrowed.is_none())
-            else {
-                continue;
-            };
+        let mut idioms = Idiom::ALL.into_iter();
+        let is_open = |own: &Self| !own.draft[at].is_removed && own.body.facts(at).reached;
+        while is_open(self) {
+            let (scene, reported) = (self.scene(block, at, needs), self.reported[self.index(at)]);
+            let found = idioms.find_map(|idiom| {
+                let found = (reported >> idiom as u32 & 1 == 0).then(|| idiom.find(&scene))??;
+                (self.may_narrow || found.narrowed.is_none()).then_some((idiom, found))
+            });
+            let Some((idiom, found)) = found else { return };
             match Plan::new(&scene, &found, |at| &self.registers[self.index(at)]) {
                 Ok(plan) => self.decide(idiom, at, found, plan, needs),
                 Err(why) => {
@@ -220,7 +219,7 @@ impl<'a, 'b> Search<'a, 'b> {
             Choice::Always => None,
             Choice::Auto if is_optimised && !idiom.helps_llvm() => Some("it is left to LLVM"),
             Choice::Auto if found.doubt.is_some() => found.doubt,
-            Choice::Auto => (saved + found.credit <= spent).then_some("it would save nothing"),
+            Choice::Auto => (saved + found.credit <= spent).then_some(cost::NO_GAIN),
         }
     }
 

@@ -73,11 +73,13 @@ impl Operation for Lea {
         sum.terms.sort_by_key(|term| term.1);
         let (&(_, shift), count, offset) = (sum.terms.last()?, sum.terms.len(), sum.offset);
         (!sum.parts.is_empty() && (count == 2 || shift != 0)).then_some(())?;
+        let doubt = sum.is_slower(root).then_some("it would lengthen a long chain");
         let inputs = sum.terms.iter().map(|term| term.0);
-        Some(Match::of(scene, sum.parts, inputs, move |held| {
+        let found = Match::of(scene, sum.parts, inputs, move |held| {
             let (base, index) = ((count == 2).then_some(held[0].base), held[count - 1].base);
             Self { width, dst, base, index, shift, offset }
-        }))
+        });
+        Some(Match { doubt, ..found })
     }
 
     fn samples() -> Vec<Self> {
@@ -108,6 +110,17 @@ struct Sum<'a> {
 impl Sum<'_> {
     /// How far before the sum a part may be computed. An older one's operands are seldom still there.
     const REACH: u32 = 8;
+
+    /// How many cycles make a chain that is likely to set the program's pace.
+    const LONG: u32 = 16;
+
+    /// One term may come late, and need only one more addition. On Zen, a `lea` with a scale or
+    /// three terms takes two cycles from every one.
+    fn is_slower(&self, root: ValueId) -> bool {
+        let depth = |value: ValueId| self.scene.values[value].timing.depth;
+        let latest = self.terms.iter().map(|term| depth(term.0)).max().unwrap_or(0);
+        self.scene.settings.cpu.arch() == Arch::X86_64 && latest >= Self::LONG && latest + 2 > depth(root)
+    }
 
     fn add_all(&mut self, operands: [ValueId; 2]) -> Option<()> {
         match operands.map(|operand| self.constant(operand)) {

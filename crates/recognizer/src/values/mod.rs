@@ -16,8 +16,9 @@ pub(crate) use self::bits::{Origin, low_bits};
 pub(crate) use self::memory::{Access, Accesses, Kind, Stretch};
 pub(crate) use self::trace::{Registers, Tracer};
 
-/// How many cycles a load takes.
+/// How many cycles a load takes, and a round of a loop is taken to.
 const LOAD_LATENCY: u32 = 4;
+const ROUND_LATENCY: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ValueId(u32);
@@ -64,6 +65,11 @@ pub(crate) struct Timing {
 impl Timing {
     pub fn max(self, other: Self) -> Self {
         Self { depth: self.depth.max(other.depth), is_carried: self.is_carried | other.is_carried }
+    }
+
+    /// The same after a round of a loop.
+    fn carried(self) -> Self {
+        Self { depth: self.depth + ROUND_LATENCY, is_carried: true }
     }
 
     fn later(self, cycles: u32) -> Self {

@@ -30,7 +30,7 @@ pub(crate) struct Trace {
 #[derive(Clone, Default)]
 struct State {
     regs: Registers,
-    /// Private bytes of the frame that hold the low bytes of a value.
+    /// Private bytes of the frame that hold the low bytes of a value, in order.
     spills: Rc<Vec<(Range<i32>, ValueId)>>,
 }
 
@@ -102,8 +102,8 @@ impl<'a> Tracer<'a> {
                 Some(value) if !changed.contains(reg) => Some(value),
                 before => {
                     let timing = before.map_or(Timing::default(), |id| self.values[id].timing);
-                    let is_carried = timing.is_carried || carried.contains(reg);
-                    Some(self.values.unknown(u64::MAX, Timing { is_carried, ..timing }))
+                    let timing = if carried.contains(reg) { timing.carried() } else { timing };
+                    Some(self.values.unknown(u64::MAX, timing))
                 }
             };
         }
@@ -126,7 +126,11 @@ impl<'a> Tracer<'a> {
             });
         }
         if !Rc::ptr_eq(&entry.spills, &self.state.spills) {
-            Rc::make_mut(&mut entry.spills).retain(|spill| self.state.spills.contains(spill));
+            let mut own = self.state.spills.iter().peekable();
+            Rc::make_mut(&mut entry.spills).retain(|spill| {
+                while own.next_if(|other| other.0.start < spill.0.start).is_some() {}
+                own.peek() == Some(&spill)
+            });
         }
     }
 
@@ -189,8 +193,7 @@ impl<'a> Tracer<'a> {
             return self.values.unary(at, UnaryOp::ZeroExtend(size), spilled);
         }
         // A slot that has no value inside a loop is likely to be one that the loop writes.
-        let value =
-            self.values.unknown(size.truncate(u64::MAX), Timing { depth: 0, is_carried: true });
+        let value = self.values.unknown(size.truncate(u64::MAX), Timing::default().carried());
         self.store(at, Some(value));
         value
     }
@@ -199,8 +202,12 @@ impl<'a> Tracer<'a> {
     fn store(&mut self, at: InsnId, value: Option<ValueId>) {
         let Some(bytes) = self.body.frame_bytes(at) else { return };
         let spills = Rc::make_mut(&mut self.state.spills);
-        spills.retain(|spill| spill.0.end <= bytes.start || bytes.end <= spill.0.start);
-        spills.extend(self.body.private_bytes(at).filter(|bytes| bytes.len() >= 4).zip(value));
+        let first = spills.partition_point(|spill| spill.0.end <= bytes.start);
+        let end = spills.partition_point(|spill| spill.0.start < bytes.end);
+        spills.splice(
+            first..end,
+            self.body.private_bytes(at).filter(|bytes| bytes.len() >= 4).zip(value),
+        );
     }
 
     fn note(

@@ -5,6 +5,7 @@ use std::ops::Range;
 use kopsc_isa::{Address, InsnId};
 
 use super::{Bulk, Contents};
+use crate::cost::NO_GAIN;
 use crate::ops::wide::{STALL, bytes};
 use crate::scene::{Match, Scene, Step, Want};
 use crate::values::{Access, Kind, Origin, Place, Stretch, ValueId};
@@ -46,8 +47,7 @@ pub(super) fn find(scene: &Scene) -> Option<Match> {
     let is_same = scene.settings.is_optimised && pieces as usize > run.stores.len();
     Some(Match {
         absorbed: run.stores,
-        doubt: found.doubt.or(is_same.then_some("it would save nothing")),
-        obstacle: found.obstacle.or(to.obstacle()),
+        doubt: found.doubt.or(is_same.then_some(NO_GAIN)),
         ..found
     })
 }
@@ -97,7 +97,8 @@ fn step(to: Address, contents: Contents, bytes: u32) -> Vec<Step> {
 
 fn fill(run: &Run, to: Stretch, byte: u8) -> Match {
     let wants = vec![Want::Pointer(to.start, to.bytes)];
-    Match::new(run.first, wants, move |held| step(held[0], Contents::Fill(byte), to.bytes))
+    let found = Match::new(run.first, wants, move |held| step(held[0], Contents::Fill(byte), to.bytes));
+    Match { obstacle: to.obstacle(), ..found }
 }
 
 /// A copy of one piece is left to a wide load and a wide store, which need not be neighbours.
@@ -123,5 +124,6 @@ fn copy(scene: &Scene, run: &Run, to: Stretch, from: Stretch) -> Option<Match> {
     let end = from.offsets().end;
     let mut words = from.offsets().step_by(8).map(|start| from.at(start..end.min(start + 8)));
     let stalls = words.any(|word| scene.accesses.stalls(&word, run.first));
-    Some(Match { doubt: stalls.then_some(STALL), obstacle: from.obstacle(), ..found })
+    let obstacle = from.obstacle().or(scene.copy_obstacle(&to, &run.stores));
+    Some(Match { doubt: stalls.then_some(STALL), obstacle, ..found })
 }

@@ -4,8 +4,9 @@ use kopsc_isa::{AluOp, BlockId, Insn, InsnId, Operand, Reg, RegSet, Size, UnaryO
 use kopsc_verifier::Agreed;
 
 use super::Select;
+use super::ahead::{Ahead, immediate};
 use crate::cost;
-use crate::ops::proof::Proof;
+use crate::plan::NO_REGISTER;
 use crate::scene::{Match, Scene, Step};
 use crate::values::Timing;
 
@@ -21,45 +22,62 @@ pub(super) fn find(scene: &Scene) -> Option<Match> {
     let Insn::Branch { cond, width: compared, lhs, rhs, .. } = *scene.body.insn(scene.at) else {
         return None;
     };
-    let facts = scene.body.facts(scene.at);
-    (facts.jumps && facts.falls).then_some(())?;
-    let (arms, join) = shape(scene)?;
-    let insns = arms.map(|arm| arm.map_or(Some(Vec::new()), |arm| work(scene, arm)));
-    let insns = [insns[0].as_deref()?, insns[1].as_deref()?];
-    let all = || insns.into_iter().flatten().map(|&at| scene.body.insn(at));
-    let after = scene.liveness.before(join);
-    let written = all().fold(RegSet::NONE, |all, insn| all.union(insn.writes()));
-    let dst = written.intersection(after.regs).iter().next()?;
-    let tested = scene.body.insn(scene.at).reads();
-    let read = all().fold(RegSet::NONE, |all, insn| all.union(insn.reads()));
-    (written.intersection(after.regs) == dst.into() && !read.union(tested).contains(Reg::FP)).then_some(())?;
-
-    let free = scene.after.free().intersection(after.free()).without(tested);
-    let is_clean = insns.iter().all(|arm| leaves_32_bits(scene, arm, dst));
-    let has_narrow_move = all().any(|insn| matches!(insn, Insn::Unary { op: UnaryOp::ZeroExtend(Size::B4), .. }));
-    let is_narrow = is_clean || has_narrow_move && !after.upper.contains(dst);
+    let Choice { arms, join, work, dst, read } = Choice::new(scene)?;
+    let (tested, after) = (scene.body.insn(scene.at).reads(), scene.liveness.before(join));
+    let is_clean = work.iter().all(|arm| leaves_32_bits(scene, arm, dst));
+    let is_narrow = is_clean || !after.upper.contains(dst) && has_narrow_move(scene, &work);
     let width = if is_narrow { Width::W32 } else { Width::W64 };
-    let mut ahead = Ahead { scene, free, width, steps: Proof::default() };
-    let values = ahead.run(insns[0], dst).zip(ahead.run(insns[1], dst));
-    let arms: Vec<BlockId> = arms.into_iter().flatten().collect();
-    let is_speculative = !ahead.steps.0.is_empty();
-    let mut steps: Vec<Step> = ahead.steps.0.into_iter().map(Step::Plain).collect();
-    steps.extend(values.map(|values| {
-        let (then, otherwise) = with_constants(scene, width, values);
+    let free = scene.after.free().intersection(after.free()).without(tested);
+    let mut ahead = Ahead::new(scene, free, width);
+    let values = ahead.run(&work[0], dst).zip(ahead.run(&work[1], dst));
+    let constants = values.and_then(|values| constants(scene, width, values));
+    let select = constants.or(values).map(|(then, otherwise)| {
         Step::Operation(Select { cond, compared, lhs, rhs, width, dst, then, otherwise }.into())
-    }));
-    steps.extend(way_on(scene, &arms, join).map(Step::Plain));
+    });
+    let is_speculative = !ahead.steps.0.is_empty();
+    let steps = ahead.steps.0.into_iter().map(Step::Plain).chain(select);
+    let steps: Vec<Step> = steps.chain(way_on(scene, &arms, join).map(Step::Plain)).collect();
+    let folded = if constants.is_some_and(|own| Some(own) != values) { cost::ALU } else { 0 };
     Some(Match {
-        credit: RISK + work_saved(scene, &arms),
+        credit: RISK + work_saved(scene, &arms) + folded,
         doubt: doubt(scene, tested, read.with(dst).intersection(scene.after.regs), is_speculative),
-        obstacle: match values {
-            None => Some("no register is free for it"),
-            Some(_) => insns.into_iter().flatten().find_map(|&at| pointer_arithmetic(scene, at)),
+        obstacle: match select {
+            None => Some(NO_REGISTER),
+            Some(_) => work.iter().flatten().find_map(|&at| pointer_arithmetic(scene, at)),
         },
         narrowed: (is_narrow && !is_clean).then_some(dst),
         arms: Some((arms, join)),
         ..Match::new(scene.at, Vec::new(), move |_| steps.clone())
     })
+}
+
+/// A branch whose two ways differ in one register alone when they meet again.
+struct Choice {
+    arms: Vec<BlockId>,
+    join: BlockId,
+    /// The instructions on each way, the jump's first.
+    work: [Vec<InsnId>; 2],
+    dst: Reg,
+    /// The registers that they read.
+    read: RegSet,
+}
+
+impl Choice {
+    fn new(scene: &Scene) -> Option<Self> {
+        let facts = scene.body.facts(scene.at);
+        (facts.jumps && facts.falls).then_some(())?;
+        let (arms, join) = shape(scene)?;
+        let [taken, next] = arms.map(|arm| arm.map_or(Some(Vec::new()), |arm| work(scene, arm)));
+        let work = [taken?, next?];
+        let (mut read, mut written) = (RegSet::NONE, RegSet::NONE);
+        for insn in work.iter().flatten().map(|&at| scene.body.insn(at)) {
+            (read, written) = (read.union(insn.reads()), written.union(insn.writes()));
+        }
+        let differing = written.intersection(scene.liveness.before(join).regs);
+        let dst = differing.iter().next().filter(|&dst| differing == dst.into())?;
+        let has_frame = read.union(scene.body.insn(scene.at).reads()).contains(Reg::FP);
+        (!has_frame).then(|| Self { arms: arms.into_iter().flatten().collect(), join, work, dst, read })
+    }
 }
 
 /// The arm of each way, the jump's first, and the block where they meet.
@@ -109,76 +127,13 @@ fn leaves_32_bits(scene: &Scene, arm: &[InsnId], dst: Reg) -> bool {
     }
 }
 
-/// Computes what the arms would, ahead of the branch and in free registers.
-struct Ahead<'a> {
-    scene: &'a Scene<'a>,
-    free: RegSet,
-    /// The width of the select.
-    width: Width,
-    steps: Proof,
-}
-
-impl Ahead<'_> {
-    /// What an arm leaves in `dst`.
-    fn run(&mut self, arm: &[InsnId], dst: Reg) -> Option<Operand> {
-        let free = self.free;
-        // Where the value of each register is, and the registers that the arm has written.
-        let (mut places, mut named) = (Vec::from_iter(Reg::all()), RegSet::NONE);
-        for (index, &at) in arm.iter().enumerate() {
-            let insn = *self.scene.body.insn(at);
-            let written = insn.writes().iter().next()?;
-            let is_result = written == dst && index + 1 == arm.len();
-            let old = places[written.index()];
-            let is_own = free.without(self.free).contains(old)
-                && named.iter().all(|other| other == written || places[other.index()] != old);
-            named = named.with(written);
-            let place = |reg: Reg| places[reg.index()];
-            places[written.index()] = match insn {
-                Insn::Unary { op: UnaryOp::ZeroExtend(size), src, .. }
-                    if size == Size::B8 || is_result && size == self.width.size() =>
-                {
-                    place(src)
-                }
-                Insn::Set { value: Wide::Const(number), .. }
-                    if is_result && immediate(self.width, number).is_some() =>
-                {
-                    return immediate(self.width, number);
-                }
-                _ => {
-                    let new = if is_own { old } else { self.spare()? };
-                    self.compute(insn, new, place);
-                    new
-                }
-            };
-        }
-        Some(Operand::Reg(places[dst.index()]))
-    }
-
-    fn spare(&mut self) -> Option<Reg> {
-        let spare = self.free.iter().next()?;
-        self.free = self.free.without(spare.into());
-        Some(spare)
-    }
-
-    fn compute(&mut self, insn: Insn, new: Reg, place: impl Fn(Reg) -> Reg) {
-        match insn {
-            Insn::Alu { op, width, dst, src } => {
-                self.steps.copy(new, place(dst));
-                self.steps.alu(op, width, new, src.reg().map_or(src, |src| Operand::Reg(place(src))));
-            }
-            Insn::Unary { op, src, .. } => self.steps.0.push(Insn::Unary { op, dst: new, src: place(src) }),
-            Insn::Set { value, .. } => self.steps.0.push(Insn::Set { dst: new, value }),
-            _ => unreachable!("an arm has no other work"),
-        }
-    }
-}
-
-fn immediate(width: Width, number: u64) -> Option<Operand> {
-    i32::try_from(width.size().sign_extend(number)).ok().map(Operand::Imm)
+fn has_narrow_move(scene: &Scene, work: &[Vec<InsnId>]) -> bool {
+    let mut insns = work.iter().flatten().map(|&at| scene.body.insn(at));
+    insns.any(|insn| matches!(insn, Insn::Unary { op: UnaryOp::ZeroExtend(Size::B4), .. }))
 }
 
 /// A choice between two constants says so, even if one was set before the branch.
-fn with_constants(scene: &Scene, width: Width, values: (Operand, Operand)) -> (Operand, Operand) {
+fn constants(scene: &Scene, width: Width, values: (Operand, Operand)) -> Option<(Operand, Operand)> {
     let constant = |operand: Operand| match operand {
         Operand::Imm(_) => Some(operand),
         Operand::Reg(reg) if scene.after.regs.contains(reg) => {
@@ -187,7 +142,7 @@ fn with_constants(scene: &Scene, width: Width, values: (Operand, Operand)) -> (O
         Operand::Reg(_) => None,
     };
     let has_immediate = values.0.reg().is_none() || values.1.reg().is_none();
-    constant(values.0).zip(constant(values.1)).filter(|_| has_immediate).unwrap_or(values)
+    constant(values.0).zip(constant(values.1)).filter(|_| has_immediate)
 }
 
 /// The jump to where the arms met, unless only they lie in between.

@@ -1,5 +1,6 @@
 //! `lhs cond rhs ? then : otherwise`.
 
+mod ahead;
 mod find;
 
 use std::fmt;

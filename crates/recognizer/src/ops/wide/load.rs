@@ -11,7 +11,7 @@ use crate::{EInsn, cost};
 
 pub(in crate::ops) const STALL: &str = "it would wait for narrower stores just before it";
 
-/// A value whose bytes are zero, or bytes of memory in their order or its reverse.
+/// A value that is bytes of memory in their order or its reverse, and otherwise zero.
 pub(in crate::ops) struct Assembly {
     /// From the first byte of memory that it has to the last.
     pub stretch: Stretch,
@@ -31,7 +31,12 @@ impl Assembly {
             Def::Alu(AluOp::Or | AluOp::Xor | AluOp::Add | AluOp::And, ..)
                 | Def::Unary(UnaryOp::Swap(_) | UnaryOp::ZeroExtend(_), _)
         );
-        may_finish.then(|| Self::new(scene, bytes(scene, root, 8)))?
+        may_finish.then_some(())?;
+        // A compiler folds a later shift into those of the pieces.
+        let shift = scene.values[root].possible.trailing_zeros() % 8;
+        let byte = |start| scene.values.origin(root, start, (64 - start).min(8));
+        let found = Self::new(scene, (shift..64).step_by(8).map(byte))?;
+        Some(Self { mask: found.mask << shift, ..found })
     }
 
     /// `bytes` starts with the lowest.

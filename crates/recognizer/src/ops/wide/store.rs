@@ -66,11 +66,12 @@ fn merged(scene: &Scene, whole: Stretch, size: Size, pieces: &[Store]) -> Option
     }
     let copy = Assembly::new(scene, stored.into_iter());
     let copy = copy.filter(|copy| copy.mask == low_bits(size.bits()))?;
+    let found = storing(Want::Loaded(copy.load(scene, copy.stretch, size)?), false);
     Some(Match {
         from: from.min(copy.loads[0]),
         doubt: scene.accesses.stalls(&copy.stretch, copy.loads[1]).then_some(STALL),
-        obstacle: whole.obstacle().or(copy.stretch.obstacle()),
-        ..storing(Want::Loaded(copy.load(scene, copy.stretch, size)?), false)
+        obstacle: copy.stretch.obstacle().or(scene.copy_obstacle(&whole, &found.absorbed)),
+        ..found
     })
 }
 

@@ -3,7 +3,10 @@
 //! This is the one trusted part of the crate. It looks only at the lowered program and its facts,
 //! and at nothing that the search worked out.
 
-use kopsc_isa::{Id, IdVec, Insn, InsnId, RegSet};
+#[cfg(test)]
+mod tests;
+
+use kopsc_isa::{Id, IdVec, Insn, InsnId, Reg, RegSet};
 use kopsc_verifier::{Agreed, Memory, Verified};
 
 use crate::draft::retarget;
@@ -24,6 +27,7 @@ pub(crate) fn check(
         let is_sound = region.start >= earliest
             && is_proof_sequence(program, region, *free)
             && live.get(region.end).is_some_and(spoils_nothing)
+            && has_no_frame_input(region)
             && is_plain_memory(program, region)
             && is_apart(program, region);
         if !is_sound {
@@ -61,6 +65,13 @@ fn is_proof_sequence(program: &Verified, region: &Region, free: RegSet) -> bool 
         _ => false,
     };
     start < end && placed.eq(actual.iter().copied()) && insns(region).zip(actual).all(is_simple)
+}
+
+/// In an emit, `r10` is only good as a base.
+fn has_no_frame_input(region: &Region) -> bool {
+    let (mut einsn, mut is_sound) = (region.einsn, true);
+    einsn.visit(|part| is_sound &= !matches!(part, Part::Input(&mut Reg::FP)));
+    is_sound
 }
 
 /// The memory of each load or store that can run, and whether it is written.
