@@ -2,7 +2,8 @@
 
 use kopsc_elf::{Instruction, Reference, RelocKind};
 use yaxpeax_arch::{Decoder, U8Reader};
-use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand};
+use yaxpeax_arm::armv8::a64::Operand::{Register, RegisterOrSP};
+use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand, ShiftStyle, SizeCode};
 
 /// Words that the decoder knows only by their numbers.
 const NAMED: [(u32, &str); 6] = [
@@ -39,10 +40,11 @@ fn describe(word: u32, reference: Option<&Reference>) -> (String, Option<i64>) {
     if let Some((_, name)) = NAMED.iter().find(|row| row.0 == word) {
         return (name.to_string(), None);
     }
-    let Ok(decoded) = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes())) else {
+    let decoded = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes())).ok();
+    let Some(decoded) = decoded.filter(|decoded| decoded.opcode != Opcode::Invalid) else {
         return (format!(".inst {word:#010x}"), None);
     };
-    let text = spell(&decoded);
+    let text = spell(decoded);
     let distance = decoded.operands.iter().find_map(|operand| match operand {
         Operand::PCOffset(distance) => Some(*distance),
         _ => None,
@@ -58,13 +60,21 @@ fn describe(word: u32, reference: Option<&Reference>) -> (String, Option<i64>) {
     }
 }
 
-fn spell(decoded: &a64::Instruction) -> String {
+/// Mends what an assembler would refuse, or take for another instruction.
+fn spell(mut decoded: a64::Instruction) -> String {
+    // A narrow register is extended for a wide operation, which `lsl` does not say.
+    if let [Register(SizeCode::X, _) | RegisterOrSP(SizeCode::X, _), _, last, _] =
+        &mut decoded.operands
+        && let Operand::RegShift(style @ ShiftStyle::LSL, _, SizeCode::W, _) = last
+    {
+        *style = ShiftStyle::UXTW;
+    }
     let text = decoded.to_string();
     match decoded.opcode {
         Opcode::MRS | Opcode::MSR => {
             SYSTEM_REGISTERS.iter().fold(text, |text, (number, name)| text.replace(number, name))
         }
-        _ => text,
+        _ => text.replace("sxtw #0]", "sxtw]"),
     }
 }
 
@@ -116,6 +126,13 @@ mod tests {
     fn the_kernels_own_words_have_names() {
         assert_eq!(one(0xd538_d081, None).0, "mrs x1, tpidr_el1");
         assert_eq!(one(0xd503_233f, None).0, "paciasp");
+    }
+
+    #[test]
+    fn extended_registers_say_so() {
+        assert_eq!(one(0x8b20_4231, None).0, "add x17, x17, w0, uxtw");
+        assert_eq!(one(0x8b22_4c20, None).0, "add x0, x1, w2, uxtw #3");
+        assert_eq!(one(0x3862_c820, None).0, "ldrb w0, [x1, w2, sxtw]");
     }
 
     #[test]

@@ -13,6 +13,8 @@ pub enum InspectError {
     Compile(#[from] CompileError),
     #[error("this is not a module that kopsc wrote")]
     Foreign,
+    #[error("this is an eBPF object, and only a module or bpftool's output can come this way")]
+    Bytecode,
     #[error("the module is damaged: {0}")]
     Damaged(String),
     #[error("the module's listing has version {0}, which needs a later kopsc")]

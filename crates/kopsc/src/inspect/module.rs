@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use goblin::elf::header::{EM_AARCH64, EM_X86_64};
+use goblin::elf::header::{EM_AARCH64, EM_BPF, EM_X86_64};
 use goblin::elf::{Elf, Reloc, Sym};
 use kopsc_elf::{LISTING_SECTION, Module, NotAModule};
 use kopsc_platform::Arch;
@@ -11,22 +11,25 @@ use super::listing::{Listing, ProgramListing, Routine};
 use super::{Dump, InspectError, SourceLine};
 
 const STRIPPED: &str =
-    "the module has no listing, so there is only machine code, and helpers have no names";
+    "the file has no listing, so there is only machine code, and imports may lack their names";
 
 impl Dump {
-    /// Reads a module's file. The machine code is what the file holds now.
+    /// Reads a module's file, or that of `--emit obj`. The machine code is what the file holds now.
     pub fn of_module(bytes: &[u8]) -> Result<Self, InspectError> {
         let damaged = |what: &dyn ToString| InspectError::Damaged(what.to_string());
         let arch = match Elf::parse_header(bytes).map(|header| header.e_machine) {
             Ok(EM_X86_64) => Arch::X86_64,
             Ok(EM_AARCH64) => Arch::Aarch64,
+            Ok(EM_BPF) => return Err(InspectError::Bytecode),
             _ => return Err(InspectError::Foreign),
         };
         let file = File { elf: Elf::parse(bytes).map_err(|error| damaged(&error))?, bytes };
         let json = file.contents(LISTING_SECTION)?;
         let programs = match Module::read(bytes) {
             Ok(module) => module.description.programs.into_iter().map(|it| it.name).collect(),
-            Err(NotAModule::Foreign) if json.is_none() => return Err(InspectError::Foreign),
+            Err(NotAModule::Foreign) if json.is_none() && !file.is_plain_object() => {
+                return Err(InspectError::Foreign);
+            }
             // Whatever keeps it from being loaded, its code can be shown.
             Err(_) => Vec::new(),
         };
@@ -43,6 +46,13 @@ impl Dump {
         }
         Ok(dump)
     }
+}
+
+/// The program's number and the rest of `MODULE.kops_PROGRAM_NAME`. A plain object's symbols lack the
+/// first part. After the name of any function but an entry comes a number of its own.
+fn split_symbol(symbol: &str) -> Option<(&str, &str)> {
+    let own = symbol.split_once(".kops_").map(|parts| parts.1).or(symbol.strip_prefix("kops_"));
+    own?.split_once('_')
 }
 
 struct File<'a> {
@@ -71,14 +81,17 @@ impl<'a> File<'a> {
         SourceLine::clip(own.or(self.section_name(symbol.st_shndx)).unwrap_or_default())
     }
 
+    fn is_plain_object(&self) -> bool {
+        let is_entry = |symbol: Sym| self.symbol_name(&symbol).starts_with("kops_0_");
+        self.elf.is_object_file() && self.elf.syms.iter().any(is_entry)
+    }
+
     /// Each function of machine code stands for a function of bytecode with one blank slot.
     fn plain_listing(&self, names: &[String], text_bytes: u32) -> Listing {
         let mut listing = Listing::default();
         let mut programs = BTreeMap::new();
         for (offset, size, symbol) in self.functions(text_bytes) {
-            // The symbol is `MODULE.kops_PROGRAM_FUNCTION`.
-            let parts = symbol.split_once(".kops_").and_then(|(_, rest)| rest.split_once('_'));
-            let (number, name) = parts.unwrap_or(("", symbol));
+            let (number, name) = split_symbol(symbol).unwrap_or(("", symbol));
             let program = *programs.entry(number).or_insert_with(|| {
                 let known = number.parse().ok().and_then(|number: usize| names.get(number));
                 let name = known.map_or(name, String::as_str).into();
@@ -88,7 +101,8 @@ impl<'a> File<'a> {
             let listed = &mut listing.programs[program];
             let insn = listed.bytecode.len() as u32;
             listed.bytecode.push(String::new());
-            listed.functions.push((insn, name.into()));
+            let unnumbered = name.rsplit_once(['.', '_']).filter(|_| insn > 0);
+            listed.functions.push((insn, unnumbered.map_or(name, |parts| parts.0).into()));
             listing.routines.push(Routine { offset, size, program, insn });
         }
         listing.relocations = self.relocations();

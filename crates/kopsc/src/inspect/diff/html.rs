@@ -137,7 +137,7 @@ fn write_line(page: &mut String, line: &LineDiff) -> fmt::Result {
                 Text(file),
                 Text(&place)
             )?;
-            write!(page, "<bdi>{}</bdi>", Text(&source.text))?;
+            write!(page, "<bdi dir=\"ltr\">{}</bdi>", Text(&source.text))?;
         }
         page.push_str("</th>");
     }

@@ -137,6 +137,12 @@ fn x86(text: &str, has_parentheses: bool) -> Vec<String> {
     if stem == "nop" || (stem, operands) == ("xchg", &["%ax", "%ax"]) {
         return vec!["nop".into()];
     }
+    let operands = match operands {
+        [factor, from, to] if stem == "imul" && factor.starts_with('$') && from == to => {
+            &operands[..2]
+        }
+        _ => operands,
+    };
     let register = operands.last().and_then(|last| register_bits(last));
     let bits = suffix.or(register).unwrap_or(64);
     let mut key: Vec<String> =
@@ -205,6 +211,7 @@ mod tests {
             ["and $-8, %rax", "and $0xfffffffffffffff8,%rax", "andq $-8, %rax"],
             ["movb $0xff, 1(%rax,%rcx)", "movb $0xff,0x1(%rax,%rcx,1)", "movb $-1, 1(%rax,%rcx)"],
             ["movw $0xff, 1(%rax,%rcx)", "movw $0xff,0x1(%rax,%rcx,1)", "movw $255, 1(%rax,%rcx)"],
+            ["imul $7, %rbx", "imul $0x7,%rbx,%rbx", "imulq $7, %rbx, %rbx"],
             ["shl $1, %r8d", "shl %r8d", "shll %r8d"],
             ["cmovl %eax, %ebx", "cmovl %eax,%ebx", "cmovll %eax, %ebx"],
             ["cmovb %eax, %ebx", "cmovb %eax,%ebx", "cmovbl %eax, %ebx"],

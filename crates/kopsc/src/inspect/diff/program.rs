@@ -24,9 +24,9 @@ pub(super) fn compare<'a>(
     let program = programs.either().expect("a pair has a side");
     let code = programs.map(|program| program.map(ProgramDump::code).unwrap_or_default());
     let same = programs.both().is_some() && comparer.is_same(code.as_ref().map(Vec::as_slice));
-    let mut functions: Vec<_> = match same {
-        true => program.functions.iter().map(|function| mirror(function, &code)).collect(),
-        false => pair::functions(programs).into_iter().map(|it| comparer.function(it)).collect(),
+    let mut functions: Vec<_> = match programs.both().filter(|_| same) {
+        Some(programs) => mirror(programs, &code),
+        None => pair::functions(programs).into_iter().map(|it| comparer.function(it)).collect(),
     };
     settle(&mut functions);
     if !same && functions.iter().all(|function| function.same) {
@@ -109,20 +109,28 @@ impl Comparer<'_> {
     }
 }
 
-/// A function of the left side, beside the same code of the right.
-fn mirror<'a>(function: &'a FunctionDump, code: &Sides<Vec<&'a Machine>>) -> FunctionDiff<'a> {
-    let row = |left: &'a Machine| {
-        let rank = code.left.partition_point(|machine| machine.offset < left.offset);
-        Row { same: true, code: Sides::new(Some(left), Some(code.right[rank])) }
+/// The functions of the left side, beside the same code of the right.
+fn mirror<'a>(
+    programs: Sides<&'a ProgramDump>,
+    code: &Sides<Vec<&'a Machine>>,
+) -> Vec<FunctionDiff<'a>> {
+    let lines = programs.right.functions.iter().flat_map(|function| &function.lines);
+    let sources: HashMap<_, _> = lines
+        .flat_map(|line| line.code.iter().map(|machine| (machine.offset, line.source.as_ref())))
+        .collect();
+    let twin = |left: &Machine| code.right[code.left.partition_point(|it| it.offset < left.offset)];
+    let row = |left| Row { same: true, code: Sides::new(Some(left), Some(twin(left))) };
+    let line = |line: &'a Line| {
+        let source = Sides::new(line.source.as_ref(), sources[&twin(line.code.first()?).offset]);
+        Some(LineDiff { same: true, source, rows: line.code.iter().map(row).collect() })
     };
-    let lines = function.lines.iter().filter(|line| !line.code.is_empty()).map(|line| {
-        let source = Sides::new(line.source.as_ref(), None);
-        LineDiff { same: true, source, rows: line.code.iter().map(row).collect() }
-    });
-    let lines: Vec<_> = lines.collect();
-    let right = lines.iter().flat_map(|line| &line.rows).filter_map(|row| row.code.right).sum();
-    let size = Sides::new(Some(function.size()), Some(right));
-    FunctionDiff { name: &function.name, same: true, size, lines }
+    let function = |function: &'a FunctionDump| {
+        let right = function.lines.iter().flat_map(|line| &line.code).map(twin).sum();
+        let size = Sides::new(Some(function.size()), Some(right));
+        let lines = function.lines.iter().filter_map(line).collect();
+        FunctionDiff { name: &function.name, same: true, size, lines }
+    };
+    programs.left.functions.iter().map(function).collect()
 }
 
 /// Tells apart the branches that are alike but lead to different places, and sums up.
