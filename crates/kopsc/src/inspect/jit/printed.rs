@@ -54,9 +54,11 @@ fn last_size(arch: Arch, text: &str) -> u32 {
     }
 }
 
-/// The text of a branch before its address, and the address.
+/// The text of a branch or of a load of a literal before its address, and the address.
 fn split(machine: &Machine) -> Option<(&str, u64)> {
-    let (stem, last) = machine.text.rsplit_once(' ').filter(|_| is_branch(machine.mnemonic()))?;
+    let is_literal = machine.mnemonic() == "ldr" && !machine.text.contains('[');
+    let has_address = is_literal || is_branch(machine.mnemonic());
+    let (stem, last) = machine.text.rsplit_once(' ').filter(|_| has_address)?;
     Some((stem, number(last.trim_start_matches('#'))?))
 }
 
@@ -77,9 +79,17 @@ fn resolve(code: &mut [Machine], start: u32) {
     }
 }
 
-/// Up to 7.5, bpftool takes a function to lie at 0. Later ones use its address and do not print it:
-/// it is the only one from which all conditional branches land on instructions, if only one does.
+/// Up to 7.5, bpftool takes a function to lie at 0. Later ones use its address and do not print it.
+///
+/// On ARM64 a function ends with a load of the word just behind it, and a jump. Otherwise the address
+/// is the one from which all conditional branches land on instructions, if there is only one.
 fn base(code: &[Machine], offsets: &[u64]) -> Option<u64> {
+    if let ([.., load, jump], [.., offset, _]) = (code, offsets)
+        && (load.mnemonic(), jump.mnemonic()) == ("ldr", "br")
+        && let Some((_, literal)) = split(load)
+    {
+        return Some(literal.wrapping_sub(offset + 8));
+    }
     let branches = code.iter().filter(|machine| is_conditional(machine.mnemonic()));
     let mut targets: Vec<u64> = branches.filter_map(|machine| Some(split(machine)?.1)).collect();
     targets.sort_unstable();
