@@ -26,6 +26,7 @@ mod module;
 mod object;
 mod paint;
 mod record;
+mod stripped;
 mod terminal;
 mod totals;
 

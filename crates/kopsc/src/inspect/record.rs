@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kopsc_elf::{Native, NativeFunction, Object, Program, Section, Target};
-use kopsc_isa::{AluOp, Code, Insn, InsnId, Operand, Wide};
+use kopsc_isa::{AluOp, Code, Insn, InsnId, MapId, Operand, Wide};
 use kopsc_platform::{Import, helpers};
 use kopsc_recognizer::{Outcome, Recognized, Site};
 
@@ -89,22 +89,11 @@ impl<'a> Recorder<'a> {
         self.listing.origins = origins.collect();
     }
 
-    /// Maps go by their names, since their numbers change from one object to the next.
     fn symbol(&self, target: Target) -> String {
         match target {
             Target::Section(Section::Text) => ".text".into(),
             Target::Section(Section::Rodata) => CONSTANTS.into(),
-            Target::Import(import) => {
-                let symbol = import.to_string();
-                let symbol = symbol.strip_prefix("kops.").unwrap_or(&symbol);
-                match import {
-                    Import::Map(map) | Import::Storage(map) | Import::MapOp(map, _) => {
-                        let name = self.object.maps[map].name.trim_start_matches('.');
-                        symbol.replacen(&map.to_string(), &format!(".{name}"), 1)
-                    }
-                    _ => symbol.into(),
-                }
-            }
+            Target::Import(import) => import_name(import, |map| Some(&self.object.maps[map].name)),
         }
     }
 
@@ -175,6 +164,17 @@ impl<'a> Recorder<'a> {
         };
         named().unwrap_or_else(|| insn.to_string())
     }
+}
+
+/// Maps go by their names, since their numbers change from one object to the next.
+pub(super) fn import_name<'a>(import: Import, name: impl Fn(MapId) -> Option<&'a str>) -> String {
+    let symbol = import.to_string();
+    let symbol = symbol.strip_prefix("kops.").unwrap_or(&symbol);
+    let (Import::Map(map) | Import::Storage(map) | Import::MapOp(map, _)) = import else {
+        return symbol.into();
+    };
+    let name = name(map).map(|name| format!(".{}", SourceLine::clip(name).trim_start_matches('.')));
+    name.map_or(symbol.into(), |name| symbol.replacen(&map.to_string(), &name, 1))
 }
 
 fn site(site: &Site) -> IdiomSite {

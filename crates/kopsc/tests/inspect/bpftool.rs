@@ -50,18 +50,23 @@ fn a_change_is_seen_in_every_form() {
     }
 }
 
+/// After 7.5, bpftool counts from an address that it does not print.
 #[test]
-fn branches_find_their_targets_from_any_base() {
+fn a_branch_has_its_true_target_or_a_note() {
+    let mut lost = Vec::new();
     for arch in Arch::ALL {
-        let targets = |name| {
-            let dump = Dump::of_bpftool(&text(arch, name)).unwrap();
-            let count = dump.programs[0].functions[0].size().instructions as usize;
-            code(&dump)[..count].iter().filter_map(|machine| machine.target).collect::<Vec<_>>()
-        };
-        let expected = targets("bfd-opcodes-linum.txt");
-        assert_eq!(expected.len(), 3);
-        assert_eq!([&targets("bfd-7.2.txt"), &targets("llvm-linum.txt")], [&expected; 2]);
+        let best = Dump::of_bpftool(&text(arch, "bfd-opcodes-linum.txt")).unwrap();
+        for (text, name) in forms(arch) {
+            let dump = Dump::of_bpftool(&text).unwrap();
+            let [ours, truth] = [&dump, &best].map(|it| code(it).into_iter().map(|it| it.target));
+            let wrong: Vec<_> = ours.zip(truth).filter(|(ours, truth)| ours != truth).collect();
+            let has_note = dump.notes.iter().any(|note| note.contains("where some branches lead"));
+            assert!(wrong.iter().all(|(ours, _)| ours.is_none() && has_note), "{name}: {wrong:?}");
+            lost.extend(has_note.then(|| format!("{arch}/{name}")));
+        }
     }
+    lost.sort();
+    assert_eq!(lost, ["aarch64/llvm-linum.txt", "aarch64/llvm.json"]);
 }
 
 #[test]

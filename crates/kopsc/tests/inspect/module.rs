@@ -26,6 +26,12 @@ pub fn stored_module(listing: &Value) -> Vec<u8> {
     kopsc_elf::write_module("prog", &object, &native, &[], &profile, listing.as_bytes()).unwrap()
 }
 
+fn without_listing(mut module: Vec<u8>) -> Vec<u8> {
+    let name = module.windows(13).position(|name| name == b".kops.listing").unwrap();
+    module[name] = b'_';
+    module
+}
+
 #[test]
 fn a_listing_of_version_1_opens_whole() {
     let project = Project::new();
@@ -65,6 +71,9 @@ fn a_module_has_the_dump_of_its_object() {
         let (module, dump) = (compile(Emit::Ko), Dump::of_object(&object, &options).unwrap());
         assert_eq!(Dump::of_module(&module).unwrap(), dump);
         assert_eq!(module, compile(Emit::Ko));
+        let unlisted = Dump::of_module(&without_listing(module)).unwrap();
+        let diff = Diff::new(("whole", &dump), ("unlisted", &unlisted)).unwrap();
+        assert!(diff.same && unlisted.totals.bytecode == 0, "{}", diff.render(false));
         let plain = Dump::of_module(&compile(Emit::Obj)).unwrap();
         assert_eq!(
             (plain.programs[0].name.as_str(), plain.totals.code),
@@ -120,9 +129,7 @@ fn a_listing_that_is_out_of_range_is_named() {
 #[test]
 fn no_damage_causes_a_panic() {
     let listed = stored_module(&stored_listing());
-    let mut unlisted = listed.clone();
-    let name = listed.windows(13).position(|name| name == b".kops.listing").unwrap();
-    unlisted[name] = b'_';
+    let unlisted = without_listing(listed.clone());
     let (mut random, mut outcomes) = (fastrand::Rng::with_seed(5), [0, 0]);
     for round in 0..3000 {
         let mut bytes = [&listed, &unlisted][round % 2].clone();

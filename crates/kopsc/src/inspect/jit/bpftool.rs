@@ -11,6 +11,7 @@ use crate::inspect::{Dump, InspectError, SourceLine};
 const NAMELESS: &str = "bpftool does not name what is called, so all calls count as alike";
 const NO_OPCODES: &str =
     "without `opcodes`, bpftool's text is compared loosely; `opcodes linum` gives the most";
+const NO_TARGETS: &str = "it does not tell where some branches lead, so that is not compared";
 
 /// A function, as bpftool printed it.
 #[derive(Default)]
@@ -58,13 +59,11 @@ impl Dump {
             start = code.last().map_or(start, |last| last.offset + last.size);
             jited.push(Jited { name, code, lines: function.lines() });
         }
+        let is_lost = jited.iter().flat_map(|function| &function.code).any(printed::is_lost);
+        let notes = [(true, NAMELESS), (!has_bytes, NO_OPCODES), (is_lost, NO_TARGETS)];
         let mut dump = super::dump(arch, jited);
         dump.fidelity = if has_bytes { Fidelity::Nameless } else { spelling };
-        dump.notes = [NAMELESS]
-            .into_iter()
-            .chain((!has_bytes).then_some(NO_OPCODES))
-            .map(Into::into)
-            .collect();
+        dump.notes = notes.iter().filter(|note| note.0).map(|note| note.1.into()).collect();
         Ok(dump)
     }
 }

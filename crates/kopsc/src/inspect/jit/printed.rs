@@ -81,12 +81,13 @@ fn resolve(code: &mut [Machine], start: u32) {
 
 /// Up to 7.5, bpftool takes a function to lie at 0. Later ones use its address and do not print it.
 ///
-/// On ARM64 a function ends with a load of the word just behind it, and a jump. Otherwise the address
-/// is the one from which all conditional branches land on instructions, if there is only one.
+/// On ARM64 a function ends with a load of the word just behind it, whose address libbfd prints.
+/// Otherwise it is the one from which all conditional branches land on instructions, if there is
+/// only one, or only one with the JIT's alignment.
 fn base(code: &[Machine], offsets: &[u64]) -> Option<u64> {
     if let ([.., load, jump], [.., offset, _]) = (code, offsets)
         && (load.mnemonic(), jump.mnemonic()) == ("ldr", "br")
-        && let Some((_, literal)) = split(load)
+        && let Some((_, literal)) = split(load).filter(|_| !load.text.contains('#'))
     {
         return Some(literal.wrapping_sub(offset + 8));
     }
@@ -99,6 +100,15 @@ fn base(code: &[Machine], offsets: &[u64]) -> Option<u64> {
     if fits(&0) {
         return Some(0);
     }
-    let mut bases = offsets.iter().map(|offset| targets[0].wrapping_sub(*offset)).filter(fits);
-    bases.next().filter(|_| bases.next().is_none())
+    let only = |align: u64| {
+        let bases = offsets.iter().map(|offset| targets[0].wrapping_sub(*offset));
+        let mut bases = bases.filter(|base| base % align == 0).filter(fits);
+        bases.next().filter(|_| bases.next().is_none())
+    };
+    only(1).or_else(|| only(4))
+}
+
+/// Whether an instruction is a branch whose target could not be told.
+pub(super) fn is_lost(machine: &Machine) -> bool {
+    machine.target.is_none() && is_conditional(machine.mnemonic())
 }
