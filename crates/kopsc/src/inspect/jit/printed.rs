@@ -82,7 +82,7 @@ fn resolve(code: &mut [Machine], start: u32) {
 /// Up to 7.5, bpftool takes a function to lie at 0. Later ones use its address and do not print it.
 ///
 /// On ARM64 a function ends with a load of the word just behind it, whose address libbfd prints.
-/// Otherwise it is the one from which all conditional branches land on instructions, if there is
+/// Otherwise it is the one from which all conditional and short branches land on instructions, if there is
 /// only one, or only one with the JIT's alignment.
 fn base(code: &[Machine], offsets: &[u64]) -> Option<u64> {
     if let ([.., load, jump], [.., offset, _]) = (code, offsets)
@@ -91,7 +91,7 @@ fn base(code: &[Machine], offsets: &[u64]) -> Option<u64> {
     {
         return Some(literal.wrapping_sub(offset + 8));
     }
-    let branches = code.iter().filter(|machine| is_conditional(machine.mnemonic()));
+    let branches = code.iter().filter(|it| is_conditional(it.mnemonic()) || it.size == 2);
     let mut targets: Vec<u64> = branches.filter_map(|machine| Some(split(machine)?.1)).collect();
     targets.sort_unstable();
     let lands = |base: u64, to: &u64| offsets.binary_search(&to.wrapping_sub(base)).is_ok();
