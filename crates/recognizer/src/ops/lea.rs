@@ -88,7 +88,7 @@ impl Operation for Lea {
         for width in WIDTHS {
             let shapes = [(Some(base), 0), (Some(base), 1), (Some(base), 3), (None, 1), (None, 2)];
             for (base, shift) in shapes {
-                let offsets = [0, 127, -129, 4096, -4097, i32::MAX, i32::MIN];
+                let offsets = [0, 127, 128, -129, 4096, -4097, 0xff_ffff, 1 << 24, i32::MAX, i32::MIN];
                 samples.extend(offsets.map(|offset| Self { width, dst, base, index, shift, offset }));
             }
         }

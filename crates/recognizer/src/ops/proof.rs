@@ -68,6 +68,7 @@ pub(super) fn visit_operand(operand: &mut Operand, each: &mut impl FnMut(Part)) 
 
 /// Addresses at the offsets where some target changes its encoding.
 pub(super) fn edge_addresses(base: Reg) -> impl Iterator<Item = Address> + Clone {
-    let offsets = [0, 1, 127, 128, 255, 256, 4088, 4097, i16::MAX, -1, -128, -129, -257, i16::MIN];
-    offsets.into_iter().map(move |offset| Address { base, offset })
+    let offsets = [0, 1, 127, 128, 255, 256, 4088, 4097, 8192, 16384, 32760, i16::MAX];
+    let offsets = offsets.into_iter().chain([-1, -128, -129, -256, -257, i16::MIN]);
+    offsets.map(move |offset| Address { base, offset })
 }

@@ -112,7 +112,8 @@ impl Operation for Bulk {
             (64, -520, 4090),
             (24, i16::MAX - 24, i16::MIN),
             (263, -264, 8),
-            (520, 1, 1024),
+            (512, 0, 512),
+            (543, 1, 1024),
         ];
         for (bytes, to_offset, from_offset) in shapes {
             let to = Address { base: to, offset: to_offset };

@@ -79,7 +79,7 @@ impl Operation for Select {
         use Cond::{Eq, Ge, Gt, Le, Lt, Ne, SGe, SGt, SLe, SLt, Set};
         let [dst, lhs, ..] = REGS;
         let [_, _, rhs, then, otherwise] = REGS.map(Operand::Reg);
-        let edges = [0, 1, -1, 127, 128, 4095, 4096, 4097, -4096, i32::MAX, i32::MIN];
+        let edges = [0, 1, -1, 127, 128, -129, 255, 256, 4095, 4096, 4097, -4096, i32::MAX, i32::MIN];
         let mut samples = Vec::new();
         for (compared, width) in WIDTHS.into_iter().flat_map(|a| WIDTHS.map(|b| (a, b))) {
             let plain = Self { cond: Gt, compared, lhs, rhs, width, dst, then, otherwise };
