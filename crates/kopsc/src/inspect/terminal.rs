@@ -17,7 +17,7 @@ impl Dump {
             let has_code = program.no_code.is_none();
             for function in &program.functions {
                 out.blank();
-                let size = has_code.then(|| format!(": {}", function.size())).unwrap_or_default();
+                let size = if has_code { format!(": {}", function.size()) } else { String::new() };
                 out.line(&[(HEADING, &format!("function {}", function.name)), (PLAIN, &size)]);
                 function.lines.iter().for_each(|line| write_line(&mut out, line, has_code));
             }

@@ -70,7 +70,7 @@ fn a_branch_has_its_true_target_or_a_note() {
     };
     assert!(!lost.is_empty() && lost.iter().all(is_ambiguous), "{lost:?}");
     // Of these, only one address has all branches land.
-    let text = "0: push %rbp\n1: je 0xffff000b\n3: jne 0xffff0012\n5: mov\na: mov\nb: mov\n12: ret";
+    let text = "0: push %rbp\n1: je 0xffff000b\n3: jne 0xffff0012\n5: mov\n9: mov\nb: mov\n12: ret";
     let dump = Dump::of_bpftool(text).unwrap();
     assert_eq!(
         code(&dump)[1..3].iter().map(|it| &it.text).collect::<Vec<_>>(),
