@@ -5,6 +5,7 @@ mod bench;
 mod child;
 mod conformance;
 mod corpus;
+mod count;
 mod engine;
 mod hex;
 mod host;
@@ -33,6 +34,8 @@ enum Task {
     Conformance(conformance::Args),
     /// Time kopsc beside the kernel's JIT and native C
     Bench(bench::Args),
+    /// Count the instructions and bytes of ARM64 code beside those of a guest kernel's JIT
+    Count(count::Args),
     /// Give kopsc's verdicts and times beside the kernel's and PREVAIL's
     Corpus(corpus::Args),
     /// Ask a kernel in a guest about every program, and print a table of its verdicts
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Task::Profile(args) => profile::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Count(args) => count::run(&args),
         Task::Corpus(args) => corpus::run(&args),
         Task::Verdicts(args) => corpus::record::run(&args),
         Task::VerdictsInGuest => corpus::record::run_in_guest(),

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use goblin::elf::Elf;
@@ -62,21 +63,39 @@ impl Userland {
         self.install(guest, &kopsc, "/usr/local/bin/kopsc")
     }
 
+    /// Builds a C program for the guest. It may use libbpf, which `ip` needs as well.
+    pub fn build_tool(&self, source: &Path, output: &Path) -> Result<()> {
+        let mut clang = Command::new(host::program("clang-19", "clang-19")?);
+        clang.args(["-O2", "-Wall", "-Wextra", "-Werror"]).arg(source).arg("-o").arg(output);
+        clang.arg("-I").arg(host::workspace().join("loader"));
+        if let Self::Unpacked { arch, root } = self {
+            clang.arg(format!("--target={arch}-linux-gnu"));
+            clang.args(["-idirafter", "/usr/include", "-Wl,--allow-shlib-undefined"]);
+            clang.arg(find(root, &library_folders(*arch), "libbpf.so.1")?);
+        } else {
+            clang.arg("-lbpf");
+        }
+        host::output(&mut clang).map(drop)
+    }
+
     /// Copies a program, and the shared libraries that it needs.
     pub fn install(&self, guest: &mut Initramfs, program: &Path, path: &str) -> Result<()> {
         let Self::Unpacked { arch, root } = self else { return guest.install(program, path) };
         guest.copy(program, path)?;
-        let folders = ["lib", "usr/lib"].map(|folder| format!("{folder}/{arch}-linux-gnu"));
         let bytes = fs::read(program)?;
         // The dynamic linker is one of the C library's libraries, and is looked for in `/lib`.
         for name in Elf::parse(&bytes).with_context(|| program.display().to_string())?.libraries {
             let path = format!("/lib/{name}");
             if !guest.has(path.as_ref()) {
-                self.install(guest, &find(root, &folders, name)?, &path)?;
+                self.install(guest, &find(root, &library_folders(*arch), name)?, &path)?;
             }
         }
         Ok(())
     }
+}
+
+fn library_folders(arch: Arch) -> [String; 2] {
+    ["lib", "usr/lib"].map(|folder| format!("{folder}/{arch}-linux-gnu"))
 }
 
 fn find(root: &Path, folders: &[impl AsRef<Path>], name: &str) -> Result<PathBuf> {

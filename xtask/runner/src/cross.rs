@@ -10,8 +10,8 @@ use kopsc_platform::Arch;
 /// Builds a command, and returns its path.
 ///
 /// These commands do little, so the build is what must be quick: only the reading of BTF is
-/// optimised. Naming the whole workspace gives each crate the same features for every command, and
-/// leaving the rest of the profile alone keeps the macros that were built for the tests.
+/// optimised. Naming the whole workspace gives each crate the same features for every command, so
+/// that it is built only once.
 pub fn build(name: &str, arch: Arch) -> Result<PathBuf> {
     let target = format!("{arch}-unknown-linux-gnu");
     let settings = [

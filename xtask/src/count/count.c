@@ -1,0 +1,115 @@
+/*
+ * count OBJECT PACKET PIN...
+ *
+ * Loads an object of one program for the kernel's JIT. Runs it and each pinned program on the
+ * packet, and fails unless all give the same. Prints the size of the JIT's code, and then for the
+ * JIT and each pin how many more instructions a run executes than one of an empty program.
+ */
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <err.h>
+#include <linux/perf_event.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define MAX_PACKET 4096
+/* An interrupt or a slow allocation only ever adds to a count, and by a varying amount. */
+#define SAME_RUNS 5
+#define MAX_RUNS 500
+
+struct effect {
+	__u32 action, size;
+	char packet[MAX_PACKET];
+};
+
+static char packet[MAX_PACKET];
+static size_t packet_size;
+static int counter;
+
+static __u64 instructions(void)
+{
+	__u64 count;
+
+	if (read(counter, &count, sizeof(count)) != sizeof(count))
+		err(1, "cannot read the counter");
+	return count;
+}
+
+static __u64 run(int program, struct effect *effect)
+{
+	LIBBPF_OPTS(bpf_test_run_opts, test, .data_in = packet, .data_size_in = packet_size,
+		    .data_out = effect->packet, .data_size_out = MAX_PACKET);
+	__u64 before = instructions(), after;
+	int error = bpf_prog_test_run_opts(program, &test);
+
+	after = instructions();
+	if (error)
+		err(1, "cannot run the program");
+	effect->action = test.retval;
+	effect->size = test.data_size_out;
+	return after - before;
+}
+
+/* The least count, once several runs have had exactly it. */
+static long long count(int program, struct effect *first)
+{
+	static struct effect later;
+	__u64 least = -1;
+	int same = 0;
+
+	run(program, first);
+	for (int runs = 0; same < SAME_RUNS; runs++) {
+		__u64 count = run(program, &later);
+
+		if (runs == MAX_RUNS)
+			errx(1, "its count differs from run to run");
+		same = count < least ? 1 : same + (count == least);
+		least = count < least ? count : least;
+	}
+	return least;
+}
+
+static int load_empty(void)
+{
+	struct bpf_insn insns[] = { { .code = BPF_ALU64 | BPF_MOV | BPF_K, .imm = XDP_PASS },
+				    { .code = BPF_JMP | BPF_EXIT } };
+
+	return bpf_prog_load(BPF_PROG_TYPE_XDP, "empty", "GPL", insns, 2, NULL);
+}
+
+int main(int argc, char **argv)
+{
+	struct perf_event_attr event = { .type = PERF_TYPE_HARDWARE, .size = sizeof(event),
+					 .config = PERF_COUNT_HW_INSTRUCTIONS, .exclude_user = 1 };
+	static struct effect expected, actual;
+	struct bpf_prog_info info = {};
+	__u32 info_size = sizeof(info);
+	struct bpf_object *object;
+	long long empty;
+	FILE *file;
+	int jit;
+
+	if (argc < 3 || !(file = fopen(argv[2], "r")))
+		errx(2, "usage: count OBJECT PACKET PIN...");
+	packet_size = fread(packet, 1, sizeof(packet), file);
+	if (!(object = bpf_object__open(argv[1])) || bpf_object__load(object))
+		err(1, "the kernel does not load it");
+	jit = bpf_program__fd(bpf_object__next_program(object, NULL));
+	if (bpf_obj_get_info_by_fd(jit, &info, &info_size) || !info.jited_prog_len)
+		errx(1, "the kernel's JIT has not compiled it");
+	if ((counter = syscall(SYS_perf_event_open, &event, 0, -1, -1, 0)) < 0)
+		err(1, "cannot count instructions");
+
+	empty = count(load_empty(), &actual);
+	printf("%u %lld", info.jited_prog_len, count(jit, &expected) - empty);
+	for (int i = 3; i < argc; i++) {
+		printf(" %lld", count(bpf_obj_get(argv[i]), &actual) - empty);
+		if (actual.action != expected.action || actual.size != expected.size ||
+		    memcmp(actual.packet, expected.packet, actual.size))
+			errx(1, "%s differs from the kernel's JIT", argv[i]);
+	}
+	putchar('\n');
+	return 0;
+}
