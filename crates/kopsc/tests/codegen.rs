@@ -1,11 +1,13 @@
-//! Both levels against the interpreter, where the rules of LLVM or of the machine differ from eBPF's.
-//! Operands come from the packet, so that nothing is folded.
+//! Both levels and targets against the interpreter, where the rules of LLVM or of the machine differ
+//! from eBPF's. Operands come from the packet, so that nothing is folded.
 
 #![cfg(target_arch = "x86_64")]
 
-use kopsc::{CompileError, Cpu, Level, Object, Options};
+use kopsc::{Arch, CompileError, Cpu, Level, Object, Options};
 use kopsc_isa::AluOp;
-use kopsc_runtime::{Image, Interpreter, Machine};
+use kopsc_runner::Input;
+
+const LEVELS: [Level; 2] = [Level::Direct, Level::Optimised];
 
 const EDGES: [u64; 12] = [
     0,
@@ -33,31 +35,32 @@ fn program(body: &str) -> Object {
     Object::from_text("test", &text).unwrap()
 }
 
-/// Compares all engines on all pairs of edge values, and returns the size of the code of `-O2`.
+/// Compares all engines on all pairs of edge values, and returns the size of the code of `-O2` for
+/// x86-64.
 fn agree(body: &str) -> usize {
     agree_at(Level::Direct, body);
     agree_at(Level::Optimised, body)
 }
 
-#[allow(unsafe_code)]
 fn agree_at(level: Level, body: &str) -> usize {
-    let options = Options::new(Cpu::default(), level);
-    let object = program(body);
-    let compiled = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap();
-    let mut machine = Machine::new(&object).unwrap();
-    // SAFETY: the compiler has just made this code for this object, and for any x86-64 CPU.
-    let image = unsafe { Image::load(&compiled.native, &machine) }.unwrap();
-    let interpreter = Interpreter::new(&object.programs[0]).unwrap();
-    for (a, b) in EDGES.iter().flat_map(|a| EDGES.map(|b| (a, b))) {
-        let packet: Vec<u8> =
-            a.to_le_bytes().into_iter().chain(b.to_le_bytes()).chain(16..64).collect();
-        machine.set_packet(&packet).unwrap();
-        let expected = (interpreter.run(&mut machine).unwrap(), machine.packet().to_vec());
-        machine.set_packet(&packet).unwrap();
-        let result = (image.run("prog", &mut machine).unwrap(), machine.packet().to_vec());
-        assert_eq!(result, expected, "{level:?}: {body} on {a:#x} and {b:#x}");
+    agree_on(Cpu::baseline(Arch::Aarch64), level, body);
+    agree_on(Cpu::default(), level, body)
+}
+
+#[allow(unsafe_code)]
+fn agree_on(cpu: Cpu, level: Level, body: &str) -> usize {
+    let (object, options) = (program(body), Options::new(cpu, level));
+    let native = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap().native;
+    let pairs = EDGES.iter().flat_map(|a| EDGES.map(|b| [a.to_le_bytes(), b.to_le_bytes()]));
+    let packet = |pair: [[u8; 8]; 2]| Vec::from_iter(pair.into_iter().flatten().chain(16..64));
+    let inputs: Vec<Input> = pairs.map(packet).map(Input::packet).collect();
+    let expected = kopsc_runner::interpret(&object, &inputs).unwrap();
+    // SAFETY: the compiler has just made this code for this object, and for a CPU at hand.
+    let found = unsafe { kopsc_runner::execute(&object, &native, &options.layouts, &inputs) };
+    for ((found, expected), input) in found.unwrap().iter().zip(&expected).zip(&inputs) {
+        assert_eq!(found, expected, "{}, {level:?}: {body} on {}", cpu.name(), input.packet);
     }
-    compiled.native.text.len()
+    native.text.len()
 }
 
 #[test]
@@ -215,8 +218,8 @@ fn the_stack_limit_is_on_the_frames_that_are_emitted() {
     };
     agree(&chain(3));
     let object = program(&chain(7));
-    for level in [Level::Direct, Level::Optimised] {
-        let options = Options::new(Cpu::default(), level);
+    for (arch, level) in Arch::ALL.iter().flat_map(|&a| LEVELS.map(|level| (a, level))) {
+        let options = Options::new(Cpu::baseline(arch), level);
         let error = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap_err();
         assert!(matches!(error, CompileError::Stack { bytes: 2049.., .. }), "{error}");
     }

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::case::Case;
 use crate::host;
 
 pub struct Clang {
@@ -33,6 +34,13 @@ impl Clang {
             fs::write(&path, contents).with_context(|| path.display().to_string())?;
         }
         Ok(path)
+    }
+
+    /// Compiles a case to bytecode, for clang's own `-mcpu` unless one is given.
+    pub fn bytecode(&self, case: &Case, bpf_cpu: Option<&str>) -> Result<PathBuf> {
+        let mcpu = bpf_cpu.map(|cpu| format!("-mcpu={cpu}"));
+        let flags = ["-O2", "-g", "-target", "bpf"].into_iter().chain(mcpu.as_deref());
+        self.compile(&case.source, &format!("{}.bpf.o", case.name), &Vec::from_iter(flags))
     }
 
     /// Compiles `source` to the object `name` in the cache, and returns its path.

@@ -33,10 +33,7 @@ impl Built {
         engines: &[Engine],
     ) -> Result<Self> {
         let options = &Options::new(cpu, Level::Optimised);
-        let mcpu = bpf_cpu.map(|cpu| format!("-mcpu={cpu}"));
-        let flags: Vec<_> =
-            ["-O2", "-g", "-target", "bpf"].into_iter().chain(mcpu.as_deref()).collect();
-        let path = clang.compile(&case.source, &format!("{}.bpf.o", case.name), &flags)?;
+        let path = clang.bytecode(case, bpf_cpu)?;
         let object = kopsc::read_object(&path)?;
         ensure!(object.programs.len() == 1, "it has {} programs, not one", object.programs.len());
         let twin = twin::build(clang, case, &object, options).context("native C")?;

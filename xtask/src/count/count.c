@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 #define MAX_PACKET 4096
-/* An interrupt or a slow allocation only ever adds to a count, and by a varying amount. */
 #define SAME_RUNS 5
 #define MAX_RUNS 500
 
@@ -26,7 +25,7 @@ struct effect {
 
 static char packet[MAX_PACKET];
 static size_t packet_size;
-static int counter;
+static int counter, empty;
 
 static __u64 instructions(void)
 {
@@ -52,23 +51,32 @@ static __u64 run(int program, struct effect *effect)
 	return after - before;
 }
 
-/* The least count, once several runs have had exactly it. */
+/*
+ * What a run executes beyond one of the empty program. The system call around it takes longer with
+ * an interrupt, and for a while with some states of the allocator. So a run counts only between two
+ * equal runs of the empty program, and a figure only once several runs have had exactly it.
+ */
 static long long count(int program, struct effect *first)
 {
 	static struct effect later;
-	__u64 least = -1;
-	int same = 0;
+	long long seen[MAX_RUNS];
+	int total = 0;
 
 	run(program, first);
-	for (int runs = 0; same < SAME_RUNS; runs++) {
-		__u64 count = run(program, &later);
+	for (int runs = 0; runs < MAX_RUNS; runs++) {
+		__u64 before = run(empty, &later);
+		long long extra = run(program, &later) - before;
+		int same = 0;
 
-		if (runs == MAX_RUNS)
-			errx(1, "its count differs from run to run");
-		same = count < least ? 1 : same + (count == least);
-		least = count < least ? count : least;
+		if (run(empty, &later) != before)
+			continue;
+		seen[total++] = extra;
+		for (int i = 0; i < total; i++)
+			same += seen[i] == extra;
+		if (same == SAME_RUNS)
+			return extra;
 	}
-	return least;
+	errx(1, "its count differs from run to run");
 }
 
 static int load_empty(void)
@@ -87,7 +95,6 @@ int main(int argc, char **argv)
 	struct bpf_prog_info info = {};
 	__u32 info_size = sizeof(info);
 	struct bpf_object *object;
-	long long empty;
 	FILE *file;
 	int jit;
 
@@ -102,10 +109,10 @@ int main(int argc, char **argv)
 	if ((counter = syscall(SYS_perf_event_open, &event, 0, -1, -1, 0)) < 0)
 		err(1, "cannot count instructions");
 
-	empty = count(load_empty(), &actual);
-	printf("%u %lld", info.jited_prog_len, count(jit, &expected) - empty);
+	empty = load_empty();
+	printf("%u %lld", info.jited_prog_len, count(jit, &expected));
 	for (int i = 3; i < argc; i++) {
-		printf(" %lld", count(bpf_obj_get(argv[i]), &actual) - empty);
+		printf(" %lld", count(bpf_obj_get(argv[i]), &actual));
 		if (actual.action != expected.action || actual.size != expected.size ||
 		    memcmp(actual.packet, expected.packet, actual.size))
 			errx(1, "%s differs from the kernel's JIT", argv[i]);

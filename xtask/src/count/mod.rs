@@ -111,10 +111,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 impl Task<'_> {
     /// Makes the `index`th subject.
     fn prepare(&self, case: Case, index: usize) -> Result<Subject> {
-        let cpu = self.args.bpf_cpu.as_ref().map(|cpu| format!("-mcpu={cpu}"));
-        let flags =
-            Vec::from_iter(["-O2", "-g", "-target", "bpf"].into_iter().chain(cpu.as_deref()));
-        let path = self.clang.compile(&case.source, &format!("{}.bpf.o", case.name), &flags)?;
+        let path = self.clang.bytecode(&case, self.args.bpf_cpu.as_deref())?;
         let object = kopsc::read_object(&path)?;
         ensure!(object.programs.len() == 1, "it has {} programs, not one", object.programs.len());
         let proof = kopsc::verify(&object).map_err(|why| anyhow!("kopsc refuses it: {why}"))?;

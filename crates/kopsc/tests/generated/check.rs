@@ -1,12 +1,12 @@
 //! Runs a program, and compares what it does with what the verifier and the compiler say.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{Receiver, channel};
 
 use fastrand::Rng;
 use kopsc::{Arch, Cpu, Level, Object, Options};
 use kopsc_isa::{AluOp, Insn, InsnId, Operand, Reg, eval};
-use kopsc_runtime::{Image, Interpreter, MIN_PACKET, Machine, Record, Registers};
+use kopsc_runner::{Hex, Input, Outcome};
+use kopsc_runtime::{Interpreter, MIN_PACKET, Machine, Registers};
 use kopsc_verifier::{Ranges, Verified};
 
 use crate::program::PROBE;
@@ -18,62 +18,29 @@ const BUDGET: u64 = 30_000;
 /// Far more than the generator's loops take when they end.
 const STEP_LIMIT: u64 = 1 << 26;
 
-/// All that a run leaves behind.
-#[derive(Debug, PartialEq)]
-struct Outcome {
-    result: u64,
-    packet: Vec<u8>,
-    metadata: Vec<u8>,
-    maps: Vec<Vec<(Vec<u8>, Vec<u8>)>>,
-    records: Vec<Record>,
-    messages: Vec<String>,
-}
-
-impl Outcome {
-    fn of(result: u64, object: &Object, machine: &mut Machine, trace: &Receiver<String>) -> Self {
-        assert_eq!(machine.leaked(), 0, "a record or a lock is still held");
-        let maps = object.maps.values().iter();
-        Self {
-            result,
-            maps: maps.map(|map| machine.map(&map.name).unwrap().entries()).collect(),
-            packet: machine.packet().to_vec(),
-            metadata: machine.metadata().to_vec(),
-            records: machine.drain_records(),
-            messages: trace.try_iter().collect(),
-        }
-    }
-}
-
-/// A machine, and the messages that its programs print.
-fn machine(object: &Object) -> (Machine, Receiver<String>) {
-    let (mut machine, (sender, trace)) = (Machine::new(object).unwrap(), channel());
-    machine.on_trace(move |message| sender.send(message.into()).unwrap());
-    (machine, trace)
-}
-
 fn parse(text: &str) -> Object {
     Object::from_text("generated.s", text).expect("the generator writes valid text")
 }
 
-/// Sets the packet and the inputs of one of a seed's runs. Every other run has small inputs,
+/// The packet and the inputs of one of a seed's runs. Every other run has small inputs,
 /// which pass more checks.
-fn prepare(machine: &mut Machine, seed: u64, run: u64) {
+fn input(seed: u64, run: u64) -> Input {
     let mut rng = Rng::with_seed(seed.wrapping_mul(RUNS).wrapping_add(run));
     let longest = [20, 40, 90][rng.usize(..3)];
     let packet: Vec<u8> =
         (0..rng.usize(MIN_PACKET..longest)).map(|_| edgy(&mut rng) as u8).collect();
-    machine.set_packet(&packet).unwrap();
     let most = [4, 16, AREA + 2][rng.usize(..3)];
     let input = |_| if run.is_multiple_of(2) { edgy(&mut rng) } else { rng.i64(0..most) };
     let inputs: Vec<u8> = (0..AREA / 8).map(input).flat_map(i64::to_le_bytes).collect();
-    machine.map("inputs").unwrap().update(&[0; 4], &inputs, 0).unwrap();
+    Input { packet: Hex(packet), entries: vec![("inputs".into(), Hex(vec![0; 4]), Hex(inputs))] }
 }
 
 /// Sets each probe's constant to the least or the greatest value that its register really takes.
 /// A verifier that rules that value out then calls a branch dead that is not.
 pub fn aim_probes(text: &str, seed: u64) -> String {
     let object = parse(text);
-    let (program, (mut machine, _trace)) = (&object.programs[0], machine(&object));
+    let (program, mut machine) = (&object.programs[0], Machine::new(&object).unwrap());
+    machine.on_trace(|_| {});
     let code = program.code().unwrap();
     let interpreter = Interpreter::new(program).unwrap().with_step_limit(5000);
     let probed = |at: InsnId| match code[at] {
@@ -85,7 +52,7 @@ pub fn aim_probes(text: &str, seed: u64) -> String {
     let mut seen: BTreeMap<InsnId, Vec<u64>> =
         code.insns().ids().filter(|&at| probed(at).is_some()).map(|at| (at, Vec::new())).collect();
     for run in 0..RUNS {
-        prepare(&mut machine, seed, run);
+        input(seed, run).apply(&mut machine).unwrap();
         // The program is not verified yet, so it may well fault.
         let _ = interpreter.observe(&mut machine, |at, regs| {
             if let Some(reg) = probed(at) {
@@ -143,47 +110,39 @@ fn check_ranges(ranges: &Ranges, at: InsnId, regs: &Registers) {
     }
 }
 
-fn interpret(verified: &Verified, seed: u64) -> Vec<Outcome> {
-    let (mut machine, trace) = machine(verified.object());
+fn interpret(verified: &Verified, inputs: &[Input]) -> Vec<Outcome> {
+    let (object, ranges) = (verified.object(), verified.ranges());
     let interpreter = Interpreter::new(verified.program()).unwrap().with_step_limit(STEP_LIMIT);
-    let ranges = verified.ranges();
-    let outcomes = (0..RUNS).map(|run| {
-        prepare(&mut machine, seed, run);
-        let result = interpreter.observe(&mut machine, |at, regs| {
-            check_facts(verified, at, regs);
-            check_ranges(&ranges, at, regs);
+    let outcomes =
+        kopsc_runner::observe(object, Machine::new(object).unwrap(), inputs, |machine| {
+            let result = interpreter.observe(machine, |at, regs| {
+                check_facts(verified, at, regs);
+                check_ranges(&ranges, at, regs);
+            });
+            let result = result.unwrap_or_else(|fault| panic!("accepted, but {fault}"));
+            assert_eq!(machine.leaked(), 0, "a record or a lock is still held");
+            Ok(result)
         });
-        let result = result.unwrap_or_else(|fault| panic!("accepted, but {fault}"));
-        Outcome::of(result, verified.object(), &mut machine, &trace)
-    });
-    outcomes.collect()
+    outcomes.unwrap()
 }
 
 /// The seed picks the CPU and the idioms.
-fn options(level: Level, seed: u64) -> Options {
-    let (mut rng, arch) = (Rng::with_seed(seed), Arch::HOST.unwrap());
-    let cpu = if rng.bool() { Cpu::named(arch, Cpu::NATIVE).unwrap() } else { Cpu::baseline(arch) };
-    let mut options = Options::new(cpu, level);
+fn options(arch: Arch, level: Level, seed: u64) -> Options {
+    let mut rng = Rng::with_seed(seed);
+    let newer = Cpu::named(arch, Cpu::NATIVE).unwrap_or_else(|_| Cpu::all(arch).last().unwrap());
+    let mut options = Options::new(if rng.bool() { newer } else { Cpu::baseline(arch) }, level);
     options.einsn = ["none", "auto", "all"][rng.usize(..3)].parse().unwrap();
     options
 }
 
-fn compare_native(object: &Object, level: Level, seed: u64, expected: &[Outcome]) {
-    // A crash of native code ends the process, and then only this line names the seed.
-    eprintln!("seed {seed} runs natively: {level:?}");
-    let compiled = kopsc::codegen(&kopsc::verify(object).unwrap(), &options(level, seed)).unwrap();
-    let (mut machine, trace) = machine(object);
-    // SAFETY: the code is that of a verified object, compiled for the default layouts.
+fn compare_native(object: &Object, options: &Options, inputs: &[Input], expected: &[Outcome]) {
+    let compiled = kopsc::codegen(&kopsc::verify(object).unwrap(), options).unwrap();
+    // SAFETY: the code is that of a verified object, compiled for these layouts and a CPU at hand.
     #[allow(unsafe_code)]
-    let image = unsafe { Image::load(&compiled.native, &machine) }.unwrap();
-    for (run, expected) in (0..).zip(expected) {
-        prepare(&mut machine, seed, run);
-        let result = image.run(&object.programs[0].name, &mut machine).unwrap();
-        assert_eq!(
-            Outcome::of(result, object, &mut machine, &trace),
-            *expected,
-            "native run {run}"
-        );
+    let found =
+        unsafe { kopsc_runner::execute(object, &compiled.native, &options.layouts, inputs) };
+    for (run, (found, expected)) in found.unwrap().iter().zip(expected).enumerate() {
+        assert_eq!(found, expected, "native run {run}");
     }
 }
 
@@ -193,15 +152,17 @@ pub enum Verdict {
 }
 
 /// Panics if the program is accepted, and does what it must not.
-pub fn check(text: &str, seed: u64, also_optimised: bool) -> Verdict {
+pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
     let object = parse(text);
     let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
         return Verdict::Refused;
     };
-    let expected = interpret(&verified, seed);
-    compare_native(&object, Level::Direct, seed, &expected);
-    if also_optimised {
-        compare_native(&object, Level::Optimised, seed, &expected);
+    let inputs: Vec<Input> = (0..RUNS).map(|run| input(seed, run)).collect();
+    let expected = interpret(&verified, &inputs);
+    for &(arch, level) in engines {
+        // A crash of native code ends the process, and then only this line names the seed.
+        eprintln!("seed {seed} runs natively: {arch}, {level:?}");
+        compare_native(&object, &options(arch, level, seed), &inputs, &expected);
     }
     Verdict::Accepted { is_thorough: verified.is_thorough() }
 }

@@ -6,6 +6,7 @@
 //! | `KOPSC_SEED` | The seed of the first program. Each next program has the next seed. |
 //! | `KOPSC_COUNT` | How many programs to try. |
 //! | `KOPSC_OPTIMISED` | One seed in this many is compiled at `-O2` as well as at `-O1`. |
+//! | `KOPSC_FOREIGN` | One seed in this many also runs as code of the other architecture, under QEMU. |
 //!
 //! If the test dies of a signal, run it with `--nocapture` to see the seed.
 
@@ -25,8 +26,10 @@ mod writer;
 use std::panic::catch_unwind;
 
 use check::Verdict;
+use kopsc::{Arch, Level};
 
 const DEFAULT_COUNT: u64 = 800;
+const DEFAULT_FOREIGN: u64 = 4;
 
 fn setting(name: &str, default: u64) -> u64 {
     let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a number"));
@@ -45,10 +48,15 @@ struct Tally {
 fn try_all(generate: impl Fn(u64) -> String, optimised: u64) -> Tally {
     let (first, count) = (setting("KOPSC_SEED", 0), setting("KOPSC_COUNT", DEFAULT_COUNT));
     let optimised = setting("KOPSC_OPTIMISED", optimised);
+    let foreign = setting("KOPSC_FOREIGN", DEFAULT_FOREIGN);
     let (mut tally, mut failed) = (Tally { count, ..Tally::default() }, Vec::new());
     for seed in (0..count).map(|index| first.wrapping_add(index)) {
         let text = generate(seed);
-        match catch_unwind(|| check::check(&text, seed, seed.is_multiple_of(optimised))) {
+        let levels = &[Level::Direct, Level::Optimised][..=seed.is_multiple_of(optimised).into()];
+        let is_tried = |&arch: &Arch| Arch::HOST == Some(arch) || seed.is_multiple_of(foreign);
+        let arches = Arch::ALL.into_iter().filter(is_tried);
+        let engines = arches.flat_map(|arch| levels.iter().map(move |&level| (arch, level)));
+        match catch_unwind(|| check::check(&text, seed, &Vec::from_iter(engines))) {
             Ok(Verdict::Refused) => {}
             Ok(Verdict::Accepted { is_thorough }) => {
                 tally.accepted += 1;
