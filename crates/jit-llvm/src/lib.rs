@@ -74,6 +74,8 @@ impl Optimised {
     /// The machine code.
     pub fn native(self) -> Result<Native, Error> {
         let object = self.session.emit(FileType::Object)?;
-        Ok(Native::from_object(&object, self.module.imports, &self.module.entries)?)
+        let mut native = Native::from_object(&object, self.module.imports, &self.module.entries)?;
+        target::clear_padding(&mut native);
+        Ok(native)
     }
 }

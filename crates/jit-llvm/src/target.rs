@@ -1,6 +1,7 @@
 //! What LLVM is told of each architecture, so that its code keeps to the contract of
 //! [`Import`](kopsc_platform::Import).
 
+use kopsc_elf::Native;
 use kopsc_platform::{Arch, Cpu, Feature};
 
 use crate::{Error, llvm};
@@ -84,6 +85,14 @@ impl Target {
                \"disable-tail-calls\"=\"true\" \"no-realign-stack\" \"tune-cpu\"=\"{tune}\" }}\n\
              {flags}"
         )
+    }
+}
+
+/// LLVM aligns ARM64 functions with no-ops, where the contract has zeros, which trap.
+pub(crate) fn clear_padding(native: &mut Native) {
+    for pair in native.functions.windows(2).filter(|_| native.arch == Arch::Aarch64) {
+        let gap = (pair[0].offset + pair[0].size) as usize..pair[1].offset as usize;
+        native.text.get_mut(gap).unwrap_or_default().fill(0);
     }
 }
 

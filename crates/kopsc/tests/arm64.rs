@@ -21,7 +21,11 @@ fn atomics(cpu: &str, level: Level, operation: &str) -> String {
     let starts = ["ldx", "ldax", "stx", "stlx", "ldadd", "stadd", "swp", "cas", "dmb"];
     let text = String::from_utf8(text).unwrap();
     let mnemonics = text.lines().filter_map(|line| line.split_whitespace().next());
-    Vec::from_iter(mnemonics.filter(|word| starts.iter().any(|s| word.starts_with(s)))).join(" ")
+    let mut found =
+        Vec::from_iter(mnemonics.filter(|word| starts.iter().any(|s| word.starts_with(s))));
+    // LLVM may copy a barrier into both ways out of a loop.
+    found.dedup();
+    found.join(" ")
 }
 
 /// These are the sequences of Linux's own atomic operations.
@@ -88,6 +92,18 @@ fn a_function_that_calls_nothing_passes_the_audit_under_pressure() {
     let options = Options::new(Cpu::baseline(Arch::Aarch64), Level::Optimised);
     let compiled = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap();
     assert!(compiled.native.text.len() > 4 * 80);
+}
+
+/// LLVM aligns functions as the CPU likes, and would use what else the CPU has.
+#[test]
+fn the_code_for_every_cpu_passes_the_audit() {
+    let spin = "call get_prandom_u32; ".repeat(60);
+    let object = object(&format!("call local a; call local a; exit; a:; {spin} exit"));
+    let proof = kopsc::verify(&object).unwrap();
+    for cpu in Cpu::all(Arch::Aarch64) {
+        let compiled = kopsc::codegen(&proof, &Options::new(cpu, Level::Optimised)).unwrap();
+        assert_eq!((compiled.native.functions.len(), compiled.cpu_features.len()), (2, 0));
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! `bpf_trace_printk` and its formats.
 
+use std::io::Read;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::fd::AsRawFd;
 
 use super::{bytes, status};
 use crate::{Errno, Machine};
@@ -20,14 +22,14 @@ helpers! {
     }
 }
 
-/// The verifier knows nothing of the operand of a `%s`, so the kernel must read it for us.
+/// The verifier knows nothing of the operand of a `%s`, so the kernel must read it for us. A pipe
+/// makes it do so also where `process_vm_readv` is missing, as it is under QEMU.
 fn peek_host(address: u64) -> Option<u8> {
-    let mut byte = 0_u8;
-    let local = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: 1 };
-    // SAFETY: only `byte` is written, and a bad address gives an error.
-    let count = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
-    (count == 1).then_some(byte)
+    let (mut reader, writer) = std::io::pipe().ok()?;
+    // SAFETY: nothing is changed, and a bad address gives an error.
+    let count = unsafe { libc::write(writer.as_raw_fd(), address as *const _, 1) };
+    let mut byte = [0];
+    (count == 1 && reader.read_exact(&mut byte).is_ok()).then_some(byte[0])
 }
 
 /// Sends a message on, and gives the helper's `r0`. `None` stands for a bad format.
