@@ -64,7 +64,7 @@ fn what_the_contract_allows_passes() {
         1: ldxr x4, [x1]; stlxr w5, x4, [x1]; cbnz w5, 1b; dmb ish; prfm pldl1keep, [x1, 64]; \
         cmp sp, 1; cmn sp, x1; tst x1, 1; and xzr, x1, x2; add x1, sp, 8; ldrb w1, [sp, x2]; \
         ldp x1, x2, [x1]; stp xzr, xzr, [sp, 16]; ldr xzr, [x1], 8; tbz x1, 40, 1b; \
-        ldr x19, [sp], 32; LEAVE; 2: ret";
+        add x1, x1, :lo12:kops.map0; ldr x19, [sp], 32; LEAVE; 2: ret";
     let report = check(&[body]).unwrap();
     assert_eq!((report.stack["prog"], report.cpu_features.len()), (48, 0));
 }
@@ -154,7 +154,7 @@ fn addresses_come_only_from_relocations_that_suit_them() {
         "bl kops.map0",
         "bl memset+4",
         "bl table",
-        "add x0, x0, :lo12:kops.map0",
+        "add x0, x0, :lo12:memset",
         "add sp, sp, :lo12:table",
         "ldr w0, [x0, :lo12:kops.map0]",
         "str x0, [x0, :lo12:kops.map0]",

@@ -11,7 +11,7 @@
 //! | An entry starts with | `endbr64` | `bti c` or `paciasp` |
 //! | A function returns by | `jmp` to [`Export::ReturnThunk`] | `ret` |
 //! | An imported function | `call` | `bl` |
-//! | A cell | Relative to `rip` | `adrp`, then `ldr` |
+//! | A cell | Relative to `rip` | `adrp`, then `add` or `ldr` |
 //! | A constant | Relative to `rip` | `adrp`, then `add` or a load |
 //! | This CPU's offset | [`Export::ThisCpuOffset`] | `mrs xN, tpidr_el1` |
 //!

@@ -79,9 +79,10 @@ fn suits_target(reloc: &Reloc) -> bool {
     match (reloc.kind, reloc.target) {
         (RelocKind::Call26, Target::Import(import)) => is_whole(Import::is_function, import),
         (RelocKind::Call26, Target::Section(section)) => section == Section::Text,
-        (RelocKind::Page21 | RelocKind::LoadLow12 { shift: 3 }, Target::Import(import)) => {
-            is_whole(Import::is_cell, import)
-        }
+        (
+            RelocKind::Page21 | RelocKind::AddLow12 | RelocKind::LoadLow12 { shift: 3 },
+            Target::Import(import),
+        ) => is_whole(Import::is_cell, import),
         (_, target) => target == Target::Section(Section::Rodata),
     }
 }
