@@ -331,14 +331,19 @@ impl<'a> Translator<'a> {
         facts::alu(op, width, dst, self.operand(src), constant, self.facts(self.at))
     }
 
+    /// An offset outside the data is added by code, since no relocation may reach that far.
     fn global(&mut self, dst: Reg, map: MapId, offset: u32) -> Op {
-        if let Some(contents) = self.program.object().maps[map].constants() {
-            return Op::ConstantAddress {
-                dst,
-                offset: self.constants.start_of(map, contents) + offset,
-            };
-        }
-        self.push(Op::Cell { dst, import: Import::Storage(map) });
+        let start = match self.program.object().maps[map].constants() {
+            Some(contents) => {
+                let first = self.constants.start_of(map, contents);
+                if offset as usize <= contents.len() {
+                    return Op::ConstantAddress { dst, offset: first + offset };
+                }
+                Op::ConstantAddress { dst, offset: first }
+            }
+            None => Op::Cell { dst, import: Import::Storage(map) },
+        };
+        self.push(start);
         self.push(Op::Const { dst: TEMPORARY, value: offset.into() });
         Op::Binary { op: AluOp::Add, width: Width::W64, dst, lhs: dst, rhs: Source::Reg(TEMPORARY) }
     }
