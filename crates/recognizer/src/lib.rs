@@ -8,6 +8,7 @@
 //! | `ops` | Each operation: its proof sequence, its cost and its matcher. |
 //! | `values` | Which bits come from where, and what each block does to memory. |
 //! | `needs` | Which registers and spill slots still matter. |
+//! | `merge` | When loads or stores may become one access. |
 //! | `search` | Offers each instruction to the matchers, and decides. |
 //! | `plan` | Gives a match its registers. |
 //! | `draft`, `rewrite` | Make the new program, have it verified, and undo what is refused. |
@@ -18,6 +19,7 @@ mod check;
 mod cost;
 mod draft;
 mod idiom;
+mod merge;
 mod needs;
 mod ops;
 mod plan;

@@ -50,13 +50,14 @@ impl Plan {
         let mut walk =
             Walk { scene, wants, held, needs: after, written: RegSet::NONE, fetches: Vec::new() };
         walk.needs.replace(scene.body.insn(scene.at).writes(), RegSet::NONE, RegSet::NONE);
-        let (mut at, mut removed, horizon) = (scene.at, Vec::new(), scene.horizon());
+        let from = found.from.max(scene.body.flow().blocks[scene.block].first);
+        let (mut at, mut removed, horizon) = (scene.at, Vec::new(), scene.horizon().min(from));
         let mut absorbed = found.absorbed.clone();
         absorbed.sort_unstable();
         loop {
             walk.look(at, registers(at));
             let is_served = walk.held.iter().all(Option::is_some) && absorbed.is_empty();
-            if is_served && at <= found.from.max(horizon) {
+            if is_served && at <= from {
                 break;
             } else if at == horizon {
                 return Err(NO_REGISTER);

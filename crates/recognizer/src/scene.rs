@@ -5,10 +5,10 @@ use kopsc_isa::{Address, BlockId, IdVec, Insn, InsnId, Reg, Size};
 use crate::body::Body;
 use crate::draft::Draft;
 use crate::needs::{Liveness, Needs};
-use crate::values::{Access, Accesses, Place, Registers, Stretch, ValueId, Values};
+use crate::values::{Access, Accesses, Place, Registers, ValueId, Values};
 use crate::{EInsn, Settings};
 
-/// How many instructions a site may stretch over. This bounds the work for each.
+/// How many instructions back a site may reach for a part. This bounds the work for each.
 pub(crate) const WINDOW: u32 = 512;
 
 /// An instruction that may complete an idiom. What comes after it in its block is settled.
@@ -31,7 +31,7 @@ pub(crate) struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    /// The earliest instruction that a site may include.
+    /// The earliest instruction that may compute a part.
     pub fn horizon(&self) -> InsnId {
         self.body.flow().blocks[self.block].first.max(InsnId(self.at.0.saturating_sub(WINDOW)))
     }
@@ -45,37 +45,6 @@ impl Scene<'_> {
     pub fn store(&self) -> Option<(&Access, ValueId)> {
         matches!(self.body.insn(self.at), Insn::Store { .. }).then_some(())?;
         self.accesses.get(self.at).and_then(|store| Some((store, store.value?)))
-    }
-
-    /// Why this store and some earlier ones cannot be merged, if they copy from memory.
-    ///
-    /// In a map value or a global they can if they are single bytes, which nothing can tear, and no
-    /// other access that may be volatile comes between them. That is what `memcpy` becomes.
-    pub fn copy_obstacle(&self, to: &Stretch, earlier: &[InsnId]) -> Option<&'static str> {
-        let (obstacle, first) = to.obstacle().zip(earlier.iter().min())?;
-        let between = self.accesses.before(self.at).take_while(|one| one.at >= *first);
-        let others = between.filter(|one| one.stretch.kind == to.kind).count();
-        let are_bytes = to.bytes as usize == earlier.len() + 1;
-        (!are_bytes || others != earlier.len()).then_some(obstacle)
-    }
-
-    /// For each access before a store, latest first: the same, if it is a store to nearby bytes
-    /// that could as well come at the later one's place.
-    pub fn sinkable<'s>(
-        &'s self,
-        last: &'s Access,
-    ) -> impl Iterator<Item = Option<(&'s Access, ValueId)>> {
-        let mut passed = vec![last.stretch];
-        let earlier = self.accesses.before(last.at).take_while(|one| one.at >= self.horizon());
-        earlier.map_while(move |one| {
-            if !one.stretch.is_comparable(&last.stretch) {
-                return (!one.stretch.may_overlap(&last.stretch)).then_some(None);
-            }
-            let is_there = one.is_write && !self.draft[one.at].is_removed;
-            let is_free = is_there && !passed.iter().any(|other| other.may_overlap(&one.stretch));
-            passed.push(one.stretch);
-            Some(one.value.filter(|_| is_free).map(|value| (one, value)))
-        })
     }
 }
 

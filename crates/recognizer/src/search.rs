@@ -20,6 +20,9 @@ pub(crate) type Refused = BTreeSet<InsnId>;
 
 pub(crate) const REFUSED: &str = "the verifier could not follow the result";
 
+/// If a site with no more accesses than this gets no registers, its parts are tried on their own.
+const RETRIED: usize = 16;
+
 /// Drafts the rewriting of one function, and gives its sites.
 pub(crate) fn search(
     body: Body,
@@ -150,7 +153,11 @@ impl<'a, 'b> Search<'a, 'b> {
             match Plan::new(&scene, &found, |at| &self.registers[self.index(at)]) {
                 Ok(plan) => self.decide(idiom, at, found, plan, needs),
                 Err(why) => {
-                    self.sites.push(Site { idiom, at, einsn: None, outcome: Outcome::Left(why) });
+                    let outcome = Outcome::Left(found.obstacle.unwrap_or(why));
+                    self.sites.push(Site { idiom, at, einsn: None, outcome });
+                    if found.absorbed.len() > RETRIED {
+                        self.pass_over(idiom, found.absorbed);
+                    }
                 }
             }
         }
@@ -190,14 +197,18 @@ impl<'a, 'b> Search<'a, 'b> {
         };
         self.sites.push(Site { idiom, at, einsn, outcome });
         if let Outcome::Left(_) = outcome {
-            let idioms = if found.obstacle.is_some() { u32::MAX } else { 1 << idiom as u32 };
-            for part in plan.removed.into_iter().chain([at]) {
-                let index = self.index(part);
-                self.reported[index] |= idioms;
-            }
+            self.pass_over(idiom, plan.removed);
         } else {
             *needs = plan.after;
             self.take(at, found, plan);
+        }
+    }
+
+    /// Keeps the parts of a site that is not taken from becoming sites of the same idiom.
+    fn pass_over(&mut self, idiom: Idiom, parts: Vec<InsnId>) {
+        for part in parts {
+            let index = self.index(part);
+            self.reported[index] |= 1 << idiom as u32;
         }
     }
 

@@ -107,10 +107,13 @@ pub struct InsnFacts {
     /// Whether the address of an atomic operation may not be a multiple of its size, since its
     /// memory does not start at one.
     pub may_be_misaligned: bool,
-    /// The map that a helper is given.
+    /// The map that a helper is given, or whose value a load or a store touches. The latter counts as
+    /// several if it was found in a map of maps, where it may be any.
     pub map: Agreed<MapId>,
     /// The index that a tail call is given. One that is not a constant counts as several.
     pub tail_index: Agreed<u32>,
+    /// The low bits that may be set in the offset of a load or a store within its region.
+    pub offset_bits: u8,
     /// The bytes of its region that a load or a store may touch. This is a hint, for warnings.
     pub offsets: Offsets,
 }

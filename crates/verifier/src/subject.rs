@@ -1,12 +1,12 @@
 //! A program with all that can be known of it before it is interpreted.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use kopsc_elf::{Extern, Object, Param, Program, Signature};
 use kopsc_isa::{
     Code, ExternId, Flow, FuncId, IdVec, Insn, InsnId, Liveness, MAX_FRAMES, MAX_LOOP_DEPTH,
-    MalformedKind, Reg, RegSet,
+    MalformedKind, MapId, Reg, RegSet,
 };
 use kopsc_platform::typed::{self, Arguments};
 use kopsc_platform::{
@@ -27,6 +27,8 @@ pub(crate) struct Subject<'a> {
     /// The slots of a typed context, if there is BTF that gives them.
     pub arguments: Option<Arguments>,
     pub types: Types<'a>,
+    /// The maps that stand for whatever is found in a map of maps.
+    pub inner_maps: BTreeSet<MapId>,
     /// The rows that have been looked up, by whether the caller may sleep.
     kfuncs: RefCell<HashMap<(ExternId, bool), Option<&'static Helper>>>,
     /// The faults to go past. It is empty for every try that can end in a proof.
@@ -104,6 +106,7 @@ impl<'a> Subject<'a> {
             returns,
             arguments,
             types,
+            inner_maps: object.maps.values().iter().filter_map(|map| map.inner).collect(),
             kfuncs,
             reported: Reported::default(),
             code,

@@ -6,8 +6,8 @@
 #[cfg(test)]
 mod tests;
 
-use kopsc_isa::{Id, IdVec, Insn, InsnId, Reg, RegSet};
-use kopsc_verifier::{Agreed, Memory, Verified};
+use kopsc_isa::{Id, IdVec, Insn, InsnId, MapId, Reg, RegSet};
+use kopsc_verifier::{Agreed, InsnFacts, Memory, Verified};
 
 use crate::draft::retarget;
 use crate::{Part, Region};
@@ -74,20 +74,24 @@ fn has_no_frame_input(region: &Region) -> bool {
     is_sound
 }
 
-/// The memory of each load or store that can run, and whether it is written.
-fn accesses(program: &Verified, region: &Region) -> Vec<(Agreed<Memory>, bool)> {
-    let access = |at: InsnId| {
-        let is_write = matches!(program.code()[at], Insn::Store { .. });
-        Some((program.facts().insns[at].memory, is_write)).filter(|one| one.0 != Agreed::Nothing)
-    };
-    insns(region).filter_map(access).collect()
+/// The facts of each load or store that can run, and whether it writes.
+fn accesses<'a>(
+    program: &'a Verified,
+    region: &Region,
+) -> impl Iterator<Item = (&'a InsnFacts, bool)> + use<'a> {
+    let (code, facts) = (program.code(), &program.facts().insns);
+    let all = insns(region).map(|at| (&facts[at], matches!(code[at], Insn::Store { .. })));
+    all.filter(|access| access.0.memory != Agreed::Nothing)
 }
 
 /// An emit knows nothing of fields that are rewritten, or of loads that may fault.
 fn is_plain_memory(program: &Verified, region: &Region) -> bool {
     use Memory::{Constants, Frame, Packet, Record, Stack, Value};
-    accesses(program, region).iter().all(|(memory, _)| {
-        matches!(memory.one(), Some(Frame { .. } | Stack | Packet | Value | Constants | Record))
+    accesses(program, region).all(|(facts, _)| {
+        matches!(
+            facts.memory.one(),
+            Some(Frame { .. } | Stack | Packet | Value | Constants | Record)
+        )
     })
 }
 
@@ -105,16 +109,26 @@ fn is_apart(program: &Verified, region: &Region) -> bool {
             first + length <= second || second + other_length <= first
         }
         _ => {
-            let (writes, loads): (Vec<_>, Vec<_>) =
-                accesses(program, region).into_iter().partition(|access| access.1);
-            writes.iter().all(|write| loads.iter().all(|load| are_disjoint(write.0, load.0)))
+            // A long copy has few different kinds, unless it is within the 512 bytes of a frame.
+            let [writes, loads] = [true, false].map(|is_write| {
+                let own = accesses(program, region).filter(|access| access.1 == is_write);
+                let mut kinds =
+                    Vec::from_iter(own.map(|(facts, _)| (facts.memory.one(), facts.map.one())));
+                kinds.dedup();
+                kinds
+            });
+            writes.iter().all(|&write| loads.iter().all(|&load| are_disjoint(write, load)))
         }
     }
 }
 
-fn are_disjoint(a: Agreed<Memory>, b: Agreed<Memory>) -> bool {
-    use Memory::{Frame, Stack};
-    a.one().zip(b.one()).is_some_and(|pair| match pair {
+/// Memory, and its map if it is in one.
+type Kind = (Option<Memory>, Option<MapId>);
+
+fn are_disjoint((a, a_map): Kind, (b, b_map): Kind) -> bool {
+    use Memory::{Frame, Stack, Value};
+    a.zip(b).is_some_and(|pair| match pair {
+        (Value, Value) => a_map.zip(b_map).is_some_and(|(a, b)| a != b),
         (Frame { offset: a, size: a_size }, Frame { offset: b, size: b_size }) => {
             a + a_size <= b || b + b_size <= a
         }

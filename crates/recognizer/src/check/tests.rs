@@ -18,12 +18,20 @@ const R3: Reg = Reg::ARGS[2];
 
 /// The regions lie at `<` and `>` in the text, and may spoil `r2`.
 fn is_taken(text: &str, einsn: impl Into<EInsn>) -> bool {
-    let place = |at: usize| InsnId(FIRST + text[..at].matches(';').count() as u32);
+    let place = |at: usize| {
+        InsnId(
+            FIRST + (text[..at].matches(';').count() + text[..at].matches("lddw").count()) as u32,
+        )
+    };
     let einsn = einsn.into();
     let marks = text.match_indices('<').zip(text.match_indices('>'));
     let region = |start, end| Region { start: place(start), end: place(end).next(), einsn };
     let regions = Vec::from_iter(marks.map(|(a, b)| (region(a.0, b.0), RegSet::from(R2))));
-    let source = format!("{PROLOGUE}{text}; exit").replace(['<', '>'], "").replace(';', "\n");
+    let globals = ["a", "b"].map(|name| format!(".data {name} {};", "00".repeat(32))).concat();
+    let maps = ".map inner array key=4 value=32 max=1; \
+        .map outer array_of_maps key=4 value=4 max=1 inner=inner;";
+    let source =
+        format!("{globals}{maps}{PROLOGUE}{text}; exit").replace(['<', '>'], "").replace(';', "\n");
     let object = Object::from_text("case", &source).unwrap();
     let program = kopsc_verifier::verify(&object, &object.programs[0]).unwrap();
     check(&program, &regions, Insn::reads).is_ok()
@@ -93,6 +101,12 @@ fn a_copy_does_not_overlap_itself() {
     assert!(!copies("mov %r0, 0", (R1, 0), (R1, 15)));
     assert!(copies("mov %r0, 0", (Reg::FP, -16), (R1, 0)));
     assert!(!copies("mov %r3, %r1; add %r3, %r0", (R3, 0), (R1, 0)));
+    assert!(copies("lddw %r1, value a; lddw %r3, value b", (R3, 0), (R1, 0)));
+    assert!(!copies("lddw %r1, value a; lddw %r3, value a+8", (R3, 0), (R1, 0)));
+    let lookup = "mov %r2, %r10; add %r2, -4; call map_lookup_elem; jeq %r0, 0, exit; mov %r1, %r0";
+    let inner = format!("stw [%r10-4], 0; lddw %r1, map outer; {lookup}; {lookup}");
+    assert!(copies(&inner, (Reg::FP, -32), (R1, 0)));
+    assert!(!copies(&format!("{inner}; lddw %r3, value b"), (R3, 0), (R1, 0)));
     assert!(copies("mov %r3, %r10", (R3, -32), (Reg::FP, -16)));
     assert!(!copies("mov %r3, %r10", (R3, -31), (Reg::FP, -16)));
     assert!(!copies("mov %r3, %r10; add %r3, %r0", (R3, -32), (Reg::FP, -16)));

@@ -92,9 +92,10 @@ impl Operation for Swap {
 /// so it may be volatile.
 fn find_load(scene: &Scene) -> Option<Match> {
     let (dst, _) = scene.result?;
-    let Assembly { stretch, big_endian, mask, loads: [at, last] } = Assembly::of_result(scene)?;
+    let Assembly { stretch, big_endian, mask, loads } = Assembly::of_result(scene)?;
+    let [at] = loads[..] else { return None };
     let size = scene.accesses.get(at).filter(|load| load.stretch == stretch)?.size()?;
-    (big_endian && at == last && mask == low_bits(size.bits())).then_some(())?;
+    (big_endian && mask == low_bits(size.bits())).then_some(())?;
     let einsn = |size, reg, address, _| Swap { transfer: Transfer::Load, size, reg, address }.into();
     let load = Load { from: stretch.start, size, big_endian, earliest: at, latest: at, einsn };
     let found = Match::new(at, vec![Want::Loaded(load)], move |held| {

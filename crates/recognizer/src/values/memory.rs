@@ -2,23 +2,36 @@
 
 use std::ops::Range;
 
-use kopsc_isa::{InsnId, Size};
+use kopsc_isa::{InsnId, MapId, Size};
 
 use super::{Def, Origin, Place, ValueId, Values};
 
 /// How many neighbouring accesses are searched for a hint.
 const NEIGHBOURS: usize = 32;
 
-/// Memory of different kinds does not overlap, unless one is `Any`.
+/// Memory of different kinds does not overlap, unless one may be the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Stack,
     Packet,
     Record,
     Constants,
-    /// A map value or a global, where each access may be `volatile`.
-    Shared,
+    /// A value of this map if that is known, or a global. Each access may be `volatile`.
+    Shared(Option<MapId>),
     Any,
+}
+
+impl Kind {
+    fn may_overlap(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Shared(None), Self::Shared(_)) | (Self::Shared(_), Self::Shared(None)) => true,
+            _ => self == other || self == Self::Any || other == Self::Any,
+        }
+    }
+
+    pub fn may_be_volatile(self) -> bool {
+        matches!(self, Self::Shared(_) | Self::Any)
+    }
 }
 
 /// Consecutive bytes.
@@ -49,18 +62,13 @@ impl Stretch {
         let (own, others) = (self.offsets(), other.offsets());
         match self.is_comparable(other) {
             true => own.start < others.end && others.start < own.end,
-            false => self.kind == other.kind || self.kind == Kind::Any || other.kind == Kind::Any,
+            false => self.kind.may_overlap(other.kind),
         }
     }
 
     pub fn contains(&self, other: &Self) -> bool {
         let (own, others) = (self.offsets(), other.offsets());
         self.is_comparable(other) && own.start <= others.start && others.end <= own.end
-    }
-
-    /// Why it cannot be read or written in other pieces than the program's.
-    pub fn obstacle(&self) -> Option<&'static str> {
-        (self.kind == Kind::Shared).then_some("a map value or a global may be volatile")
     }
 }
 
@@ -98,6 +106,10 @@ impl Accesses {
         self.0[..self.index(at)].iter().rev()
     }
 
+    pub fn among(&self, insns: Range<InsnId>) -> &[Access] {
+        &self.0[self.index(insns.start)..self.index(insns.end)]
+    }
+
     /// The load and the offset of a byte, if the block reads it from memory.
     pub fn source(&self, values: &Values, byte: Origin) -> Option<(&Access, i64)> {
         let Origin::Bits(id, bit) = byte else { return None };
@@ -108,7 +120,7 @@ impl Accesses {
 
     /// The first of some instructions that may write a stretch.
     pub fn first_write(&self, stretch: &Stretch, among: Range<InsnId>) -> Option<InsnId> {
-        let among = self.0[self.index(among.start)..].iter().take_while(|one| one.at < among.end);
+        let among = self.among(among).iter();
         let mut writes = among.filter(|one| one.is_write && one.stretch.may_overlap(stretch));
         writes.next().map(|write| write.at)
     }

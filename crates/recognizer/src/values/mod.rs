@@ -10,7 +10,7 @@ mod trace;
 use std::ops::Index;
 
 use foldhash::HashMap;
-use kopsc_isa::{AluOp, InsnId, Size, UnaryOp, Width, eval};
+use kopsc_isa::{AluOp, InsnId, MapId, Size, UnaryOp, Width, eval};
 
 pub(crate) use self::bits::{Origin, low_bits};
 pub(crate) use self::memory::{Access, Accesses, Kind, Stretch};
@@ -84,7 +84,7 @@ pub(crate) struct Value {
     pub at: Option<InsnId>,
     /// The bits that it may have.
     pub possible: u64,
-    /// What it equals. The offset fits 32 bits.
+    /// What it equals. The offset is far from overflowing.
     pub place: Place,
     pub timing: Timing,
 }
@@ -94,6 +94,8 @@ pub(crate) struct Values {
     all: Vec<Value>,
     /// One base for each sum of two bases.
     sums: HashMap<[ValueId; 2], ValueId>,
+    /// One for the globals of each map.
+    globals: HashMap<MapId, ValueId>,
 }
 
 impl Index<ValueId> for Values {
@@ -127,6 +129,13 @@ impl Values {
 
     fn number(&mut self, number: u64) -> ValueId {
         self.add(Def::Const(number), None, number, Timing::default())
+    }
+
+    fn global(&mut self, map: MapId, offset: u32) -> ValueId {
+        let [fresh, id] = [(); 2].map(|()| self.unknown(u64::MAX, Timing::default()));
+        let base = *self.globals.entry(map).or_insert(fresh);
+        self.all[id.0 as usize].place = Place { base, offset: offset.into() };
+        id
     }
 
     fn used(&self, id: ValueId, possible: u64) -> Use {

@@ -157,6 +157,9 @@ impl<'a> Tracer<'a> {
                 Some(self.values.unary(at, op, self.values.used(a, possible[0])))
             }
             Insn::Set { value: Wide::Const(number), .. } => Some(self.values.number(number)),
+            Insn::Set { value: Wide::MapValue(map, offset), .. } => {
+                Some(self.values.global(map, offset))
+            }
             Insn::Set { .. } => Some(self.values.unknown(u64::MAX, Timing::default())),
             Insn::Load { size, signed, address, .. } => Some(self.load(at, size, signed, address)),
             Insn::Store { size, address, src } => {
@@ -234,7 +237,7 @@ impl<'a> Tracer<'a> {
             Some(Memory::Packet) => Kind::Packet,
             Some(Memory::Record) => Kind::Record,
             Some(Memory::Constants) => Kind::Constants,
-            Some(Memory::Value) => Kind::Shared,
+            Some(Memory::Value) => Kind::Shared(self.body.facts(at).map.one()),
             _ => Kind::Any,
         };
         let stretch = Stretch { kind, start, bytes: size.bytes() };

@@ -1,8 +1,11 @@
 //! Runs an original and a lowered program side by side, in the interpreter.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use fastrand::Rng;
-use kopsc_isa::{Insn, InsnId};
-use kopsc_recognizer::{Idiom, Recognized, Region};
+use kopsc_isa::{Insn, InsnId, MapId};
+use kopsc_recognizer::Recognized;
 use kopsc_runtime::{Interpreter, Machine};
 use kopsc_verifier::{Memory, Verified};
 
@@ -10,24 +13,21 @@ const RUNS: u64 = 12;
 const PACKET: usize = 160;
 
 /// All that a run leaves behind.
-#[derive(Debug, PartialEq)]
+#[derive(PartialEq)]
 struct Outcome {
     result: u64,
     packet: Vec<u8>,
     maps: Vec<Vec<(Vec<u8>, Vec<u8>)>>,
-    volatile: Vec<Access>,
 }
 
-/// An access to memory that may be volatile: whether it writes, its size, and its address.
-type Access = (bool, u32, u64);
-
-/// Stores of single bytes that follow one another may be merged, and so have no order.
-fn normalise(accesses: &mut [Access]) {
-    let is_byte_store = |access: &Access| access.0 && access.1 == 1;
-    let runs = accesses.chunk_by_mut(|a, b| is_byte_store(a) && is_byte_store(b));
-    runs.for_each(<[Access]>::sort_unstable);
-    let lowest = accesses.iter().map(|access| access.2).min().unwrap_or(0);
-    accesses.iter_mut().for_each(|access| access.2 -= lowest);
+/// An access to memory that may be volatile.
+#[derive(Debug)]
+struct Access {
+    at: InsnId,
+    is_store: bool,
+    /// Its map, and its addresses counted from the lowest that the run touches there.
+    map: Option<MapId>,
+    bytes: Range<u64>,
 }
 
 /// Some packets have few different bytes, so that comparisons find them equal.
@@ -40,46 +40,85 @@ fn packet(run: u64) -> Vec<u8> {
     (0..PACKET).map(byte).collect()
 }
 
-fn outcomes(program: &Verified, regions: &[Region]) -> Vec<Outcome> {
+fn runs(program: &Verified) -> Vec<(Outcome, Vec<Access>)> {
     let (object, code) = (program.object(), program.code());
     let interpreter = Interpreter::new(program.program()).unwrap().with_code(code.clone()).strict();
-    let is_volatile = |at: InsnId| program.facts().insns[at].memory.one() == Some(Memory::Value);
-    let is_merged = |at: InsnId| {
-        let region = regions.iter().find(|region| (region.start..region.end).contains(&at));
-        region.is_some_and(|region| region.einsn.idiom() != Idiom::Swap)
-    };
     let mut machine = Machine::new(object).unwrap();
-    let outcomes = (0..RUNS).map(|run| {
+    let runs = (0..RUNS).map(|run| {
         machine.set_packet(&packet(run)).unwrap();
         let mut volatile = Vec::new();
         let result = interpreter.observe(&mut machine, |at, regs| {
+            let facts = &program.facts().insns[at];
             if let Insn::Load { size, address, .. } | Insn::Store { size, address, .. } = code[at]
-                && is_volatile(at)
+                && facts.memory.one() == Some(Memory::Value)
             {
-                let place = regs[address.base].wrapping_add_signed(address.offset.into());
-                let (is_store, bytes) = (matches!(code[at], Insn::Store { .. }), size.bytes());
-                match is_store && is_merged(at) {
-                    true => volatile.extend((0..bytes).map(|i| (true, 1, place + u64::from(i)))),
-                    false => volatile.push((is_store, bytes, place)),
-                }
+                let start = regs[address.base].wrapping_add_signed(address.offset.into());
+                let (is_store, map) = (matches!(code[at], Insn::Store { .. }), facts.map.one());
+                volatile.push(Access {
+                    at,
+                    is_store,
+                    map,
+                    bytes: start..start + u64::from(size.bytes()),
+                });
             }
         });
         let result = result.unwrap_or_else(|fault| panic!("{fault}, in\n{code}"));
-        normalise(&mut volatile);
         let maps = object.maps.values().iter();
         let maps = maps.map(|map| machine.map(&map.name).unwrap().entries()).collect();
-        Outcome { result, packet: machine.packet().to_vec(), maps, volatile }
+        (Outcome { result, packet: machine.packet().to_vec(), maps }, rebased(volatile))
     });
-    outcomes.collect()
+    runs.collect()
+}
+
+fn rebased(mut accesses: Vec<Access>) -> Vec<Access> {
+    let mut lowest = BTreeMap::new();
+    for Access { map, bytes, .. } in &accesses {
+        lowest.entry(*map).and_modify(|old| *old = bytes.start.min(*old)).or_insert(bytes.start);
+    }
+    for Access { map, bytes, .. } in &mut accesses {
+        *bytes = bytes.start - lowest[map]..bytes.end - lowest[map];
+    }
+    accesses
+}
+
+/// Whether the accesses of each instruction or site stand for the next ones of the original: they
+/// touch the same bytes as often, and tear none.
+fn keeps_accesses(recognized: &Recognized, mut original: &[Access], lowered: &[Access]) -> bool {
+    let bytes = |accesses: &[Access]| {
+        let each =
+            |one: &Access| Vec::from_iter(one.bytes.clone().map(|at| (one.is_store, one.map, at)));
+        let mut all: Vec<_> = accesses.iter().flat_map(each).collect();
+        all.sort_unstable();
+        all
+    };
+    let contains = |new: &Access, old: &Access| {
+        (new.is_store, new.map) == (old.is_store, old.map)
+            && new.bytes.start <= old.bytes.start
+            && old.bytes.end <= new.bytes.end
+    };
+    let mut groups = lowered.chunk_by(|a, b| recognized.origin(a.at) == recognized.origin(b.at));
+    let are_kept = groups.all(|group| {
+        let count = (1..=original.len())
+            .find(|&count| bytes(&original[..count]).len() >= bytes(group).len());
+        let own;
+        (own, original) = original.split_at(count.unwrap_or(0));
+        bytes(own) == bytes(group)
+            && own.iter().all(|old| group.iter().any(|new| contains(new, old)))
+    });
+    are_kept && original.is_empty()
 }
 
 /// Panics if the two differ, or if regions and sites do not match.
 pub fn compare(recognized: &Recognized) {
     let (original, lowered) = (recognized.original(), recognized.lowered());
-    for (expected, actual) in
-        outcomes(original, &[]).into_iter().zip(outcomes(lowered, recognized.regions()))
-    {
-        assert!(expected == actual, "these differ:\n{}\n{}", original.code(), lowered.code());
+    for (expected, actual) in runs(original).into_iter().zip(runs(lowered)) {
+        let both = || format!("{}\n{}", original.code(), lowered.code());
+        assert!(expected.0 == actual.0, "these differ:\n{}", both());
+        assert!(
+            keeps_accesses(recognized, &expected.1, &actual.1),
+            "these differ in accesses:\n{}",
+            both()
+        );
     }
     let taken = recognized.sites().iter().filter(|site| site.is_taken());
     let taken: Vec<InsnId> = taken.map(|site| site.at).collect();

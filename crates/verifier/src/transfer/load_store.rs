@@ -8,9 +8,9 @@ use kopsc_platform::{Access, MapType};
 use super::fields::untyped;
 use super::memory::Span;
 use super::{Result, Step};
-use crate::ErrorCode;
 use crate::domain::{Bits, Scalar};
 use crate::state::{Number, Pointer, Region, Value, Voided};
+use crate::{Agreed, ErrorCode};
 
 /// A load whose address varies reads every place that it could, if there are at most this many.
 const MOST_PLACES: i128 = 256;
@@ -43,7 +43,16 @@ impl Step<'_> {
     fn access(&mut self, pointer: &Pointer, size: Size, access: Access) -> Result<Span> {
         let span = self.span(pointer, &Number::constant(size.bytes().into()), access)?;
         self.see_access(&span, size.bytes(), access)?;
-        self.facts.insns[self.at].offsets.see(span.start.lo..span.end);
+        let facts = &mut self.facts.insns[self.at];
+        facts.offsets.see(span.start.lo..span.end);
+        facts.offset_bits |= pointer.offset.scalar.bits().possible() as u8;
+        match span.region {
+            Region::Value(id) if self.subject.inner_maps.contains(&id) => {
+                facts.map = Agreed::Several;
+            }
+            Region::Value(id) => facts.map.see(id),
+            _ => {}
+        }
         Ok(span)
     }
 

@@ -3,13 +3,12 @@
 use kopsc_isa::{Address, AluOp, InsnId, Operand, Reg, Size, UnaryOp, Width};
 
 use super::Wide;
+use crate::merge::{self, Merge, STALL};
 use crate::ops::Transfer;
 use crate::ops::proof::Proof;
 use crate::scene::{Load, Match, Scene, Step, Want};
 use crate::values::{Def, Origin, Stretch, ValueId, low_bits};
 use crate::{EInsn, cost};
-
-pub(in crate::ops) const STALL: &str = "it would wait for narrower stores just before it";
 
 /// A value that is bytes of memory in their order or its reverse, and otherwise zero.
 pub(in crate::ops) struct Assembly {
@@ -18,8 +17,8 @@ pub(in crate::ops) struct Assembly {
     pub big_endian: bool,
     /// The bits of the value that come from memory.
     pub mask: u64,
-    /// The first and the last of the loads.
-    pub loads: [InsnId; 2],
+    /// The loads, in order.
+    pub loads: Vec<InsnId>,
 }
 
 impl Assembly {
@@ -44,25 +43,32 @@ impl Assembly {
         let mut sources = (0..).zip(bytes).filter(|(_, byte)| *byte != Origin::Const(0));
         let source = |byte| scene.accesses.source(scene.values, byte);
         let (low, (first, start)) = sources.next().and_then(|(i, byte)| Some((i, source(byte)?)))?;
-        let (mut end, mut mask, mut loads) = (start, 0xff << (8 * low), [first.at; 2]);
+        let (mut end, mut mask, mut loads) = (start, 0xff << (8 * low), vec![first.at]);
         for (index, byte) in sources {
             let (load, offset) = source(byte)?;
             let is_in_line = (offset - start).abs() == index - low && (offset - start) * (end - start) >= 0;
             (load.stretch.is_comparable(&first.stretch) && is_in_line).then_some(())?;
             (end, mask) = (offset, mask | 0xff << (8 * index));
-            loads = [loads[0].min(load.at), loads[1].max(load.at)];
+            loads.push(load.at);
         }
+        loads.sort_unstable();
+        loads.dedup();
         let stretch = first.stretch.at(start.min(end)..start.max(end) + 1);
-        let assembly = Self { stretch, big_endian: end < start, mask, loads };
-        (loads[0] >= scene.horizon()).then_some(assembly)
+        (loads[0] >= scene.horizon()).then_some(Self { stretch, big_endian: end < start, mask, loads })
+    }
+
+    pub fn last(&self) -> InsnId {
+        self.loads[self.loads.len() - 1]
     }
 
     /// A load of `whole`, at a place where the stretch still has the bytes that were loaded.
     pub fn load(&self, scene: &Scene, whole: Stretch, size: Size) -> Option<Load> {
-        let [earliest, last] = self.loads;
+        let (earliest, last) = (self.loads[0], self.last());
         let latest = scene.accesses.first_write(&self.stretch, earliest..scene.at).unwrap_or(scene.at);
         let (from, big_endian) = (whole.start, self.big_endian);
-        (last < latest).then_some(Load { from, size, big_endian, earliest, latest, einsn })
+        (last < latest).then_some(())?;
+        let latest = if whole.kind.may_be_volatile() { last } else { latest };
+        Some(Load { from, size, big_endian, earliest, latest, einsn })
     }
 
     /// The smallest load that has the stretch at one of its ends, and how many more bytes it has
@@ -74,7 +80,7 @@ impl Assembly {
             let before = if self.big_endian { extra - below } else { below };
             let start = offsets.start - i64::from(before);
             let whole = self.stretch.at(start..start + i64::from(size.bytes()));
-            let is_readable = extra == 0 || scene.accesses.cover(&whole, self.loads[1]);
+            let is_readable = extra == 0 || !whole.kind.may_be_volatile() && scene.accesses.cover(&whole, self.last());
             is_readable.then_some((whole, size, below))
         })
     }
@@ -89,11 +95,11 @@ fn einsn(size: Size, reg: Reg, address: Address, big_endian: bool) -> EInsn {
     Wide { transfer: Transfer::Load, size, reg, address, big_endian }.into()
 }
 
-/// Other users of the pieces keep their own loads. That reads bytes twice, which only a race could
-/// tell, and the verifier takes the two for different values.
+/// Other users of the pieces keep their own loads, unless those may be volatile. That reads bytes
+/// twice, which only a race could tell, and the verifier takes the two for different values.
 pub(super) fn find(scene: &Scene) -> Option<Match> {
     let (dst, _) = scene.result?;
-    let assembly = Assembly::of_result(scene).filter(|found| found.loads[0] != found.loads[1])?;
+    let assembly = Assembly::of_result(scene).filter(|found| found.loads.len() > 1)?;
     let (whole, size, below) = assembly.enclosure(scene)?;
     let wants = vec![Want::Loaded(assembly.load(scene, whole, size)?)];
     let placing = placing(dst, size, 8 * below, assembly.mask)?;
@@ -102,11 +108,13 @@ pub(super) fn find(scene: &Scene) -> Option<Match> {
         steps.copy(dst, held[0].base);
         steps.0.iter().chain(&placing.0).copied().map(Step::Plain).collect()
     });
+    let merge = Merge { stretch: whole, parts: &assembly.loads };
     Some(Match {
         // The result no longer waits for its pieces, and their other users may be replaced too.
         credit: cost::ALU,
-        doubt: scene.accesses.stalls(&whole, assembly.loads[1]).then_some(STALL),
-        obstacle: whole.obstacle(),
+        doubt: scene.accesses.stalls(&whole, assembly.last()).then_some(STALL),
+        absorbed: merge.volatile_parts().to_vec(),
+        obstacle: merge::obstacle(scene, &[merge]),
         ..found
     })
 }

@@ -8,7 +8,7 @@ use std::fmt;
 use kopsc_isa::{Address, Insn, Operand, Reg, RegSet, Size};
 use kopsc_platform::Cpu;
 
-pub(super) use self::load::{Assembly, STALL, bytes};
+pub(super) use self::load::{Assembly, bytes};
 use super::proof::Proof;
 use super::{Operation, Part, Swap, Transfer};
 use crate::cost::ACCESS;

@@ -1,9 +1,10 @@
 //! Finds numbers that are stored in pieces.
 
-use kopsc_isa::Size;
+use kopsc_isa::{InsnId, Size};
 
 use super::Wide;
-use super::load::{Assembly, STALL, bytes};
+use super::load::{Assembly, bytes};
+use crate::merge::{self, Merge, STALL};
 use crate::ops::Transfer;
 use crate::scene::{Match, Scene, Step, Want};
 use crate::values::{Access, Origin, Stretch, ValueId, low_bits};
@@ -18,7 +19,7 @@ pub(super) fn find(scene: &Scene) -> Option<Match> {
     let last = scene.store().filter(|(last, _)| last.stretch.bytes < 8)?;
     let own = last.0.stretch.offsets();
     let reach = last.0.stretch.at(own.end - 8..own.start + 8);
-    let earlier = scene.sinkable(last.0).take(SEARCHED).flatten();
+    let earlier = merge::sinkable(scene, last.0).take(SEARCHED).flatten();
     let mut stores: Vec<Store> =
         earlier.filter(|(store, _)| reach.contains(&store.stretch)).chain([last]).collect();
     stores.sort_unstable_by_key(|(store, _)| store.stretch.start.offset);
@@ -47,12 +48,14 @@ fn tiling<'a, 'b>(stores: &'a [Store<'b>], size: Size) -> Option<(Stretch, &'a [
 fn merged(scene: &Scene, whole: Stretch, size: Size, pieces: &[Store]) -> Option<Match> {
     let stored = pieces.iter().flat_map(|&(store, value)| bytes(scene, value, store.stretch.bytes));
     let stored: Vec<Origin> = stored.collect();
-    let absorbed = pieces.iter().map(|(store, _)| store.at).filter(|&at| at != scene.at);
+    let stores: Vec<InsnId> = pieces.iter().map(|(store, _)| store.at).collect();
+    let absorbed = stores.iter().copied().filter(|&at| at != scene.at);
+    let written = Merge { stretch: whole, parts: &stores };
     let parts = pieces.iter().filter_map(|&(_, value)| scene.near(value));
     let from = absorbed.clone().chain(parts).min()?;
     let storing = |want, big_endian| Match {
         absorbed: absorbed.clone().collect(),
-        obstacle: whole.obstacle(),
+        obstacle: merge::obstacle(scene, &[written]),
         ..Match::new(from, vec![want, Want::Pointer(whole.start, whole.bytes)], move |held| {
             let (transfer, reg, address) = (Transfer::Store, held[0].base, held[1]);
             vec![Step::Operation(Wide { transfer, size, reg, address, big_endian }.into())]
@@ -66,11 +69,13 @@ fn merged(scene: &Scene, whole: Stretch, size: Size, pieces: &[Store]) -> Option
     }
     let copy = Assembly::new(scene, stored.into_iter());
     let copy = copy.filter(|copy| copy.mask == low_bits(size.bits()))?;
-    let found = storing(Want::Loaded(copy.load(scene, copy.stretch, size)?), false);
+    let read = Merge { stretch: copy.stretch, parts: &copy.loads };
+    let mut found = storing(Want::Loaded(copy.load(scene, copy.stretch, size)?), false);
+    found.absorbed.extend(read.volatile_parts());
     Some(Match {
         from: from.min(copy.loads[0]),
-        doubt: scene.accesses.stalls(&copy.stretch, copy.loads[1]).then_some(STALL),
-        obstacle: copy.stretch.obstacle().or(scene.copy_obstacle(&whole, &found.absorbed)),
+        doubt: scene.accesses.stalls(&copy.stretch, copy.last()).then_some(STALL),
+        obstacle: merge::obstacle(scene, &[read, written]),
         ..found
     })
 }

@@ -10,9 +10,9 @@ use fastrand::Rng;
 use self::allocate::{Allocator, Home, Line, Var, slot};
 use self::strand::Strand;
 
-/// Two into the packet, which may overlap; one into a buffer on the stack; one into a global.
-const POINTERS: usize = 4;
-const NUMBERS: usize = 4;
+/// Two into the packet, which may overlap; one into a buffer on the stack; two into globals.
+const POINTERS: usize = 5;
+const NUMBERS: usize = 3;
 const VARS: usize = POINTERS + NUMBERS;
 
 /// Leaves the pointers in the first slots. The buffer is at `r10-64`.
@@ -21,7 +21,7 @@ const PROLOGUE: &str = "\
     mov %r0, 0; exit; \
     stxdw [%r10-80], %r1; ldxb %r2, [%r1+127]; and %r2, 7; add %r2, %r1; stxdw [%r10-88], %r2; \
     mov %r2, %r10; add %r2, -64; stxdw [%r10-96], %r2; \
-    lddw %r2, value globals+0; stxdw [%r10-104], %r2";
+    lddw %r2, value some; stxdw [%r10-104], %r2; lddw %r2, value more; stxdw [%r10-112], %r2";
 
 struct Program {
     rng: Rng,
@@ -54,7 +54,8 @@ impl Program {
     }
 
     fn begin(&mut self) {
-        self.emit(&format!(".data globals {}; {PROLOGUE}", "a7c3051e9b".repeat(12)));
+        let (some, more) = ("a7c3051e9b".repeat(12), "66f00d".repeat(20));
+        self.emit(&format!(".data some {some}; .data more {more}; {PROLOGUE}"));
         for word in 1..=8 {
             self.emit(&format!("ldxdw %r2, [%r1+{}]; stxdw [%r10-{}], %r2", 7 * word, 8 * word));
         }

@@ -42,7 +42,7 @@ impl Strand<'_> {
     }
 
     pub fn place(&mut self) -> (Var, i64) {
-        (self.pick(self.pointers), self.rng.i64(0..20))
+        (self.pick(self.pointers), self.rng.i64(0..20) & self.pick(&[-1, -8]))
     }
 
     /// Now and then something else uses the result too.
