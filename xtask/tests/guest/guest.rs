@@ -77,10 +77,14 @@ impl Guest {
     }
 
     pub fn program(&self, name: &str) {
+        self.program_from(&fixture(&format!("programs/{name}.c")), name);
+    }
+
+    pub fn program_from(&self, source: &Path, name: &str) {
         let mut clang = Command::new(host::program("clang-19", "clang-19").unwrap());
         clang.args(["-O2", "-g", "-Wall", "-Werror", "--target=bpf", "-mcpu=v3", "-c"]);
         clang.arg("-idirafter/usr/include/x86_64-linux-gnu");
-        clang.arg(fixture(&format!("programs/{name}.c")));
+        clang.arg(source);
         host::output(clang.arg("-o").arg(self.path(&format!("{name}.o")))).unwrap();
         self.compile(name, true);
     }

@@ -109,6 +109,15 @@ fn compare_helpers(guest: &Guest, mode: Mode) {
 }
 
 #[test]
+fn a_loaded_program_is_compared_with_a_module() {
+    for arch in Arch::ALL {
+        let guest = Guest::new(arch, "-O1");
+        guest.program_from(&fixture("../inspect/count.c"), "count");
+        guest.passes("inspect.sh", PLAIN);
+    }
+}
+
+#[test]
 fn the_loader_refuses_what_was_not_verified_on_x86_64() {
     try_refusals(X86_64, Aarch64);
 }
