@@ -12,6 +12,7 @@ use crate::scene::{Match, Scene, Step, Want};
 use crate::values::{Place, Registers};
 
 pub(crate) const NO_REGISTER: &str = "no register is free for it";
+const LOST: &str = "its operands cannot be kept in registers";
 const SHARED_LOAD: &str = "what is loaded is also used as it is";
 
 /// The edits that take a match.
@@ -60,7 +61,7 @@ impl Plan {
             if is_served && at <= from {
                 break;
             } else if at == horizon {
-                return Err(NO_REGISTER);
+                return Err(LOST);
             }
             let is_absorbed = absorbed.pop_if(|last| last.next() == at).is_some();
             removed.extend(walk.step_back(at, is_absorbed)?);

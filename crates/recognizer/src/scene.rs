@@ -8,8 +8,10 @@ use crate::needs::{Liveness, Needs};
 use crate::values::{Access, Accesses, Place, Registers, ValueId, Values};
 use crate::{EInsn, Settings};
 
-/// How many instructions back a site may reach for a part. This bounds the work for each.
+/// How many instructions back a site may reach for a load, and for any other part. These bound the
+/// work for each.
 pub(crate) const WINDOW: u32 = 512;
+const REACH: u32 = 96;
 
 /// An instruction that may complete an idiom. What comes after it in its block is settled.
 pub(crate) struct Scene<'a> {
@@ -33,7 +35,7 @@ pub(crate) struct Scene<'a> {
 impl Scene<'_> {
     /// The earliest instruction that may compute a part.
     pub fn horizon(&self) -> InsnId {
-        self.body.flow().blocks[self.block].first.max(InsnId(self.at.0.saturating_sub(WINDOW)))
+        self.body.flow().blocks[self.block].first.max(InsnId(self.at.0.saturating_sub(REACH)))
     }
 
     /// The instruction that computes a value, if a site may include it.

@@ -6,7 +6,7 @@ use super::Wide;
 use crate::merge::{self, Merge, STALL};
 use crate::ops::Transfer;
 use crate::ops::proof::Proof;
-use crate::scene::{Load, Match, Scene, Step, Want};
+use crate::scene::{Load, Match, Scene, Step, WINDOW, Want};
 use crate::values::{Def, Origin, Stretch, ValueId, low_bits};
 use crate::{EInsn, cost};
 
@@ -54,7 +54,7 @@ impl Assembly {
         loads.sort_unstable();
         loads.dedup();
         let stretch = first.stretch.at(start.min(end)..start.max(end) + 1);
-        (loads[0] >= scene.horizon()).then_some(Self { stretch, big_endian: end < start, mask, loads })
+        (scene.at.0 - loads[0].0 <= WINDOW).then_some(Self { stretch, big_endian: end < start, mask, loads })
     }
 
     pub fn last(&self) -> InsnId {
