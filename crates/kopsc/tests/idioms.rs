@@ -42,5 +42,5 @@ fn on_x86_64() {
 
 #[test]
 fn on_arm64() {
-    compare(Arch::Aarch64, 100);
+    compare(Arch::Aarch64, 45);
 }
