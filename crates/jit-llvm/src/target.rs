@@ -62,8 +62,9 @@ impl Target {
     }
 
     /// The attributes `#0` of every function, and the module's flags. A kernel has no red zone and
-    /// wants landing pads on entries. A call to an import cannot be a tail call.
-    pub fn attributes(&self, small_frames: bool) -> String {
+    /// wants landing pads on entries. A call to an import cannot be a tail call. Where it
+    /// `keeps_loops`, none becomes a `memcpy`.
+    pub fn attributes(&self, small_frames: bool, keeps_loops: bool) -> String {
         let (own, flags) = match self.arch {
             // Returns go through the kernel's thunk, and the stack is aligned to only 8 bytes.
             Arch::X86_64 => (
@@ -80,8 +81,9 @@ impl Target {
             ),
         };
         let (noinline, tune) = (if small_frames { "noinline" } else { "" }, self.tune);
+        let builtins = if keeps_loops { r#""no-builtin-memcpy" "no-builtin-memmove""# } else { "" };
         format!(
-            "attributes #0 = {{ nounwind noredzone {own} {noinline} \
+            "attributes #0 = {{ nounwind noredzone {own} {noinline} {builtins} \
                \"disable-tail-calls\"=\"true\" \"no-realign-stack\" \"tune-cpu\"=\"{tune}\" }}\n\
              {flags}"
         )

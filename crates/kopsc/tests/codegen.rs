@@ -3,8 +3,9 @@
 
 #![cfg(target_arch = "x86_64")]
 
-use kopsc::{Arch, CompileError, Cpu, Level, Object, Options};
+use kopsc::{Arch, CompileError, Cpu, Emit, Level, Object, Options};
 use kopsc_isa::AluOp;
+use kopsc_platform::Profile;
 use kopsc_runner::Input;
 
 const LEVELS: [Level; 2] = [Level::Direct, Level::Optimised];
@@ -280,5 +281,61 @@ fn large_copies_and_fills_are_small_at_both_levels() {
             (agree_at(Level::Direct, &body), agree_at(Level::Optimised, &body));
         assert!(optimised < 400, "{optimised} bytes from `{from}`, with `{to}`");
         assert!(to == stack || direct < 200, "{direct} bytes from `{from}`");
+    }
+}
+
+#[test]
+fn a_global_may_be_named_by_an_address_far_outside_it() {
+    let data = ".rodata first 0102030405060708; .rodata frozen 11121314; .data plain 21222324";
+    for name in ["frozen", "plain"] {
+        for far in [1_u32 << 29, 1 << 31, u32::MAX] {
+            agree(&format!(
+                "{data}; lddw %r2, value first; and %r7, 7; add %r2, %r7; ldxb %r2, [%r2+0]; \
+                 lddw %r1, value {name}+{far}; stxdw [%r10-8], %r1; mov %r1, %r10; call local back; \
+                 exit; back:; ldxdw %r1, [%r1-8]; lddw %r0, {far}; sub %r1, %r0; ldxb %r0, [%r1+3]"
+            ));
+        }
+    }
+}
+
+/// Another CPU may write the packet, and a check of one copy must hold for a copy of that copy.
+#[test]
+fn a_copy_of_a_copy_does_not_read_the_packet_again() {
+    let in_a_loop = |name: &str| {
+        format!(
+            "{name}:; mov %r0, 0; {name}_again:; mov %r3, %r1; add %r3, %r0; ldxb %r4, [%r3+0]; \
+             mov %r3, %r2; add %r3, %r0; stxb [%r3+0], %r4; add %r0, 1; jlt %r0, 200, {name}_again"
+        )
+    };
+    let call = |name: &str| format!("mov %r1, %r8; mov %r2, %r9; call local {name};");
+    let words = copy_in_pieces(256, "dw", 8);
+    let cases = [
+        (words.clone(), words, "dw", String::new()),
+        (
+            call("first"),
+            call("second"),
+            "b",
+            format!("exit; {}; exit; {}", in_a_loop("first"), in_a_loop("second")),
+        ),
+    ];
+    for (first, second, suffix, functions) in cases {
+        let object = program(&format!(
+            "jlt %r2, 256, exit; and %r7, 255; mov %r8, %r6; mov %r9, %r10; add %r9, -256; {first} \
+             jeq %r7, 1, exit; mov %r8, %r9; add %r9, -256; {second} \
+             add %r7, %r10; ldxb %r0, [%r7-256]; ldxb %r1, [%r7-512]; add %r0, %r1; \
+             ldx{suffix} %r1, [%r10-256]; jgt %r1, 10, exit; \
+             ldx{suffix} %r1, [%r10-512]; lsh %r1, 4; add %r6, %r1; stb [%r6+0], 1; {functions}"
+        ));
+        let mut options = Options::new(Cpu::default(), Level::Optimised);
+        options.einsn = "all".parse().unwrap();
+        let (verified, profile) =
+            (kopsc::verify(&object).unwrap(), Profile::built_in(Arch::X86_64));
+        let ir = kopsc::compile(&verified, "test", &options, &profile, Emit::LlvmIr).unwrap();
+        let ir = String::from_utf8(ir).unwrap();
+        let copies = ir.lines().filter(|line| line.contains("call void @llvm.memcpy"));
+        let sources: Vec<_> =
+            copies.map(|line| line.split(", ").nth(1).unwrap().rsplit(' ').next()).collect();
+        assert!(!matches!(sources[..], [a, b] if a == b), "{ir}");
+        assert_eq!(sources.len(), if functions.is_empty() { 2 } else { 0 }, "{ir}");
     }
 }

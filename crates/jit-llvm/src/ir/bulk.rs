@@ -1,8 +1,13 @@
 //! Large copies and fills, and prefetches: the idioms that LLVM would not find in proof sequences.
+//!
+//! Given two calls of `memcpy`, where the second copies what the first wrote, LLVM has both read the
+//! first source. The verifier takes the two copies for equal, but a packet may change in between.
+//! So no `memcpy` from the stack may be one that LLVM can change.
 
-use kopsc_isa::{Address, Reg, Size};
+use kopsc_isa::{Address, Insn, Reg, Size};
 use kopsc_lower::LargeBulk;
-use kopsc_recognizer::Contents;
+use kopsc_recognizer::{Contents, Recognized};
+use kopsc_verifier::Memory;
 
 use super::builder::{Val, def, int, put};
 use super::function::Function;
@@ -11,6 +16,15 @@ use super::regs::Kind;
 
 /// The bytes of one round of a loop.
 const ROUND: u32 = 64;
+
+/// Whether a loop could copy from the stack, by a load that is not volatile and whose address varies.
+pub(super) fn may_copy_stack(recognized: &Recognized) -> bool {
+    let program = recognized.lowered();
+    program.code().insns().iter().any(|(at, insn)| {
+        matches!(insn, Insn::Load { .. })
+            && program.facts().insns[at].memory.one() == Some(Memory::Stack)
+    })
+}
 
 impl Function<'_, '_> {
     pub fn bulk(&mut self, LargeBulk { bulk, load, store, .. }: LargeBulk) {
@@ -28,13 +42,14 @@ impl Function<'_, '_> {
                     self.piece(to, source, Val::Int(offset.into()), size);
                 }
             }
-            Ok(Place { address: from, .. }) => {
+            Ok(from) => {
+                let (is_volatile, from) = (from.is_stack(), from.address);
                 self.uses
                     .declarations
                     .insert("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)".into());
                 put!(
                     self.out,
-                    "call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {from}, i64 {bytes}, i1 false)"
+                    "call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {from}, i64 {bytes}, i1 {is_volatile})"
                 );
             }
             Err(byte) => {

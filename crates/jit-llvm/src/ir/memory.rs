@@ -39,6 +39,10 @@ impl Place {
         matches!(self.memory, None | Some(Memory::Value))
     }
 
+    pub fn is_stack(&self) -> bool {
+        matches!(self.memory, Some(Memory::Frame { .. } | Memory::Stack))
+    }
+
     fn volatile(&self) -> &'static str {
         if self.is_volatile() { "volatile " } else { "" }
     }

@@ -77,7 +77,7 @@ pub(crate) fn translate(
         );
     }
     uses.declarations.iter().for_each(|line| text += &format!("{line}\n"));
-    text += &target.attributes(settings.small_frames);
+    text += &target.attributes(settings.small_frames, programs.iter().any(bulk::may_copy_stack));
     text += &uses.lines.metadata();
     text += &memory::metadata();
     text += bulk::METADATA;
