@@ -339,3 +339,39 @@ fn a_copy_of_a_copy_does_not_read_the_packet_again() {
         assert_eq!(sources.len(), if functions.is_empty() { 2 } else { 0 }, "{ir}");
     }
 }
+
+/// Each is one step away from a rewrite of `-O1`, in a way that generated programs seldom are.
+#[test]
+fn direct_code_leaves_what_only_looks_needless() {
+    let bodies = [
+        // A mask of all 32 bits still clears the rest.
+        "and32 %r0, -1",
+        // The test after a lookup is of another value.
+        ".map array array key=4 value=8 max=3; and %r7, 3; stxw [%r10-4], %r7; mov %r2, %r10; \
+         add %r2, -4; lddw %r1, map array; call map_lookup_elem; ldxdw %r0, [%r6+0]; \
+         jeq %r0, 0, exit; stb [%r6+20], 1",
+        // A shift by a register brings up low bits.
+        "and %r0, -256; lsh %r0, %r7; and %r0, 0xff00",
+        // A narrow load must not spoil the register that holds its slot.
+        "stxdw [%r10-8], %r7; jeq %r0, 1, +1; mul %r0, %r0; ldxb %r7, [%r10-8]; add %r0, %r7; \
+         jeq %r0, 3, +1; mul %r0, %r0; ldxdw %r7, [%r10-8]; add %r0, %r7",
+        // A load passes no call, and no store in either direction.
+        "ldxdw %r8, [%r6+16]; mov %r1, %r6; call local poke; add %r0, %r8; exit; \
+         poke:; stb [%r1+16], 9; ldxb %r0, [%r1+0]",
+        "and %r7, 7; mov %r1, %r6; add %r1, %r7; ldxb %r7, [%r6+20]; stb [%r6+1], 9; \
+         ldxb %r2, [%r1+0]; stxb [%r6+21], %r7; stxb [%r6+22], %r2",
+        "lock add [%r10-8], %r0; ldxdw %r1, [%r10-8]; stxdw [%r10-8], %r7; add %r0, %r1; \
+         lock add [%r10-8], %r0; ldxdw %r0, [%r10-8]",
+        // The first constant is doubled.
+        "add %r0, 1; add %r0, %r0; add %r0, 2",
+        // The sign is not that of what was loaded.
+        "ldxh %r0, [%r6+0]; movsx864 %r0, %r0",
+        // The offset alone lies outside the bytes that are reached.
+        "stxdw [%r10-8], %r7; and %r0, 7; or %r0, 32; add %r0, %r10; ldxb %r0, [%r0-40]",
+        // Only the callee reads the last arguments.
+        "mov %r4, %r0; mov %r5, %r7; call local last; exit; last:; mov %r0, %r4; sub %r0, %r5",
+    ];
+    for body in bodies {
+        agree_at(Level::Direct, body);
+    }
+}
