@@ -49,7 +49,7 @@ pub struct Machine {
     #[arg(long)]
     pub el2: bool,
 
-    /// Have one CPU, whose clock and performance counter count instructions
+    /// Have one CPU, whose clock takes a nanosecond for each instruction
     #[arg(long)]
     pub icount: bool,
 }
@@ -139,8 +139,10 @@ fn start(kernel: &Kernel, machine: &Machine, folder: &Path) -> Result<Child> {
         qemu.args(["-cpu", "max"]);
         qemu.args(PORTS.iter().flat_map(|port| ["-serial".into(), format!("chardev:{port}")]));
     } else {
-        // The architecture's own cipher for return addresses is very slow to emulate.
-        qemu.args(["-cpu", "max,pauth-impdef=on,sve=off", "-serial", "chardev:console"]);
+        // The architecture's own cipher for return addresses is very slow to emulate. The
+        // timer's usual rate would round a count of instructions to 16.
+        let cpu = "max,pauth-impdef=on,sve=off,cntfrq=1000000000";
+        qemu.args(["-cpu", cpu, "-serial", "chardev:console"]);
         qemu.args(["-M", if machine.el2 { "virt,virtualization=on" } else { "virt" }]);
         qemu.args(["-device", "pci-serial-4x,chardev2=stdout,chardev3=stderr,chardev4=status"]);
     }

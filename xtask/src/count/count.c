@@ -4,15 +4,13 @@
  * Loads an object of one program for the kernel's JIT. Runs it and each pinned program on the
  * packet, and fails unless all give the same. Prints the size of the JIT's code, and then for the
  * JIT and each pin how many more instructions a run executes than one of an empty program.
+ * It needs a guest whose clock takes a nanosecond for each instruction.
  */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <err.h>
-#include <linux/perf_event.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #define MAX_PACKET 4096
 #define SAME_RUNS 5
@@ -25,56 +23,35 @@ struct effect {
 
 static char packet[MAX_PACKET];
 static size_t packet_size;
-static int counter, empty;
 
-static __u64 instructions(void)
-{
-	__u64 count;
-
-	if (read(counter, &count, sizeof(count)) != sizeof(count))
-		err(1, "cannot read the counter");
-	return count;
-}
-
-static __u64 run(int program, struct effect *effect)
+/* The kernel's own time of a run has a few instructions around the program, always the same. */
+static __u32 run(int program, struct effect *effect)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, test, .data_in = packet, .data_size_in = packet_size,
 		    .data_out = effect->packet, .data_size_out = MAX_PACKET);
-	__u64 before = instructions(), after;
-	int error = bpf_prog_test_run_opts(program, &test);
 
-	after = instructions();
-	if (error)
+	if (bpf_prog_test_run_opts(program, &test))
 		err(1, "cannot run the program");
 	effect->action = test.retval;
 	effect->size = test.data_size_out;
-	return after - before;
+	return test.duration;
 }
 
-/*
- * What a run executes beyond one of the empty program. The system call around it takes longer with
- * an interrupt, and for a while with some states of the allocator. So a run counts only between two
- * equal runs of the empty program, and a figure only once several runs have had exactly it.
- */
+/* An interrupt adds to a run, so a figure counts only once several runs have had exactly it. */
 static long long count(int program, struct effect *first)
 {
 	static struct effect later;
-	long long seen[MAX_RUNS];
-	int total = 0;
+	__u32 seen[MAX_RUNS];
 
 	run(program, first);
 	for (int runs = 0; runs < MAX_RUNS; runs++) {
-		__u64 before = run(empty, &later);
-		long long extra = run(program, &later) - before;
 		int same = 0;
 
-		if (run(empty, &later) != before)
-			continue;
-		seen[total++] = extra;
-		for (int i = 0; i < total; i++)
-			same += seen[i] == extra;
+		seen[runs] = run(program, &later);
+		for (int i = 0; i <= runs; i++)
+			same += seen[i] == seen[runs];
 		if (same == SAME_RUNS)
-			return extra;
+			return seen[runs];
 	}
 	errx(1, "its count differs from run to run");
 }
@@ -89,12 +66,11 @@ static int load_empty(void)
 
 int main(int argc, char **argv)
 {
-	struct perf_event_attr event = { .type = PERF_TYPE_HARDWARE, .size = sizeof(event),
-					 .config = PERF_COUNT_HW_INSTRUCTIONS, .exclude_user = 1 };
 	static struct effect expected, actual;
 	struct bpf_prog_info info = {};
 	__u32 info_size = sizeof(info);
 	struct bpf_object *object;
+	long long empty;
 	FILE *file;
 	int jit;
 
@@ -106,13 +82,11 @@ int main(int argc, char **argv)
 	jit = bpf_program__fd(bpf_object__next_program(object, NULL));
 	if (bpf_obj_get_info_by_fd(jit, &info, &info_size) || !info.jited_prog_len)
 		errx(1, "the kernel's JIT has not compiled it");
-	if ((counter = syscall(SYS_perf_event_open, &event, 0, -1, -1, 0)) < 0)
-		err(1, "cannot count instructions");
 
-	empty = load_empty();
-	printf("%u %lld", info.jited_prog_len, count(jit, &expected));
+	empty = count(load_empty(), &actual);
+	printf("%u %lld", info.jited_prog_len, count(jit, &expected) - empty);
 	for (int i = 3; i < argc; i++) {
-		printf(" %lld", count(bpf_obj_get(argv[i]), &actual));
+		printf(" %lld", count(bpf_obj_get(argv[i]), &actual) - empty);
 		if (actual.action != expected.action || actual.size != expected.size ||
 		    memcmp(actual.packet, expected.packet, actual.size))
 			errx(1, "%s differs from the kernel's JIT", argv[i]);
