@@ -163,6 +163,13 @@ fn output_and_status_come_back_and_a_warning_fails_a_script() {
 }
 
 #[test]
+fn kopsc_compiles_and_runs_code_on_an_arm64_machine() {
+    let guest = Guest::new(Aarch64, "-O1 --emit obj");
+    guest.filter("xdpfilt_dny_all");
+    guest.passes("own_machine.sh", PLAIN);
+}
+
+#[test]
 fn the_profile_has_the_crcs_that_kbuild_has() {
     for Kernel { root, profile, .. } in Arch::ALL.map(Kernel::get) {
         let headers = format!("usr/src/linux-headers-{}/Module.symvers", profile.release);
