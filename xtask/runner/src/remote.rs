@@ -17,10 +17,12 @@ use crate::{Hex, Input, Outcome, cross};
 /// A request that takes longer is taken for an endless loop.
 const SECONDS: u32 = 300;
 
+/// A map's first bytes, and whether they are frozen.
+type Contents = (Hex, bool);
+
 #[derive(Serialize, Deserialize)]
 struct Request {
-    /// The name, the shape, and any contents with whether they are frozen.
-    maps: Vec<(String, MapDef, Option<(Hex, bool)>)>,
+    maps: Vec<(String, MapDef, Option<Contents>)>,
     /// A relocatable object.
     code: Hex,
     imports: Vec<Import>,
