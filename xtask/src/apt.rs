@@ -41,6 +41,7 @@ impl Apt {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
+        command.env("LC_ALL", "C");
         if let Some((arch, state)) = &self.0 {
             let (arch, state) = (arch_name(*arch), state.path().display());
             let options = [

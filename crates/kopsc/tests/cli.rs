@@ -151,7 +151,7 @@ fn bad_flags_name_their_cause() {
         ("-o /dev/full", "No space left"),
         ("--cpu i386", "no x86-64 CPU `i386`"),
         ("--target aarch64 --cpu haswell", "no ARM64 CPU `haswell`"),
-        ("-O1", "not supported"),
+        ("-O0", "the levels that make machine code are -O1 and -O2"),
         ("--program other", "it has xdpfilt_alw_all"),
         ("-G other=1", "no global variable `other`"),
     ];

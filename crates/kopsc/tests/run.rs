@@ -155,7 +155,7 @@ fn bad_packets_are_named() {
     folder.fails("--packet .", "folder");
     folder.fails("--pcap .", "folder");
     folder.fails("--pcap absent", "absent: No such file");
-    folder.fails("-O1", "not supported");
+    folder.fails("-O3", "the levels are -O0, -O1 and -O2");
     folder.fails("--repeat 0", "--repeat");
 }
 
