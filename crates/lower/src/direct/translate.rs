@@ -395,7 +395,7 @@ impl<'a> Translator<'a> {
             lhs: dst,
             rhs: Source::Reg(src),
         };
-        let value = if storage == Storage::Flat { u64::from(def.stride()) } else { 8 };
+        let value = if storage == Storage::Flat { def.stride() } else { 8 };
         self.push(Op::Const { dst: stride, value });
         self.push(apply(AluOp::Mul, key, stride));
         self.push(Op::Cell { dst: Reg::R0, import: Import::Storage(map) });
