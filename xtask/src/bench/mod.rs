@@ -46,7 +46,7 @@ pub struct Args {
     bpf_cpu: Option<String>,
 
     /// How often to time each program on each engine
-    #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 45, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
     /// Also time each choice of idioms at this level, beside none

@@ -55,14 +55,8 @@ macro_rules! on_each_back_end {
             }
 
             #[test]
-            fn the_widest_filters_give_the_results_of_the_kernels_jit() {
-                compare_filters(&Guest::new($arch, $flags), &["all"], $filters);
-            }
-
-            #[test]
-            #[ignore = "these are parts of the widest filters, and take long to load"]
-            fn the_other_filters_give_the_results_of_the_kernels_jit() {
-                compare_filters(&Guest::new($arch, $flags), &["eth", "ip", "tcp", "udp"], $filters);
+            fn the_filters_give_the_results_of_the_kernels_jit() {
+                compare_filters(&Guest::new($arch, $flags), layers($arch), $filters);
             }
 
             #[test]
@@ -84,6 +78,11 @@ fn block_a_port(guest: &Guest) {
     guest.filter("xdpfilt_alw_all");
     guest.tool("udp");
     guest.passes("block_a_port.sh", PLAIN);
+}
+
+/// The narrower filters are parts of the widest, and take long to load in an ARM64 guest.
+fn layers(arch: Arch) -> &'static [&'static str] {
+    if arch == Aarch64 { &["all"] } else { &["all", "eth", "ip", "tcp", "udp"] }
 }
 
 fn compare_filters(guest: &Guest, layers: &[&str], mode: Mode) {

@@ -269,7 +269,6 @@ fn each_form_decodes_to_its_text() {
 }
 
 #[test]
-#[ignore = "needs llvm-mc-19"]
 fn each_text_assembles_to_its_form() {
     let forms = Forms::all().0;
     let mut llvm = Command::new("llvm-mc-19");

@@ -91,6 +91,20 @@ pub(super) fn tidy(blocks: &mut Blocks) {
     reorder(blocks, &kept);
 }
 
+/// Returns in the place of each jump to a return. That pays where there is nothing to restore.
+pub(super) fn return_at_once(blocks: &mut Blocks) {
+    for id in blocks.ids() {
+        if let End::Jump(next) = blocks[id].end
+            && next.index() != id.index() + 1
+            && let Block { end: End::Return, end_origin, ref steps, .. } = blocks[next]
+            && steps.is_empty()
+        {
+            (blocks[id].end, blocks[id].end_origin) = (End::Return, end_origin);
+        }
+    }
+    tidy(blocks);
+}
+
 /// The least solution of a backward analysis: the state at the end of each block, before its
 /// [`End`] is counted. `through` takes such a state to the block's start, and is monotone.
 pub(super) fn solve_backward<S: Clone + PartialEq>(

@@ -49,10 +49,15 @@ pub fn plan(
             let steps = || blocks.values().iter().flat_map(|block| &block.steps);
             let is_leaf = !steps().any(|step| matches!(step.op, Op::Call { .. }));
             let saved = target.written(&blocks).intersection(target.saved);
+            let frame = layout::pack_frame(&mut blocks, &target);
+            if is_leaf && saved == RegSet::NONE && frame == 0 {
+                graph::return_at_once(&mut blocks);
+            }
+            layout::mark_loops(&mut blocks);
             routines.push(Routine {
                 symbol: NativeFunction::symbol(index, function, program.function_name(function)),
                 entry_of: (function == FuncId::ENTRY).then(|| program.program().name.clone()),
-                frame: layout::pack_frame(&mut blocks, &target),
+                frame,
                 saved,
                 is_leaf,
                 blocks,
@@ -78,7 +83,6 @@ fn improve(blocks: &mut Blocks, target: &Target, rodata: &[u8]) {
     graph::tidy(blocks);
     spares::avoid_saves(blocks, target);
     live::annotate(blocks, target);
-    layout::mark_loops(blocks);
 }
 
 /// The frozen data of an object, as far as it is used.

@@ -60,16 +60,25 @@ pub(crate) struct Timing {
     pub depth: u32,
     /// Whether it waits for the round before, other than for a counter.
     pub is_carried: bool,
+    /// The latest value that it rests on which differs with the way taken.
+    pub choice: Option<ValueId>,
+    /// The latest such value that it rests on through the address of a load.
+    pub steered_by: Option<ValueId>,
 }
 
 impl Timing {
     pub fn max(self, other: Self) -> Self {
-        Self { depth: self.depth.max(other.depth), is_carried: self.is_carried | other.is_carried }
+        Self {
+            depth: self.depth.max(other.depth),
+            is_carried: self.is_carried | other.is_carried,
+            choice: self.choice.max(other.choice),
+            steered_by: self.steered_by.max(other.steered_by),
+        }
     }
 
     /// The same after a round of a loop.
     fn carried(self) -> Self {
-        Self { depth: self.depth + ROUND_LATENCY, is_carried: true }
+        Self { depth: self.depth + ROUND_LATENCY, is_carried: true, ..self }
     }
 
     fn later(self, cycles: u32) -> Self {
@@ -123,6 +132,12 @@ impl Values {
         id
     }
 
+    /// One of several, by the way taken.
+    fn chosen(&mut self, possible: u64, timing: Timing) -> ValueId {
+        let choice = Some(ValueId(self.all.len() as u32));
+        self.unknown(possible, Timing { choice, ..timing })
+    }
+
     fn unknown(&mut self, possible: u64, timing: Timing) -> ValueId {
         self.add(Def::Unknown, None, possible, timing)
     }
@@ -144,6 +159,7 @@ impl Values {
 
     fn load(&mut self, at: InsnId, size: Size, signed: bool, pointer: ValueId) -> ValueId {
         let timing = self[pointer].timing.later(LOAD_LATENCY);
+        let timing = Timing { steered_by: timing.choice, ..timing };
         match signed {
             true => self.unknown(u64::MAX, timing),
             false => self.add(Def::Load, Some(at), low_bits(size.bits()), timing),

@@ -121,7 +121,7 @@ impl<'a> Tracer<'a> {
                 if a == b {
                     a
                 } else {
-                    self.values.unknown(first.possible | second.possible, timing)
+                    self.values.chosen(first.possible | second.possible, timing)
                 }
             });
         }

@@ -179,6 +179,8 @@ fn doubt(scene: &Scene, tested: RegSet, chosen: RegSet, is_speculative: bool) ->
     let is_in_loop = scene.body.flow().blocks[scene.block].inside.is_some();
     if is_in_loop && (tested.is_carried || chosen.is_carried && is_speculative) {
         Some("each round of the loop would wait for the one before")
+    } else if tested.steered_by.is_some() && tested.steered_by == chosen.choice {
+        Some("each step of a search would wait for the load of the one before")
     } else {
         (tested.depth > chosen.depth + MAX_DELAY).then_some("it would wait for a late comparison")
     }
