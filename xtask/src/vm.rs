@@ -123,7 +123,9 @@ fn start(kernel: &Kernel, machine: &Machine, folder: &Path) -> Result<Child> {
     let package = if is_x86 { "qemu-system-x86" } else { "qemu-system-arm" };
     let mut qemu = Command::new(host::program(&format!("qemu-system-{}", kernel.arch), package)?);
     qemu.current_dir(folder).stdin(Stdio::null());
-    qemu.args(["-accel", "tcg", "-m", "1024", "-nic", "none"]);
+    // With a thread for each CPU, one can run a stale `int3` while the other patches the kernel's code.
+    let accelerator = if is_x86 { "tcg,thread=single" } else { "tcg" };
+    qemu.args(["-accel", accelerator, "-m", "1024", "-nic", "none"]);
     qemu.args(if machine.icount { ["-icount", "shift=0,sleep=off"] } else { ["-smp", "2"] });
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-initrd", "initramfs"]);
     qemu.arg("-kernel").arg(kernel.image());
