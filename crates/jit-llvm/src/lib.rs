@@ -27,7 +27,7 @@ pub enum Error {
     #[error("internal error: LLVM says: {0}")]
     Llvm(String),
     #[error("internal error: {0}")]
-    Native(#[from] NativeError),
+    Native(NativeError),
 }
 
 /// What to compile for.
@@ -74,7 +74,8 @@ impl Optimised {
     /// The machine code.
     pub fn native(self) -> Result<Native, Error> {
         let object = self.session.emit(FileType::Object)?;
-        let mut native = Native::from_object(&object, self.module.imports, &self.module.entries)?;
+        let mut native = Native::from_object(&object, self.module.imports, &self.module.entries)
+            .map_err(Error::Native)?;
         target::clear_padding(&mut native);
         Ok(native)
     }

@@ -8,8 +8,9 @@ use crate::{Error, llvm};
 
 /// Kernel code has no vector or floating-point registers. Asking for retpolines keeps LLVM from
 /// making jump tables, and so from making any indirect branch at all. Bytecode often leaves a rotate
-/// as a shift of two registers, for which `shld` takes longer than the plain shifts.
-const X86_FEATURES: &str = "-mmx,-sse,-x87,+soft-float,+slow-shld,\
+/// as a shift of two registers, for which `shld` takes longer than the plain shifts. Without SSE,
+/// LLVM keeps `prefetcht0` only if it may also prefetch for writing, which nothing asks it to.
+const X86_FEATURES: &str = "-mmx,-sse,-x87,+soft-float,+slow-shld,+prfchw,\
     +retpoline-external-thunk,+retpoline-indirect-branches,+retpoline-indirect-calls";
 
 /// The thread pointer stands for this CPU's offset.

@@ -96,7 +96,7 @@ pub enum CompileError {
     #[error(transparent)]
     Llvm(#[from] kopsc_jit_llvm::Error),
     #[error("internal error: the machine code failed its audit: {0}")]
-    Audit(#[from] kopsc_audit::Violation),
+    Audit(kopsc_audit::Violation),
     #[error(transparent)]
     Module(#[from] kopsc_elf::ModuleError),
 }
@@ -179,7 +179,7 @@ pub(crate) fn check_alignment(program: &Recognized) -> Result<(), CompileError> 
 }
 
 fn audit(native: Native, small_frames: bool) -> Result<Compiled, CompileError> {
-    let report = kopsc_audit::audit(&native)?;
+    let report = kopsc_audit::audit(&native).map_err(CompileError::Audit)?;
     if let Some((program, bytes)) =
         report.stack.into_iter().find(|entry| entry.1 > MAX_NATIVE_STACK)
     {

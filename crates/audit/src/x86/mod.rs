@@ -56,8 +56,9 @@ impl Walk<'_> {
         if is_entry && insn.code() != Code::Endbr64 {
             return Err("is an entry without a landing pad");
         }
-        // This fence came with SSE2, but touches no vector register.
-        for &feature in insn.cpuid_features().iter().filter(|_| insn.code() != Code::Mfence) {
+        // These came with SSE and SSE2, but touch no vector register.
+        let is_plain = matches!(insn.code(), Code::Mfence | Code::Prefetcht0_m8);
+        for &feature in insn.cpuid_features().iter().filter(|_| !is_plain) {
             self.summary.cpu_features.extend(features::flag(feature)?);
         }
         let depth = self.depth_after(&insn, depth)?;
