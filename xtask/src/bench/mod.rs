@@ -7,9 +7,9 @@ mod in_kernel;
 mod measure;
 mod report;
 mod subject;
+pub mod suite;
 mod twin;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 
@@ -21,17 +21,13 @@ use self::clang::Clang;
 use self::engine::Engine;
 use self::report::{Figures, Row};
 use self::subject::{Built, Subject};
+use self::suite::Suite;
 use crate::engine::LEVELS;
-use crate::host;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The folder of programs [default: fixtures/bench]
-    dir: Option<PathBuf>,
-
-    /// Take only the programs whose names contain this
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-    filter: String,
+    #[command(flatten)]
+    suite: Suite,
 
     /// Only compare the results; time nothing
     #[arg(long)]
@@ -40,10 +36,6 @@ pub struct Args {
     /// The CPU for kopsc and native C [default: x86-64-v3 if this machine has it, else x86-64]
     #[arg(long, value_name = "NAME")]
     cpu: Option<String>,
-
-    /// clang's `-mcpu` for the bytecode, such as v3 [default: clang's own]
-    #[arg(long, value_name = "NAME")]
-    bpf_cpu: Option<String>,
 
     /// How often to time each program on each engine
     #[arg(long, value_name = "N", default_value_t = 45, value_parser = clap::value_parser!(u32).range(1..))]
@@ -63,13 +55,7 @@ const EMPTY_PROGRAM: &str = "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h
                              SEC(\"xdp\") int empty(struct xdp_md *ctx) { return XDP_PASS; }\n";
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let fixtures = host::workspace().join("fixtures");
-    let dir = args.dir.clone().unwrap_or(fixtures.join("bench"));
-    let named = || dir.display().to_string();
-    let dir = dir.canonicalize().with_context(named)?;
-    let cases = case::find(&dir, &args.filter).with_context(named)?;
-    let cache = host::target_dir().join("bench").join(dir.file_name().unwrap_or_default());
-    let clang = Clang::new(cache, fixtures.canonicalize().is_ok_and(|own| dir.starts_with(own)))?;
+    let (cases, clang) = args.suite.open()?;
     let cpu = Cpu::named(Arch::X86_64, args.cpu.as_deref().unwrap_or(default_cpu()))?;
     let bench = Bench { args, clang, cpu };
     eprintln!("building in {}", printable(&bench.clang.cache.to_string_lossy()));
@@ -137,7 +123,7 @@ impl Bench<'_> {
 
     fn build(&self, case: &Case) -> Result<Built> {
         let engines = self.with_idioms(Engine::checked());
-        Built::new(&self.clang, case, self.args.bpf_cpu.as_deref(), self.cpu, &engines)
+        Built::new(&self.clang, case, self.args.suite.bpf_cpu.as_deref(), self.cpu, &engines)
     }
 
     fn build_all(&self, cases: &[Case]) -> Vec<Result<Built>> {
@@ -192,7 +178,7 @@ impl Bench<'_> {
         }
         let release = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
         let (cpu, clang) = (self.cpu.name(), &self.clang.version);
-        let bpf_cpu = printable(self.args.bpf_cpu.as_deref().unwrap_or("clang's default"));
+        let bpf_cpu = printable(self.args.suite.bpf_cpu.as_deref().unwrap_or("clang's default"));
         println!("Linux {}, clang {clang}, CPU {cpu}, bytecode {bpf_cpu}\n", release.trim());
         report::print(&rows[1..], &rows[0]);
         self.idiom_level().inspect(|&level| report::print_idioms(&rows[1..], level));

@@ -13,20 +13,16 @@ use kopsc_elf::{Native, VENEER_BYTES};
 use kopsc_platform::{Import, Profile};
 use kopsc_runner::Input;
 
-use crate::bench::case::{self, Case};
+use crate::bench::case::Case;
 use crate::bench::clang::Clang;
+use crate::bench::suite::Suite;
 use crate::engine::{Engine, LEVELS};
-use crate::host;
 use crate::kernel::{self, Kernel};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The folder of programs [default: fixtures/bench]
-    dir: Option<PathBuf>,
-
-    /// Take only the programs whose names contain this
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-    filter: String,
+    #[command(flatten)]
+    suite: Suite,
 
     /// Only compare the results with the interpreter's; start no guest
     #[arg(long)]
@@ -39,10 +35,6 @@ pub struct Args {
     /// The CPU for kopsc. The guest's has the atomic instructions of this one
     #[arg(long, value_name = "NAME", default_value = "neoverse-n1")]
     cpu: String,
-
-    /// clang's `-mcpu` for the bytecode, such as v3 [default: clang's own]
-    #[arg(long, value_name = "NAME")]
-    bpf_cpu: Option<String>,
 
     /// Stop the guest after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
@@ -72,14 +64,7 @@ struct Task<'a> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let fixtures = host::workspace().join("fixtures");
-    let dir = args.dir.clone().unwrap_or(fixtures.join("bench"));
-    let named = || dir.display().to_string();
-    let dir = dir.canonicalize().with_context(named)?;
-    let cases = case::find(&dir, &args.filter).with_context(named)?;
-    // The bytecode is that of the benchmarks, so their cache serves.
-    let cache = host::target_dir().join("bench").join(dir.file_name().unwrap_or_default());
-    let clang = Clang::new(cache, fixtures.canonicalize().is_ok_and(|own| dir.starts_with(own)))?;
+    let (cases, clang) = args.suite.open()?;
     let cpu = Cpu::named(Arch::Aarch64, &args.cpu)?;
     let levels = args.level.map_or(LEVELS.into(), |level| vec![LEVELS[usize::from(level) - 1]]);
     let wanted = kernel::Args { arch: Arch::Aarch64, linux: Linux::V6_12 };
@@ -111,7 +96,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 impl Task<'_> {
     /// Makes the `index`th subject.
     fn prepare(&self, case: Case, index: usize) -> Result<Subject> {
-        let path = self.clang.bytecode(&case, self.args.bpf_cpu.as_deref())?;
+        let path = self.clang.bytecode(&case, self.args.suite.bpf_cpu.as_deref())?;
         let object = kopsc::read_object(&path)?;
         ensure!(object.programs.len() == 1, "it has {} programs, not one", object.programs.len());
         let proof = kopsc::verify(&object).map_err(|why| anyhow!("kopsc refuses it: {why}"))?;
@@ -155,7 +140,7 @@ impl Task<'_> {
 
     fn print(&self, kernel: &Kernel, rows: &[report::Row]) {
         let (release, clang, cpu) = (&kernel.release, &self.clang.version, self.cpu.name());
-        let bpf_cpu = printable(self.args.bpf_cpu.as_deref().unwrap_or("clang's default"));
+        let bpf_cpu = printable(self.args.suite.bpf_cpu.as_deref().unwrap_or("clang's default"));
         if !rows.is_empty() {
             println!("Linux {release}, clang {clang}, CPU {cpu}, bytecode {bpf_cpu}\n");
             println!("{}", report::table(&self.levels, rows));
