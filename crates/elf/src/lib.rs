@@ -2,6 +2,7 @@
 
 mod debug;
 mod fitness;
+mod heap;
 mod instruction;
 mod kernel;
 mod map;
@@ -18,6 +19,7 @@ mod write;
 
 pub use debug::{Home, InlinedCall, Layout, SourceFile, Variable};
 pub use fitness::Unfit;
+pub use heap::{Heap, HeapKind};
 pub use instruction::{Instruction, Reference};
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};
@@ -25,7 +27,7 @@ pub use module::{
     Description, LISTING_SECTION, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap,
     ModuleProgram, NotAModule, VENEER_BYTES, module_name, write_module,
 };
-pub use native::{Native, NativeError, NativeFunction, Origin, Reloc, Section, Target};
+pub use native::{FaultSite, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target};
 pub use object::{Extern, GlobalError, Object};
 pub use program::{Param, Program, Signature, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, MAX_SYMBOL_LEN, ReadError};

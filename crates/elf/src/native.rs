@@ -26,6 +26,16 @@ pub struct Native {
     pub relocs: Vec<Reloc>,
     /// The bytecode behind each run of `text`, by ascending offset.
     pub origins: Vec<Origin>,
+    /// The instructions that may fault, by ascending offset.
+    pub faults: Vec<FaultSite>,
+}
+
+/// An exception entry: a fault of one instruction goes on at another, with every register kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct FaultSite {
+    pub offset: u32,
+    pub fixup: u32,
 }
 
 /// The start of a run of [`Native::text`], which lasts until the next or the end of its function.

@@ -3,7 +3,7 @@
 use kopsc_btf::{Btf, TypeId};
 use kopsc_isa::{ExternId, IdVec, MapId};
 
-use crate::{Kernel, KernelLink, Map, Program};
+use crate::{Heap, Kernel, KernelLink, Map, Program};
 
 /// The programs of an object, and the maps that they share.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,10 @@ pub struct Object {
     pub big_endian: bool,
     /// The kernel that it was read for.
     pub kernel: KernelLink,
+    /// Its heap.
+    pub heap: Option<Heap>,
+    /// Whether loops that are not proven to end were asked for, even if it has no heap.
+    pub allows_open_loops: bool,
 }
 
 /// A symbol of the kernel. A weak one that the kernel lacks is not listed: its address is 0.
@@ -63,6 +67,11 @@ pub enum GlobalError {
 }
 
 impl Object {
+    /// Whether its programs can be cancelled, so that their loops need no proof.
+    pub fn cancels(&self) -> bool {
+        self.allows_open_loops || self.heap.is_some()
+    }
+
     /// The types of the kernel that it was read for. If none are at hand, its own stand in.
     pub fn kernel_types(&self) -> Option<&Btf> {
         self.kernel.types()

@@ -36,6 +36,8 @@ pub struct Program {
     pub signature: Option<Signature>,
     /// The start of the function that `bpf_throw` ends in.
     pub exception_callback: Option<InsnId>,
+    /// The start of the function that turns the verdict of a cancelled run into another.
+    pub cancel_callback: Option<InsnId>,
     /// The instructions that have a CO-RE relocation of a field.
     pub relocated: BTreeSet<InsnId>,
     /// Whether its slots rest on the kernel's types, by CO-RE or by a kernel symbol.

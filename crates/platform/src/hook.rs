@@ -76,6 +76,33 @@ impl Hook {
         Returns::within(least, most)
     }
 
+    /// What a cancelled run returns: what lets a packet go on as if there were no program, and what
+    /// denies a request.
+    pub fn cancelled_verdict(self) -> i32 {
+        const XDP_PASS: i32 = 2;
+        const TC_ACT_UNSPEC: i32 = -1;
+        const EPERM: i32 = 1;
+        match (self.program_type, self.attach, self.returns()) {
+            (P::Xdp, ..) => XDP_PASS,
+            (P::SchedCls | P::SchedAct, ..) => TC_ACT_UNSPEC,
+            // This many bytes are kept.
+            (P::SocketFilter, ..) => -1,
+            (P::CgroupSkb | P::SkSkb | P::SkMsg | P::SkReuseport | P::SkLookup, ..) => 1,
+            (P::Netfilter | P::SockOps, ..) => 1,
+            // `BPF_FLOW_DISSECTOR_CONTINUE`.
+            (P::FlowDissector, ..) => 129,
+            (P::Lsm, A::LsmMac, _) => -EPERM,
+            (.., Returns::Within { least, .. }) => least,
+            _ => 0,
+        }
+    }
+
+    /// Whether a cancellation stops its programs for good, unless the loader is told otherwise. A
+    /// stopped policy would deny everything, and a program that sleeps may just have been unlucky.
+    pub fn stops_when_cancelled(self) -> bool {
+        self.program_type != P::Lsm && !self.sleepable
+    }
+
     /// What its programs may do to the packet through pointers.
     pub fn packet(self) -> Option<Access> {
         if self.is_in(PACKET_WRITERS) {

@@ -34,6 +34,7 @@ use kopsc_isa::{HelperId, MapId};
 use serde::{Deserialize, Serialize};
 
 use crate::Arch;
+use crate::cancel::{Pad, Service};
 
 /// A member of the kernel's `struct bpf_map_ops`. It takes the arguments of the helper that it
 /// stands for.
@@ -49,6 +50,7 @@ pub enum MapOp {
     Peek,
     LookupPerCpu,
     Redirect,
+    ForEach,
 }
 
 /// A symbol that the kernel exports to every module.
@@ -99,7 +101,8 @@ impl Export {
 pub enum Import {
     /// A cell with the map's own address, for helpers.
     Map(MapId),
-    /// A cell with the address of an array map's storage: its values, or its per-CPU pointers.
+    /// A cell with the address of a map's storage: an array's values or its per-CPU pointers, or
+    /// the first byte of the [heap](crate::heap).
     Storage(MapId),
     /// The function that the kernel calls for this helper.
     Helper(HelperId),
@@ -107,18 +110,27 @@ pub enum Import {
     MapOp(MapId, MapOp),
     /// One of the kernel's exports.
     Export(Export),
+    /// A cell with the address of what the host keeps of the program with this place in the object.
+    /// Its first word is the countdown with which a run starts, and is negative once the program
+    /// is stopped.
+    Control(u32),
+    /// A function of the host for heaps and cancellation.
+    Service(Service),
+    /// Something that sealing supplies.
+    Pad(Pad),
 }
 
 impl Import {
     /// Whether it is a cell.
     pub fn is_cell(self) -> bool {
-        matches!(self, Self::Map(_) | Self::Storage(_))
+        matches!(self, Self::Map(_) | Self::Storage(_) | Self::Control(_))
     }
 
     /// Whether it is a function.
     pub fn is_function(self) -> bool {
         !self.is_cell()
             && !matches!(self, Self::Export(Export::ReturnThunk | Export::ThisCpuOffset))
+            && !matches!(self, Self::Pad(Pad::Callback(_)))
     }
 }
 
@@ -134,6 +146,11 @@ impl fmt::Display for Import {
                 None => write!(f, "kops.helper{id}"),
             },
             Self::Export(export) => f.write_str(export.symbol()),
+            Self::Control(program) => write!(f, "kops.control{program}"),
+            Self::Service(service) => write!(f, "kops.{}", format!("{service:?}").to_lowercase()),
+            Self::Pad(Pad::Poll) => f.write_str("kops.pad.poll"),
+            Self::Pad(Pad::Cancel) => f.write_str("kops.pad.cancel"),
+            Self::Pad(Pad::Callback(number)) => write!(f, "kops.pad.callback{number}"),
         }
     }
 }

@@ -3,8 +3,10 @@
 //!
 //! A helper, a context field or a map type is one row. Adding one touches no analysis code.
 
+pub mod cancel;
 mod context;
 mod cpu;
+pub mod heap;
 mod helper;
 pub mod helpers;
 mod hook;

@@ -1,8 +1,9 @@
 //! What holds on every path, for the back ends. A visit can only weaken a fact.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use kopsc_isa::{Code, FuncId, IdVec, InsnId, MapId};
+use kopsc_isa::{Code, FuncId, IdVec, InsnId, MapId, Reg};
 use kopsc_platform::ContextField;
 
 use crate::FrameBytes;
@@ -57,6 +58,9 @@ pub enum Memory {
     Constants,
     /// A ring-buffer record.
     Record,
+    /// The heap, which others may change at any time. The base register holds any number. An
+    /// instruction that touches the heap on one path does on all.
+    Heap,
 }
 
 /// A range of offsets, which is empty until one is seen.
@@ -116,6 +120,41 @@ pub struct InsnFacts {
     pub offset_bits: u8,
     /// The bytes of its region that a load or a store may touch. This is a hint, for warnings.
     pub offsets: Offsets,
+    /// The callback that a helper is given.
+    pub callback: Agreed<FuncId>,
+    /// For the first instruction of a loop's head, the most times that the loop goes back there
+    /// after it was entered. It is `u32::MAX` if the loop's own comparisons do not bound it, as
+    /// in one that `may_goto` or an iterator ends. For a call that repeats a callback, the most
+    /// calls, likewise.
+    pub rounds: u32,
+}
+
+/// An argument of a helper that is the address of bytes of the heap, on every path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HeapBuffer {
+    /// Its register, which holds any number.
+    pub reg: Reg,
+    /// The register with its size, unless that is always `most`. All 64 bits of it count.
+    pub size: Option<Reg>,
+    /// The most bytes that the helper touches.
+    pub most: u64,
+}
+
+/// What holds of the heap and of cancellation. It is empty unless the object can be cancelled.
+#[derive(Clone, Debug, Default)]
+pub struct CancelFacts {
+    /// For each instruction whose memory is [`Memory::Heap`], the least and the most that its base
+    /// register holds, unsigned.
+    pub bases: BTreeMap<InsnId, (u64, u64)>,
+    /// The heap buffers of each call of a helper that has some, by ascending register. The key of
+    /// an array lookup is one, and the word of a claim or of its settling is none.
+    pub buffers: BTreeMap<InsnId, Vec<HeapBuffer>>,
+    /// For each instruction, every list of resources but the empty one that may be held right
+    /// before it, in any frame. A resource is named by the call that took it, and may be NULL.
+    pub held: BTreeMap<InsnId, BTreeSet<Vec<InsnId>>>,
+    /// The functions that were verified by their signatures. `held` lacks, for them and for what
+    /// they call, what their callers hold.
+    pub apart: BTreeSet<FuncId>,
 }
 
 /// What holds of one function's frame.
@@ -138,6 +177,8 @@ pub struct Facts {
     pub insns: IdVec<InsnId, InsnFacts>,
     /// By function.
     pub frames: IdVec<FuncId, FrameFacts>,
+    /// For guards, cancellation points and object tables.
+    pub cancel: CancelFacts,
 }
 
 impl Facts {
@@ -145,6 +186,7 @@ impl Facts {
         Self {
             insns: vec![InsnFacts::default(); code.insns().len()].into(),
             frames: vec![FrameFacts::default(); code.functions().len()].into(),
+            cancel: CancelFacts::default(),
         }
     }
 

@@ -35,7 +35,7 @@ use kopsc_isa::{BlockId, Code, Flow, FuncId, InsnId, RegSet};
 use kopsc_platform::Hook;
 
 pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, diagnose_within, paths};
-pub use facts::{Agreed, Facts, FrameFacts, InsnFacts, Memory, Offsets};
+pub use facts::{Agreed, CancelFacts, Facts, FrameFacts, HeapBuffer, InsnFacts, Memory, Offsets};
 pub use finding::{ErrorCode, Finding, Note};
 pub use frame_bytes::FrameBytes;
 pub use ranges::Ranges;
@@ -100,6 +100,14 @@ impl<'a> Verified<'a> {
     /// The name of one of its functions, or "".
     pub fn function_name(&self, function: FuncId) -> &'a str {
         self.subject.program.sources.function(self.subject.starts[function]).unwrap_or_default()
+    }
+
+    /// The function that turns the verdict of a cancelled run, in `r1`, into another. Neither it nor
+    /// what it calls touches the heap, has a loop with no bound, or is called from anywhere else
+    /// with a cancellation point.
+    pub fn cancel_callback(&self) -> Option<FuncId> {
+        let start = self.subject.program.cancel_callback?;
+        self.subject.starts.iter().find_map(|(id, &first)| (first == start).then_some(id))
     }
 
     /// The blocks of one of its functions.

@@ -70,7 +70,9 @@ fn import_row(import: Import, description: &Description) -> [u32; 8] {
             let helper = helpers::native().find(|helper| helper.map_op == Some(op));
             (4, map.0, helper.map_or(0, |helper| helper.id.0))
         }
-        Import::Export(_) => unreachable!("the kernel links exports, so they are not in the table"),
+        Import::Control(program) => (5, NONE, program),
+        Import::Service(service) => (6, NONE, service as u32),
+        Import::Export(_) | Import::Pad(_) => unreachable!("`{import}` is linked, and has no row"),
     };
     [kind, map, helper, program_type as u32, 0, 0, 0, 0]
 }

@@ -128,6 +128,8 @@ fn read(bytes: &[u8], kernel: KernelLink) -> Result<Object> {
 
     let license = contents("license").unwrap_or_default().split(|&byte| byte == 0).next();
     Ok(Object {
+        heap: None,
+        allows_open_loops: false,
         programs,
         maps: maps.list,
         externs: externs.list,

@@ -53,7 +53,7 @@ impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ptr {}, align 1", self.address)?;
         let class = match self.memory {
-            None => return Ok(()),
+            None | Some(Memory::Heap) => return Ok(()),
             Some(Memory::Frame { .. } | Memory::Stack) => 0,
             Some(Memory::Context(_)) => 1,
             Some(Memory::Packet) => 2,

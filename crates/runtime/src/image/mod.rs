@@ -58,6 +58,7 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
             let helper = map(id).map(|_| helpers::of_map_op(op))?.ok_or_else(unknown)?;
             Supply::Function(helpers::find(helper)? as _)
         }
+        Import::Control(_) | Import::Service(_) | Import::Pad(_) => return Err(unknown()),
         Import::Export(Export::ReturnThunk) => Supply::Return,
         // A process's GS base is 0, and per-CPU pointers are plain addresses here.
         Import::Export(Export::ThisCpuOffset) => Supply::Cell(0),
