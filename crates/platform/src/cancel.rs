@@ -63,7 +63,7 @@ impl Release {
         match self {
             Self::Lock => Some(helpers::SPIN_UNLOCK),
             Self::Record => Some(helpers::RINGBUF_DISCARD),
-            Self::Socket => Some(HelperId(86)),
+            Self::Socket => Some(helpers::SK_RELEASE),
             Self::Debt => None,
         }
     }

@@ -45,7 +45,7 @@ pub(super) const ROWS: &[Helper] = helpers! {
     132 ringbuf_submit(ReleaseRecord, Number) -> Nothing, BASE;
     133 ringbuf_discard(ReleaseRecord, Number) -> Nothing, BASE;
     134 ringbuf_query(RING, Number) -> Number, BASE;
-    164 for_each_map_elem(Map(WALKABLE, Read), EACH_ELEMENT, CallbackData, Number) -> Number, BASE;
+    164 for_each_map_elem(Map(WALKABLE, Read), EACH_ELEMENT, CallbackData, Number) -> Number, BASE, op(MapOp::ForEach);
     195 map_lookup_percpu_elem(Map(PER_CPU, Read), Key, Number) -> ValueOrNull, BASE, packet, op(MapOp::LookupPerCpu);
     198 ringbuf_reserve_dynptr(RING, Number, Number, NewDynptr(crate::Dynptr::Ringbuf)) -> Number, BASE;
     199 ringbuf_submit_dynptr(ReleaseDynptr, Number) -> Nothing, BASE;

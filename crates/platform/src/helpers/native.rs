@@ -29,7 +29,11 @@ native! {
     132 RINGBUF_SUBMIT  133 RINGBUF_DISCARD  134 RINGBUF_QUERY  160 KTIME_GET_COARSE_NS
     163 CHECK_MTU  188 XDP_GET_BUFF_LEN  189 XDP_LOAD_BYTES  190 XDP_STORE_BYTES
     195 MAP_LOOKUP_PERCPU_ELEM  208 KTIME_GET_TAI_NS
+    84 SK_LOOKUP_TCP  85 SK_LOOKUP_UDP  86 SK_RELEASE  99 SKC_LOOKUP_TCP  164 FOR_EACH_MAP_ELEM
 }
+
+/// `bpf_loop`, which the back ends inline, so that no host serves it.
+pub const LOOP: HelperId = HelperId(181);
 
 /// Whether native code can call this helper, given a hook and a map that are native too: see
 /// [`Hook::is_native`] and [`MapType::is_native`](crate::MapType::is_native).
