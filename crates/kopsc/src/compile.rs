@@ -97,6 +97,8 @@ pub enum CompileError {
     Llvm(#[from] kopsc_jit_llvm::Error),
     #[error("internal error: the machine code failed its audit: {0}")]
     Audit(kopsc_audit::Violation),
+    #[error("internal error: the machine code cannot be sealed: {0}")]
+    Seal(String),
     #[error(transparent)]
     Module(#[from] kopsc_elf::ModuleError),
 }

@@ -25,6 +25,7 @@ mod page;
 mod path;
 mod render;
 mod report;
+mod seal;
 mod text;
 mod verify;
 mod witness;
