@@ -11,8 +11,6 @@ use kopsc::{Arch, Linux};
 use crate::apt::{self, Apt};
 use crate::host;
 
-const LOADER_SOURCES: [&str; 3] = ["Kbuild", "kops.c", "kops.h"];
-
 #[derive(Debug, clap::Args)]
 #[group(id = "kernel")]
 pub struct Args {
@@ -65,15 +63,15 @@ impl Kernel {
 
     /// Builds `kops.ko`, once for each state of its sources.
     pub fn loader(&self) -> Result<PathBuf> {
-        let sources = LOADER_SOURCES.map(|name| host::workspace().join("loader").join(name));
+        let sources = loader_sources()?;
         let mut hasher = DefaultHasher::new();
         for source in &sources {
             fs::read(source).with_context(|| source.display().to_string())?.hash(&mut hasher);
         }
         let folder = self.root.join(format!("loader/{:016x}", hasher.finish()));
         host::make_once(&folder, |draft| {
-            for (source, name) in sources.iter().zip(LOADER_SOURCES) {
-                fs::copy(source, draft.join(name))?;
+            for source in &sources {
+                fs::copy(source, draft.join(source.file_name().unwrap_or_default()))?;
             }
             let headers = self.root.join(format!("usr/src/linux-headers-{}", self.release));
             let mut make = Command::new(host::program("make", "make")?);
@@ -82,6 +80,20 @@ impl Kernel {
         })?;
         Ok(folder.join("kops.ko"))
     }
+}
+
+/// Without what a build in that folder has left there.
+fn loader_sources() -> Result<Vec<PathBuf>> {
+    let mut sources = Vec::new();
+    for entry in fs::read_dir(host::workspace().join("loader"))? {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name == "Kbuild" || matches!(name.split_once('.'), Some((_, "c" | "h"))) {
+            sources.push(path);
+        }
+    }
+    sources.sort();
+    Ok(sources)
 }
 
 fn current_release(apt: &Apt, metapackage: &str) -> Result<String> {

@@ -67,7 +67,9 @@ impl Userland {
     pub fn build_tool(&self, source: &Path, output: &Path) -> Result<()> {
         let mut clang = Command::new(host::program("clang-19", "clang-19")?);
         clang.args(["-O2", "-Wall", "-Wextra", "-Werror"]).arg(source).arg("-o").arg(output);
-        clang.arg("-I").arg(host::workspace().join("loader"));
+        for folder in ["loader", "include"] {
+            clang.arg("-I").arg(host::workspace().join(folder));
+        }
         if let Self::Unpacked { arch, root } = self {
             clang.arg(format!("--target={arch}-linux-gnu"));
             clang.args(["-idirafter", "/usr/include", "-Wl,--allow-shlib-undefined"]);

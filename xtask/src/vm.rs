@@ -49,9 +49,17 @@ pub struct Machine {
     #[arg(long)]
     pub el2: bool,
 
-    /// Have one CPU, whose clock takes a nanosecond for each instruction
+    /// Have a clock that takes a nanosecond for each instruction
     #[arg(long)]
     pub icount: bool,
+
+    /// The number of CPUs [default: 2, or 1 with --icount]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=8))]
+    pub cpus: Option<u8>,
+
+    /// The size of the memory [default: 1024]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(128..))]
+    pub memory: Option<u32>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -125,8 +133,12 @@ fn start(kernel: &Kernel, machine: &Machine, folder: &Path) -> Result<Child> {
     qemu.current_dir(folder).stdin(Stdio::null());
     // With a thread for each CPU, one can run a stale `int3` while the other patches the kernel's code.
     let accelerator = if is_x86 { "tcg,thread=single" } else { "tcg" };
-    qemu.args(["-accel", accelerator, "-m", "1024", "-nic", "none"]);
-    qemu.args(if machine.icount { ["-icount", "shift=0,sleep=off"] } else { ["-smp", "2"] });
+    qemu.args(["-accel", accelerator, "-nic", "none"]);
+    qemu.args(["-m", &machine.memory.unwrap_or(1024).to_string()]);
+    qemu.args(["-smp", &machine.cpus.unwrap_or(if machine.icount { 1 } else { 2 }).to_string()]);
+    if machine.icount {
+        qemu.args(["-icount", "shift=0,sleep=off"]);
+    }
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-initrd", "initramfs"]);
     qemu.arg("-kernel").arg(kernel.image());
     let console = if is_x86 { "ttyS0" } else { "ttyAMA0" };

@@ -84,7 +84,7 @@ impl Guest {
         let mut clang = Command::new(host::program("clang-19", "clang-19").unwrap());
         clang.args(["-O2", "-g", "-Wall", "-Werror", "--target=bpf", "-mcpu=v3", "-c"]);
         clang.arg("-idirafter/usr/include/x86_64-linux-gnu");
-        clang.arg(source);
+        clang.arg("-I").arg(host::workspace().join("include")).arg(source);
         host::output(clang.arg("-o").arg(self.path(&format!("{name}.o")))).unwrap();
         self.compile(name, true);
     }
