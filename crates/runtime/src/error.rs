@@ -79,8 +79,28 @@ pub enum Error {
     MapsTooLarge(String),
     #[error("the native code {0}")]
     BadCode(String),
+    #[error("cannot reserve the heap of {} MiB: {cause}{}", size >> 20, heap_advice(cause))]
+    Heap { size: u64, cause: io::Error },
     #[error("cannot get memory: {0}")]
     Memory(#[from] io::Error),
+}
+
+fn heap_advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::OutOfMemory => {
+            "; declare a smaller one, or raise the limit on address space (`ulimit -v`)"
+        }
+        _ => "",
+    }
+}
+
+/// Some bytes are outside the heap, or in a part of it that has no memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the heap has no memory for {len} bytes at offset {offset:#x}")]
+#[allow(missing_docs)]
+pub struct NoMemory {
+    pub offset: u64,
+    pub len: usize,
 }
 
 /// The interpreter stopped a program.

@@ -1,7 +1,8 @@
 //! Runs programs in user space, without root.
 //!
-//! A [`Machine`] stands for the kernel: it holds an object's maps and one packet, and has one CPU
-//! and a loopback device. The [`Interpreter`] runs any bytecode on it and checks every access. An
+//! A [`Machine`] stands for the kernel: it holds an object's maps, its [`Heap`] and one packet,
+//! cancels runs, and has one CPU and a loopback device.
+//! The [`Interpreter`] runs any bytecode on it and checks every access. An
 //! [`Image`] runs verified native code on it. Both call the same helpers. The interpreter also
 //! takes a [`Scenario`](kopsc_scenario::Scenario), which stands in for the rest of the kernel.
 //!
@@ -16,8 +17,12 @@
 
 #![allow(unsafe_code)]
 
+mod cancel;
+mod clock;
 mod context;
 mod error;
+mod heap;
+mod held;
 mod helpers;
 mod image;
 mod interpreter;
@@ -25,10 +30,14 @@ mod machine;
 mod maps;
 mod packet;
 mod pages;
+mod sockets;
 
-pub use error::{BadScenario, Errno, Error, Fault, FaultKind, Lacking, Region};
+pub use cancel::{DEFAULT_TIME_LIMIT, Ending};
+pub use error::{BadScenario, Errno, Error, Fault, FaultKind, Lacking, NoMemory, Region};
+pub use heap::Heap;
 pub use image::{Image, Timed};
 pub use interpreter::{Interpreter, Registers};
 pub use machine::{MAX_MAP_BYTES, Machine, Record};
 pub use maps::Map;
 pub use packet::{BadPacket, MAX_PACKET, MIN_PACKET, check_packet};
+pub use sockets::{BadSocket, Protocol, Socket};

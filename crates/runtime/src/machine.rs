@@ -3,28 +3,36 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use kopsc_elf::Object;
 use kopsc_isa::{IdVec, MapId};
 use kopsc_platform::Layouts;
 use kopsc_scenario::{Entry, Scenario};
 
+use crate::cancel::Watch;
+use crate::held::Held;
 use crate::maps::{self, Map};
 use crate::packet::Packet;
-use crate::{BadPacket, BadScenario, Errno, Error, Lacking};
+use crate::sockets::Sockets;
+use crate::{BadPacket, BadScenario, Ending, Errno, Error, Heap, Lacking, Socket};
 
 /// The most memory that the maps of one object may need when they are full.
 pub const MAX_MAP_BYTES: u64 = 2 << 30;
 
-/// An object's maps and one packet. The maps persist from one run to the next.
+/// An object's maps and heap, and one packet. All but the packet persist from one run to the next.
 pub struct Machine {
     /// Tells an [`Image`](crate::Image) its own machine.
     pub(crate) id: u64,
     pub(crate) layouts: Layouts,
     pub(crate) maps: IdVec<MapId, Map>,
     pub(crate) packet: Packet,
-    /// The records and locks that the current run holds.
-    pub(crate) held: u64,
+    pub(crate) heap: Option<Heap>,
+    pub(crate) sockets: Sockets,
+    pub(crate) watch: Watch,
+    /// Whether the object's programs can be cancelled.
+    pub(crate) cancels: bool,
+    pub(crate) held: Held,
     pub(crate) random: u64,
     pub(crate) trace: Box<dyn FnMut(&str)>,
 }
@@ -43,7 +51,7 @@ impl Machine {
         Self::with_layouts(object, Layouts::built_in())
     }
 
-    /// Creates the object's maps. A map of a type that the runtime lacks is an error only for a
+    /// Creates the object's maps and heap. A map of a type that the runtime lacks is an error only for a
     /// program that uses it.
     pub fn with_layouts(object: &Object, layouts: Layouts) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
@@ -59,7 +67,11 @@ impl Machine {
             maps: object.maps.values().iter().map(Map::new).collect::<Result<_, _>>()?,
             packet: Packet::new(&layouts)?,
             layouts,
-            held: 0,
+            heap: object.heap.as_ref().map(Heap::new).transpose()?,
+            sockets: Sockets::default(),
+            watch: Watch::new(object)?,
+            cancels: object.cancels(),
+            held: Held::default(),
             random: RandomState::new().hash_one(0),
             trace: Box::new(|line| drop(writeln!(std::io::stderr(), "{}", line.escape_debug()))),
         })
@@ -134,9 +146,32 @@ impl Machine {
         .collect()
     }
 
-    /// How many records and locks the last run still held at its end.
+    /// The heap, if the object has one.
+    pub fn heap(&self) -> Option<&Heap> {
+        self.heap.as_ref()
+    }
+
+    /// The same, for changing it.
+    pub fn heap_mut(&mut self) -> Option<&mut Heap> {
+        self.heap.as_mut()
+    }
+
+    /// Gives lookups a socket to find. There are none at first.
+    pub fn add_socket(&mut self, socket: Socket) -> Result<(), Error> {
+        Ok(self.sockets.add(socket)?)
+    }
+
+    /// How many records, references and spin locks the last run still held at its end, and how many
+    /// locks among the heap's variables are held by anyone.
     pub fn leaked(&self) -> u64 {
-        self.held
+        self.held.count + self.heap.as_ref().map_or(0, Heap::held_locks)
+    }
+
+    /// Forgets what the last run left.
+    pub(crate) fn begin(&mut self) {
+        self.held = Held::default();
+        self.sockets.forget_references();
+        self.watch.ending = Ending::Returned;
     }
 
     /// Makes `bpf_get_prandom_u32` repeatable.
@@ -147,5 +182,40 @@ impl Machine {
     /// Sends each message of `bpf_trace_printk` to `sink`, and no longer to standard error.
     pub fn on_trace(&mut self, sink: impl FnMut(&str) + 'static) {
         self.trace = Box::new(sink);
+    }
+}
+
+/// Cancellation.
+impl Machine {
+    /// Sets the processor time after which a run is cancelled. The interpreter counts steps instead.
+    pub fn set_time_limit(&mut self, limit: Duration) {
+        self.watch.set_limit(limit);
+    }
+
+    /// Says whether a cancellation stops its program, and all that share the heap. Otherwise each
+    /// program's hook decides.
+    pub fn stop_when_cancelled(&mut self, stops: bool) {
+        self.watch.set_stops(stops);
+    }
+
+    /// How the last run ended. Of several in a row, the last that was cancelled counts.
+    pub fn ending(&self) -> Ending {
+        self.watch.ending
+    }
+
+    /// How many runs were cancelled so far.
+    pub fn cancellations(&self) -> u64 {
+        self.watch.cancellations
+    }
+
+    /// Whether a cancellation has stopped the program with this name.
+    pub fn is_stopped(&self, program: &str) -> bool {
+        self.watch.place_of(program).is_some_and(|place| self.watch.is_stopped(place))
+    }
+
+    /// For tests: makes every cancellation point poll, lets this many polls pass, and cancels the
+    /// run at the next. Until then, time does not count. `None` takes that back.
+    pub fn cancel_after_polls(&mut self, polls: Option<u64>) {
+        self.watch.count_polls(polls);
     }
 }

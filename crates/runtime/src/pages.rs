@@ -18,9 +18,12 @@ pub(crate) struct Pages {
 
 impl Pages {
     pub fn new(len: usize) -> io::Result<Self> {
+        Self::with_protection(len, libc::PROT_READ | libc::PROT_WRITE)
+    }
+
+    pub fn with_protection(len: usize, protection: i32) -> io::Result<Self> {
         let len = len.max(1);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new anonymous mapping replaces nothing.
         let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) };
         if start == libc::MAP_FAILED {
@@ -66,7 +69,14 @@ impl Pages {
         self.bytes_mut(offset..offset + bytes.len()).copy_from_slice(bytes);
     }
 
-    /// Changes what may be done to a range that starts at a multiple of [`PAGE`].
+    /// Zeroes whole pages of the host that are writable, and frees their memory.
+    pub fn discard(&mut self, range: Range<usize>) {
+        let pages = self.bytes_mut(range);
+        // SAFETY: the range belongs to this mapping, and is borrowed.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_DONTNEED) };
+    }
+
+    /// Changes what may be done to a range that starts at a page of the host.
     pub fn protect(&mut self, range: Range<usize>, protection: i32) -> io::Result<()> {
         assert!(range.end <= self.len);
         // Linux allows this, but QEMU does not.

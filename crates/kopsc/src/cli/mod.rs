@@ -1,5 +1,6 @@
 //! One module for each command, and those that they share.
 
+mod cancel;
 pub mod check;
 mod ci;
 mod codegen;

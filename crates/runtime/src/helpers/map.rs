@@ -65,13 +65,15 @@ helpers! {
     }
 
     // With one CPU nothing contends, and no program may read the lock's word.
-    fn spin_lock(machine) {
-        machine.held += 1;
+    fn spin_lock(machine, lock) {
+        machine.held.lock = Some(lock);
+        machine.held.count += 1;
         0
     }
 
-    fn spin_unlock(machine) {
-        machine.held -= 1;
+    fn spin_unlock(machine, lock) {
+        let was_held = machine.held.lock.take() == Some(lock);
+        machine.held.release(was_held, "released a spin lock that it does not hold");
         0
     }
 }

@@ -21,13 +21,18 @@ macro_rules! helpers {
 mod map;
 mod output;
 pub(crate) mod print;
+mod service;
+pub(crate) mod socket;
 mod system;
+mod visit;
 mod xdp;
 
 use kopsc_isa::{HelperId, MapId};
-use kopsc_platform::{MapOp, helpers as id};
+use kopsc_platform::cancel::Service;
+use kopsc_platform::{MapOp, heap, helpers as id};
 
-use crate::{Errno, Lacking, Machine, Map};
+pub(crate) use self::visit::for_each;
+use crate::{Errno, Lacking, Machine, Map, Protocol};
 
 /// A helper. The machine comes last, so that native code's arguments stay in their registers.
 pub(crate) type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, &mut Machine) -> u64;
@@ -67,8 +72,25 @@ pub(crate) fn find(helper: HelperId) -> Result<Function, Lacking> {
         id::XDP_GET_BUFF_LEN => xdp::buff_len,
         id::XDP_LOAD_BYTES => xdp::load_bytes,
         id::XDP_STORE_BYTES => xdp::store_bytes,
-        other => return Err(Lacking::Helper(other)),
+        id::SK_RELEASE => socket::release,
+        heap::SUPPLY => service::supply,
+        heap::ALLOC_PAGES => service::alloc_pages,
+        heap::FREE_PAGES => service::free_pages,
+        other => match socket::protocol_of(other).ok_or(Lacking::Helper(other))? {
+            Protocol::Tcp => socket::lookup_tcp,
+            Protocol::Udp => socket::lookup_udp,
+        },
     })
+}
+
+pub(crate) fn of_service(service: Service) -> Function {
+    match service {
+        Service::Poll => service::poll,
+        Service::Cancelled => service::cancelled,
+        Service::Supply => service::supply,
+        Service::AllocPages => service::alloc_pages,
+        Service::FreePages => service::free_pages,
+    }
 }
 
 /// The helper that an operation of a map stands for.

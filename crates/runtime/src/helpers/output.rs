@@ -47,21 +47,21 @@ helpers! {
     fn reserve(machine, map, size, flags) {
         let ring = map_of(machine, map).ring().filter(|_| flags == 0);
         let Some(record) = ring.and_then(|ring| ring.reserve(size)) else { return 0 };
-        machine.held += 1;
+        machine.held.count += 1;
         record as u64
     }
 
     fn submit(machine, record) {
         // SAFETY: the helpers' contract.
-        unsafe { Ring::finish(record as *mut u8, true) };
-        machine.held -= 1;
+        let was_held = unsafe { Ring::finish(record as *mut u8, true) };
+        machine.held.release(was_held, "submitted a record that it does not hold");
         0
     }
 
     fn discard(machine, record) {
         // SAFETY: the helpers' contract.
-        unsafe { Ring::finish(record as *mut u8, false) };
-        machine.held -= 1;
+        let was_held = unsafe { Ring::finish(record as *mut u8, false) };
+        machine.held.release(was_held, "discarded a record that it does not hold");
         0
     }
 

@@ -1,14 +1,9 @@
 //! Helpers that tell the time, the CPU and random numbers.
 
+use crate::clock::clock;
+
 /// Debian's kernels tick 250 times a second.
 const NS_PER_JIFFY: u64 = 4_000_000;
-
-fn clock(id: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(id, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 helpers! {
     fn monotonic_time(_) {

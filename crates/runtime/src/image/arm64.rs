@@ -4,6 +4,9 @@ use kopsc_elf::{Native, Reloc, RelocKind};
 
 use crate::Machine;
 
+/// `udf #0`.
+pub(super) const TRAP: &[u8] = &[0; 4];
+
 /// Jumps to `function`, with the machine as a sixth argument.
 pub(super) fn thunk(function: *const (), machine: *mut *mut Machine) -> Vec<u8> {
     let code: [u32; 4] = [
@@ -25,15 +28,19 @@ pub(super) fn relocate(text: &mut [u8], reloc: &Reloc, target: Option<usize>) ->
     Some(())
 }
 
-/// Makes the CPU's offset 0, as per-CPU pointers are plain addresses here, and lets the CPU fetch
-/// all that was written to `code`.
-pub(super) fn finish(native: &Native, code: &mut [u8]) {
+/// Makes the CPU's offset 0, as per-CPU pointers are plain addresses here.
+pub(super) fn zero_cpu_offset(native: &Native, code: &mut [u8]) {
     const MOVE_ZERO: u32 = 0xd280_0000;
     for offset in native.cpu_offset_reads() {
         let word = &mut code[offset as usize..][..4];
         let register = u32::from(word[0] & 31);
         word.copy_from_slice(&(MOVE_ZERO | register).to_le_bytes());
     }
+}
+
+/// Lets the CPU fetch all that was written to `code`.
+#[cfg_attr(not(target_arch = "aarch64"), allow(unused_variables))]
+pub(super) fn flush(code: &mut [u8]) {
     #[cfg(target_arch = "aarch64")]
     {
         unsafe extern "C" {

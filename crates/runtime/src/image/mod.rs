@@ -4,6 +4,7 @@
 //! (read-only). No page is ever both writable and executable.
 
 mod arm64;
+mod faults;
 mod x86;
 
 use std::cell::Cell;
@@ -12,11 +13,12 @@ use std::time::{Duration, Instant};
 
 use kopsc_elf::{Native, Section, Target};
 use kopsc_isa::MapId;
-use kopsc_platform::{Arch, Export, Import};
+use kopsc_platform::{Arch, Export, Import, MapOp};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
+use self::faults::Table;
 use crate::pages::{PAGE, Pages};
-use crate::{Error, Lacking, Machine, Map, helpers};
+use crate::{Ending, Error, Lacking, Machine, Map, helpers};
 
 const THUNK_SIZE: usize = 64;
 
@@ -24,10 +26,22 @@ const THUNK_SIZE: usize = 64;
 #[derive(Debug)]
 pub struct Image {
     pages: Pages,
-    entries: BTreeMap<String, usize>,
+    /// The size of the executable part.
+    code_bytes: usize,
+    entries: BTreeMap<String, Program>,
+    faults: Table,
+    /// The offset of the instruction that a test has replaced, and its own bytes.
+    trapped: Option<(usize, Vec<u8>)>,
     machine_id: u64,
     /// Where thunks find the machine during a run.
     machine: Box<Cell<*mut Machine>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Program {
+    offset: usize,
+    /// Its place in the object, if it has a gate that a cancellation closes.
+    control: Option<usize>,
 }
 
 /// The outcome of some runs in a row.
@@ -37,6 +51,8 @@ pub struct Timed {
     pub result: u64,
     /// The time of all together.
     pub elapsed: Duration,
+    /// How many there were. Those of a stopped program do not count.
+    pub runs: u32,
 }
 
 /// What stands behind an import.
@@ -50,15 +66,29 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
     let unknown = || Error::BadCode(format!("needs `{import}`, which the object does not have"));
     let map =
         |id: MapId| -> Result<&Map, Error> { Ok(machine.usable_map(id).ok_or_else(unknown)??) };
+    let heap = |id| machine.heap().filter(|heap| heap.map() == id);
     Ok(match import {
+        Import::Map(id) if heap(id).is_some() => Supply::Cell(helpers::handle(id)),
         Import::Map(id) => Supply::Cell(map(id).map(|_| helpers::handle(id))?),
-        Import::Storage(id) => Supply::Cell(map(id)?.storage().ok_or_else(unknown)? as u64),
+        Import::Storage(id) => Supply::Cell(match heap(id) {
+            Some(heap) => heap.storage() as u64,
+            None => map(id)?.storage().ok_or_else(unknown)? as u64,
+        }),
+        Import::MapOp(id, MapOp::ForEach) => {
+            Supply::Function(map(id).map(|_| helpers::for_each as _)?)
+        }
         Import::Helper(id) => Supply::Function(helpers::find(id)? as _),
         Import::MapOp(id, op) => {
             let helper = map(id).map(|_| helpers::of_map_op(op))?.ok_or_else(unknown)?;
             Supply::Function(helpers::find(helper)? as _)
         }
-        Import::Control(_) | Import::Service(_) | Import::Pad(_) => return Err(unknown()),
+        Import::Control(program) => {
+            Supply::Cell(machine.watch.control(program as usize).ok_or_else(unknown)? as u64)
+        }
+        Import::Service(service) => Supply::Function(helpers::of_service(service) as _),
+        Import::Pad(_) => {
+            return Err(Error::BadCode(format!("is not sealed: it needs `{import}`")));
+        }
         Import::Export(Export::ReturnThunk) => Supply::Return,
         // A process's GS base is 0, and per-CPU pointers are plain addresses here.
         Import::Export(Export::ThisCpuOffset) => Supply::Cell(0),
@@ -104,10 +134,21 @@ impl Image {
         let cells = (rodata + native.rodata.len()).next_multiple_of(PAGE);
         let end = cells + PAGE.max(imports.len() * 8);
         let entries = native.functions.iter().filter_map(|function| {
-            function.entry_of.clone().map(|name| (name, function.offset as usize))
+            let name = function.entry_of.clone()?;
+            let has_gate = |&place: &usize| imports.contains(&Import::Control(place as u32));
+            let control = machine.watch.place_of(&name).filter(has_gate);
+            Some((name, Program { offset: function.offset as usize, control }))
         });
+        let mut places = native.faults.iter().flat_map(|site| [site.offset, site.fixup]);
+        if let Some(place) = places.find(|&place| place as usize >= native.text.len()) {
+            return Err(Error::BadCode(format!("has an exception entry past its end, {place:#x}")));
+        }
+        let pages = Pages::new(end)?;
         let mut image = Self {
-            pages: Pages::new(end)?,
+            faults: Table::new(pages.at(0), &native.faults),
+            pages,
+            code_bytes: rodata,
+            trapped: None,
             entries: entries.collect(),
             machine_id: machine.id,
             machine: Box::new(Cell::new(std::ptr::null_mut())),
@@ -137,12 +178,35 @@ impl Image {
             )?;
         }
         if !is_x86 {
-            arm64::finish(native, image.pages.bytes_mut(0..rodata));
+            arm64::zero_cpu_offset(native, image.pages.bytes_mut(0..rodata));
         }
-        image.pages.protect(0..rodata, PROT_READ | PROT_EXEC)?;
+        image.make_executable()?;
         image.pages.protect(rodata..cells, data_protection)?;
         image.pages.protect(cells..end, PROT_READ)?;
         Ok(image)
+    }
+
+    fn make_executable(&mut self) -> Result<(), Error> {
+        arm64::flush(self.pages.bytes_mut(0..self.code_bytes));
+        Ok(self.pages.protect(0..self.code_bytes, PROT_READ | PROT_EXEC)?)
+    }
+
+    /// For tests: makes the instruction of one of [`Native::faults`] fault whenever it is reached,
+    /// and no other. `None` takes that back.
+    pub fn trap(&mut self, site: Option<usize>) -> Result<(), Error> {
+        let unknown = |site| Error::BadCode(format!("has no exception entry {site}"));
+        let site = site.map(|site| self.faults.sites.get(site).ok_or(unknown(site))).transpose()?;
+        self.pages.protect(0..self.code_bytes, PROT_READ | PROT_WRITE)?;
+        if let Some((offset, bytes)) = self.trapped.take() {
+            self.pages.write(offset, &bytes);
+        }
+        if let Some(offset) = site.map(|site| site.offset as usize) {
+            let trap = if Arch::HOST == Some(Arch::X86_64) { x86::TRAP } else { arm64::TRAP };
+            Table::catch_traps();
+            self.trapped = Some((offset, self.pages.bytes(offset..offset + trap.len()).into()));
+            self.pages.write(offset, trap);
+        }
+        self.make_executable()
     }
 
     /// Runs a program on the machine's packet, and returns all of `r0`.
@@ -151,32 +215,48 @@ impl Image {
     }
 
     /// Runs a program `count` times, or once if that is 0. As with `BPF_PROG_TEST_RUN`, nothing is
-    /// reset in between: each run sees the packet as the one before left it.
+    /// reset in between: each run sees the packet as the one before left it. The runs end once the
+    /// program is stopped.
     pub fn repeat(&self, program: &str, machine: &mut Machine, count: u32) -> Result<Timed, Error> {
         if machine.id != self.machine_id {
             return Err(Error::BadCode("was loaded for another machine".into()));
         }
-        let offset = self.entries.get(program);
-        let offset = offset.ok_or_else(|| Error::BadCode(format!("has no program `{program}`")))?;
+        let unknown = || Error::BadCode(format!("has no program `{program}`"));
+        let Program { offset, control } = *self.entries.get(program).ok_or_else(unknown)?;
         let context = machine.packet.context.address();
-        machine.held = 0;
+        let was_stopped = control.is_some_and(|place| machine.watch.is_stopped(place));
+        let word = control.and_then(|place| machine.watch.control(place));
+        let word = word.map_or(&0_i64 as *const i64, |word| word.cast());
+        machine.begin();
         self.machine.set(machine);
         // SAFETY: an entry is a function of this type, by the contract of `load`.
-        let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(self.pages.at(*offset)) };
+        let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(self.pages.at(offset)) };
         // SAFETY: the contract of `load`, and this is the machine that the code was bound to.
-        Ok(unsafe { time(entry, context, count.max(1)) })
+        let timed = self.faults.cover(|| unsafe { time(entry, context, count.max(1), word) });
+        if let Some(misuse) = machine.held.misuse {
+            return Err(Error::BadCode(misuse.into()));
+        }
+        if was_stopped {
+            machine.watch.ending = Ending::Skipped;
+            return Ok(Timed { result: timed.result, elapsed: Duration::ZERO, runs: 0 });
+        }
+        Ok(timed)
     }
 }
 
 type Entry = unsafe extern "C" fn(*mut u8) -> u64;
 
-/// One copy of this loop times all native code.
+/// One copy of this loop times all native code. It ends early if `control` becomes negative.
 #[inline(never)]
-unsafe fn time(entry: Entry, context: *mut u8, count: u32) -> Timed {
-    let (start, mut result) = (Instant::now(), 0);
-    for _ in 0..count {
+unsafe fn time(entry: Entry, context: *mut u8, count: u32, control: *const i64) -> Timed {
+    let (start, mut runs) = (Instant::now(), 0);
+    loop {
         // SAFETY: the caller's promise that `entry` may run on `context`.
-        result = unsafe { entry(context) };
+        let result = unsafe { entry(context) };
+        runs += 1;
+        // SAFETY: the caller's promise that the word is readable.
+        if runs == count || unsafe { control.read() } < 0 {
+            return Timed { result, elapsed: start.elapsed(), runs };
+        }
     }
-    Timed { result, elapsed: start.elapsed() }
 }

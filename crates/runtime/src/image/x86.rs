@@ -8,6 +8,9 @@ const JMP: u8 = 0xe9;
 /// What the kernel makes of a jump to the return thunk on a CPU that needs none: `ret` and `int3`s.
 const RETURN: [u8; 5] = [0xc3, 0xcc, 0xcc, 0xcc, 0xcc];
 
+/// `hlt`, which faults in a process.
+pub(super) const TRAP: &[u8] = &[0xf4];
+
 /// Aligns the stack to 16 bytes, and calls `function` with the machine as a sixth argument.
 pub(super) fn thunk(function: *const (), machine: *mut *mut Machine) -> Vec<u8> {
     let parts: [&[u8]; 10] = [

@@ -103,7 +103,7 @@ impl Run<'_> {
             Arg::ReleaseSocket | Arg::ReleaseKernel(_) => {
                 let owner = self.lent_argument(call, index)?;
                 if owner.and_then(|owner| self.memory.held.remove(&owner)).is_some() {
-                    self.machine.held -= 1;
+                    self.machine.held.count -= 1;
                     return Ok(value);
                 }
                 "a reference that the program holds"

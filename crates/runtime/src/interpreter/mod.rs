@@ -12,6 +12,7 @@ mod results;
 mod script;
 
 use std::ops::{ControlFlow, Index, IndexMut};
+use std::time::{Duration, Instant};
 
 use kopsc_elf::{Extern, KernelLink, Object, Program};
 use kopsc_isa::{
@@ -25,7 +26,7 @@ use self::fields::Context;
 use self::frames::Caller;
 use self::memory::{Memory, address};
 use self::script::{Script, Turns};
-use crate::{Error, Fault, FaultKind, Lacking, Machine, Region};
+use crate::{Ending, Error, Fault, FaultKind, Lacking, Machine, Region, Timed};
 
 /// What a call leaves in a register that may not be read. It is no address.
 const GARBAGE: u64 = 0x0bad_c0de_0bad_c0de;
@@ -51,6 +52,7 @@ impl IndexMut<Reg> for Registers {
 /// One program, ready to be interpreted.
 #[derive(Clone, Debug)]
 pub struct Interpreter {
+    name: String,
     code: Code,
     hook: Hook,
     step_limit: u64,
@@ -82,6 +84,7 @@ impl Interpreter {
         let hook = program.hook.filter(|hook| hook.program_type != ProgramType::Ext);
         let hook = hook.ok_or_else(|| Lacking::Section(program.section.clone()))?;
         Ok(Self {
+            name: program.name.clone(),
             code: program.code()?,
             hook,
             step_limit: Self::STEP_LIMIT,
@@ -113,6 +116,23 @@ impl Interpreter {
     /// Runs the program on the machine's packet, and returns all of `r0`.
     pub fn run(&self, machine: &mut Machine) -> Result<u64, Fault> {
         self.observe(machine, |_, _| {})
+    }
+
+    /// As [`Image::repeat`](crate::Image::repeat).
+    pub fn repeat(&self, machine: &mut Machine, count: u32) -> Result<Timed, Fault> {
+        let (start, mut runs, mut ending) = (Instant::now(), 0, Ending::Returned);
+        loop {
+            let result = self.run(machine)?;
+            match machine.ending() {
+                Ending::Skipped => return Ok(Timed { result, elapsed: Duration::ZERO, runs }),
+                Ending::Returned => machine.watch.ending = ending,
+                cancelled => ending = cancelled,
+            }
+            runs += 1;
+            if runs >= count || machine.is_stopped(&self.name) {
+                return Ok(Timed { result, elapsed: start.elapsed(), runs });
+            }
+        }
     }
 
     /// As [`run`](Self::run), and shows `observer` the registers before each instruction. It does
@@ -163,7 +183,7 @@ impl<'a> Run<'a> {
         regs[Reg::ARGS[0]] = address(Region::Context, 0, 0);
         regs[Reg::FP] = memory.enter()?;
         memory.is_packet_read_only = program.hook.packet() != Some(Access::ReadWrite);
-        machine.held = 0;
+        machine.begin();
         Ok(Self {
             program,
             code: &program.code,

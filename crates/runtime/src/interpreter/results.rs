@@ -174,7 +174,7 @@ impl Run<'_> {
         if link == Link::Acquires {
             loan.owner = Some(pointer);
             self.memory.held.insert(pointer, (call.at, "reference"));
-            self.machine.held += 1;
+            self.machine.held.count += 1;
         }
         Ok(pointer)
     }

@@ -8,6 +8,7 @@ mod prefixes;
 mod queue;
 mod ring;
 mod table;
+mod walk;
 
 use std::ptr;
 

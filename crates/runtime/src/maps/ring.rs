@@ -43,13 +43,20 @@ impl Ring {
         Some(self.memory.at(offset + HEADER as usize))
     }
 
+    /// Says whether the record was still unfinished.
+    ///
     /// # Safety
     ///
-    /// `record` is from `reserve` of a ring that still exists, and is not yet finished.
-    pub unsafe fn finish(record: *mut u8, keep: bool) {
+    /// `record` is from `reserve` of a ring that still exists.
+    pub unsafe fn finish(record: *mut u8, keep: bool) -> bool {
         let header = record.wrapping_sub(HEADER as usize).cast::<u32>();
         // SAFETY: an aligned header lies in front of every record.
-        unsafe { *header = *header & !BUSY | if keep { 0 } else { DISCARDED } };
+        let header = unsafe { &mut *header };
+        let was_busy = *header & BUSY != 0;
+        if was_busy {
+            *header = *header & !BUSY | if keep { 0 } else { DISCARDED };
+        }
+        was_busy
     }
 
     /// The answer of `bpf_ringbuf_query`.

@@ -157,6 +157,13 @@ impl Table {
         Ok(())
     }
 
+    /// Every key, by its slot. That order is the same on every host.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let mut slots: Vec<u32> = self.slots.iter().copied().collect();
+        slots.sort_unstable();
+        slots.into_iter().map(|slot| self.key(slot))
+    }
+
     pub fn entries(&self) -> Vec<(Vec<u8>, u32)> {
         let mut entries: Vec<_> =
             self.slots.iter().map(|&slot| (self.key(slot).to_vec(), slot)).collect();

@@ -12,11 +12,12 @@ use anyhow::{Context, Result, bail, ensure};
 use kopsc::kernel::LazyKernel;
 use kopsc::{Arch, Object, ProgramReport, Verdict, printable};
 use kopsc_elf::Program;
-use kopsc_runtime::{BadScenario, Lacking, check_packet};
+use kopsc_runtime::{BadScenario, Lacking, Socket, check_packet};
 use kopsc_scenario::Scenario;
 
 use self::report::Report;
 use self::runner::Runner;
+use super::cancel::CancelArgs;
 use super::codegen::{self, TuningArgs};
 use super::common::{Format, ObjectArgs, Outcome, ensure_known, ensure_read, verify};
 use super::text_file;
@@ -61,6 +62,13 @@ pub struct Args {
     /// Run this often on each packet, without restoring it in between
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     repeat: u32,
+
+    /// Give lookups a socket to find, such as udp:11211 or tcp:80
+    #[arg(long = "socket", value_name = "PROTOCOL:PORT")]
+    sockets: Vec<Socket>,
+
+    #[command(flatten)]
+    cancel: CancelArgs,
 
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
@@ -153,7 +161,7 @@ impl Job<'_> {
 
     fn run_all(&self, runner: Result<Runner>) -> Result<Report> {
         let mut runner = runner.with_context(|| self.args.path.display().to_string())?;
-        runner.fill_maps(&self.scenario)?;
+        runner.prepare(&self.scenario, &self.args.sockets, self.args.cancel)?;
         runner.run_all(&self.inputs, self.args.repeat)
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use kopsc::{printable, printable_json};
+use kopsc_platform::cancel::Cause;
 use serde::{Serialize, Serializer};
 
 #[derive(Serialize)]
@@ -13,6 +14,10 @@ pub struct Report {
     pub runs: Vec<Run>,
     /// What stopped the run after the last of `runs`.
     pub fault: Option<Fault>,
+    /// How many runs were cancelled, in all repeats.
+    pub cancellations: u64,
+    /// Whether the program is stopped after the last of them.
+    pub stopped: bool,
     /// Whether results are XDP's actions.
     #[serde(skip)]
     pub is_xdp: bool,
@@ -24,9 +29,26 @@ pub struct Fault {
     /// The number of the packet, from 1.
     pub run: usize,
     pub message: String,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+/// Why and where a run was cancelled.
+#[derive(Serialize)]
+pub struct Cancellation {
+    pub cause: Cause,
+    #[serde(flatten)]
+    pub place: Place,
+    /// Whether that stopped the program.
+    pub stopped: bool,
+}
+
+/// An instruction and its source, as far as they are known.
+#[derive(Serialize)]
+pub struct Place {
     pub file: Option<String>,
     pub line: Option<u32>,
-    pub insn: u32,
+    pub insn: Option<u32>,
     /// The line's text.
     #[serde(skip)]
     pub text: String,
@@ -35,9 +57,31 @@ pub struct Fault {
 impl Fault {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "packet {}: fault: {}", self.run, printable(&self.message))?;
+        self.place.write(out)
+    }
+}
+
+impl Cancellation {
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let why = match self.cause {
+            Cause::Time => "it passed the time limit",
+            Cause::Fault => "it touched a part of the heap that has no memory",
+        };
+        writeln!(out, "  cancelled: {why}")?;
+        self.place.write(out)?;
+        if self.stopped {
+            writeln!(out, "  the program is stopped; `--on-cancel continue` ends only the run")?;
+        }
+        Ok(())
+    }
+}
+
+impl Place {
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let Some(insn) = self.insn else { return Ok(()) };
         let place =
             self.file.as_ref().zip(self.line).map(|(file, line)| format!("{file}:{line}, "));
-        writeln!(out, "  at {}instruction {}", printable(&place.unwrap_or_default()), self.insn)?;
+        writeln!(out, "  at {}instruction {insn}", printable(&place.unwrap_or_default()))?;
         match self.text.trim() {
             "" => Ok(()),
             text => writeln!(out, "  | {}", printable(text)),
@@ -57,6 +101,9 @@ pub struct Run {
     #[serde(serialize_with = "as_hex")]
     pub metadata: Vec<u8>,
     pub records: Vec<Record>,
+    pub cancellation: Option<Cancellation>,
+    /// Whether the program was stopped already, and did not run.
+    pub skipped: bool,
 }
 
 #[derive(Serialize)]
@@ -104,6 +151,9 @@ impl Report {
                 action_name(run.action, self.is_xdp),
                 run.change(input)
             )?;
+            if let Some(cancellation) = &run.cancellation {
+                cancellation.write(out)?;
+            }
             if !run.metadata.is_empty() {
                 writeln!(out, "  metadata: {}", hex(&run.metadata))?;
             }
@@ -121,7 +171,12 @@ impl Report {
             .iter()
             .map(|(&action, total)| format!("{total} {}", action_name(action, self.is_xdp)));
         let (packets, totals) = (count(self.runs.len(), "packet"), totals.collect::<Vec<_>>());
-        writeln!(out, "{packets}: {}; {:.1} ns per run", totals.join(", "), self.ns_per_run)
+        write!(out, "{packets}: {}; ", totals.join(", "))?;
+        if self.cancellations > 0 {
+            let stopped = if self.stopped { ", and the program stopped" } else { "" };
+            write!(out, "{} cancelled{stopped}; ", count(self.cancellations as usize, "run"))?;
+        }
+        writeln!(out, "{:.1} ns per run", self.ns_per_run)
     }
 }
 
@@ -129,6 +184,7 @@ impl Run {
     fn change(&self, input: &[u8]) -> String {
         let changed = input.iter().zip(&self.packet).filter(|(old, new)| old != new).count();
         match (input.len(), self.packet.len()) {
+            _ if self.skipped => "not run, since the program is stopped".into(),
             (old, new) if old != new => format!("{old} bytes, now {new}"),
             (len, _) if changed > 0 => format!("{len} bytes, {changed} changed"),
             (len, _) => format!("{len} bytes"),

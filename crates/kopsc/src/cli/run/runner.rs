@@ -1,15 +1,19 @@
 //! Runs one program on each packet, on either engine.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kopsc::{Object, Options, Verified};
 use kopsc_elf::Program;
-use kopsc_runtime::{self as runtime, FaultKind, Image, Interpreter, Machine, Timed};
+use kopsc_isa::InsnId;
+use kopsc_runtime::{
+    self as runtime, Ending, FaultKind, Image, Interpreter, Machine, Socket, Timed,
+};
 use kopsc_scenario::Scenario;
 
-use super::report::{Fault, Record, Report, Run};
+use super::report::{Cancellation, Fault, Place, Record, Report, Run};
+use crate::cli::cancel::CancelArgs;
 
 /// A rejected program may never end, so it gets fewer steps.
 const REJECTED_STEP_LIMIT: u64 = 1 << 26;
@@ -59,20 +63,31 @@ impl<'a> Runner<'a> {
         Ok(Self { object, program, engine, machine })
     }
 
-    pub fn fill_maps(&mut self, scenario: &Scenario) -> Result<()> {
+    pub fn prepare(
+        &mut self,
+        scenario: &Scenario,
+        sockets: &[Socket],
+        cancel: CancelArgs,
+    ) -> Result<()> {
+        sockets.iter().try_for_each(|&socket| self.machine.add_socket(socket))?;
+        self.machine.set_time_limit(cancel.time_limit);
+        if let Some(hook) = self.program.hook {
+            self.machine.stop_when_cancelled(cancel.stops(hook));
+        }
         Ok(self.machine.fill_maps(scenario)?)
     }
 
     /// Stops at the first fault.
     pub fn run_all(&mut self, inputs: &[Vec<u8>], repeat: u32) -> Result<Report> {
         let (mut runs, mut elapsed, mut later_records) = (Vec::new(), Duration::ZERO, 0);
-        let mut fault = None;
+        let (mut fault, mut count) = (None, 0_u64);
         for (number, input) in (1..).zip(inputs) {
             self.machine.set_packet(input)?;
             match self.run_one(repeat) {
-                Ok((run, time)) => {
+                Ok((run, timed)) => {
                     runs.push(run);
-                    elapsed += time;
+                    elapsed += timed.elapsed;
+                    count += u64::from(timed.runs);
                     later_records += self.machine.drain_records().len();
                 }
                 Err(error) => {
@@ -85,17 +100,23 @@ impl<'a> Runner<'a> {
         if later_records > 0 {
             eprintln!("note: the report leaves out the {later_records} records of later repeats");
         }
-        let ns = elapsed.as_nanos() as f64 / (runs.len().max(1) as f64 * f64::from(repeat));
+        let ns = elapsed.as_nanos() as f64 / count.max(1) as f64;
         let is_xdp = self.program.hook.is_some_and(|hook| hook.is_native());
-        Ok(Report { version: 1, ns_per_run: (ns * 10.0).round() / 10.0, runs, fault, is_xdp })
+        let (ns_per_run, cancellations) =
+            ((ns * 10.0).round() / 10.0, self.machine.cancellations());
+        let stopped = self.machine.is_stopped(&self.program.name);
+        Ok(Report { version: 1, ns_per_run, runs, fault, cancellations, stopped, is_xdp })
     }
 
     /// What the first repeat did, and the time of all.
-    fn run_one(&mut self, repeat: u32) -> Result<(Run, Duration)> {
-        let first = self.repeat(1)?;
-        let run = self.outcome(first.result);
-        let rest = if repeat > 1 { self.repeat(repeat - 1)?.elapsed } else { Duration::ZERO };
-        Ok((run, first.elapsed + rest))
+    fn run_one(&mut self, repeat: u32) -> Result<(Run, Timed)> {
+        let mut all = self.repeat(1)?;
+        let run = self.outcome(all.result);
+        if repeat > 1 {
+            let rest = self.repeat(repeat - 1)?;
+            (all.elapsed, all.runs) = (all.elapsed + rest.elapsed, all.runs + rest.runs);
+        }
+        Ok((run, all))
     }
 
     fn repeat(&mut self, count: u32) -> Result<Timed> {
@@ -103,11 +124,7 @@ impl<'a> Runner<'a> {
             Engine::Native(image) => {
                 Ok(image.repeat(&self.program.name, &mut self.machine, count)?)
             }
-            Engine::Interpreter(interpreter) => {
-                let start = Instant::now();
-                let result = (0..count).try_fold(0, |_, _| interpreter.run(&mut self.machine))?;
-                Ok(Timed { result, elapsed: start.elapsed() })
-            }
+            Engine::Interpreter(interpreter) => Ok(interpreter.repeat(&mut self.machine, count)?),
         }
     }
 
@@ -116,9 +133,8 @@ impl<'a> Runner<'a> {
         let (source, insn) = (self.program.sources.source(fault.at), fault.at.0);
         let error = match fault.kind {
             kind if kind.is_unsafe() => {
-                let (file, line) = source.map(|it| (it.file.to_string(), it.line)).unzip();
-                let text = source.map(|source| source.text.to_string()).unwrap_or_default();
-                return Ok(Fault { run, message: kind.to_string(), file, line, insn, text });
+                let place = self.place(Some(fault.at));
+                return Ok(Fault { run, message: kind.to_string(), place });
             }
             FaultKind::Scenario(error) => anyhow!(error),
             kind => anyhow!(kind),
@@ -127,7 +143,22 @@ impl<'a> Runner<'a> {
         Err(error.context(format!("{}instruction {insn}", line.unwrap_or_default())))
     }
 
+    fn place(&self, insn: Option<InsnId>) -> Place {
+        let source = insn.and_then(|insn| self.program.sources.source(insn));
+        let (file, line) = source.map(|it| (it.file.to_string(), it.line)).unzip();
+        let text = source.map(|source| source.text.to_string()).unwrap_or_default();
+        Place { file, line, insn: insn.map(|insn| insn.0), text }
+    }
+
     fn outcome(&mut self, result: u64) -> Run {
+        let cancellation = match self.machine.ending() {
+            Ending::Cancelled(point) => Some(Cancellation {
+                cause: point.cause,
+                place: self.place(point.insn),
+                stopped: self.machine.is_stopped(&self.program.name),
+            }),
+            Ending::Returned | Ending::Skipped => None,
+        };
         let records = self.machine.drain_records().into_iter();
         let named = |record: kopsc_runtime::Record| Record {
             map: self.object.maps[record.map].name.clone(),
@@ -137,7 +168,9 @@ impl<'a> Runner<'a> {
             // The kernel takes only the low half of `r0`.
             action: result as u32,
             packet: self.machine.packet().into(),
-            cancelled: false,
+            cancelled: cancellation.is_some(),
+            cancellation,
+            skipped: self.machine.ending() == Ending::Skipped,
             leaked: self.machine.leaked(),
             metadata: self.machine.metadata().into(),
             records: records.map(named).collect(),
