@@ -19,7 +19,7 @@ mod write;
 
 pub use debug::{Home, InlinedCall, Layout, SourceFile, Variable};
 pub use fitness::Unfit;
-pub use heap::{Heap, HeapKind};
+pub use heap::{Heap, HeapError, HeapKind, HeapPointer, MAX_LOCK_RUNS};
 pub use instruction::{Instruction, Reference};
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};

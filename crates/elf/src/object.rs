@@ -3,7 +3,7 @@
 use kopsc_btf::{Btf, TypeId};
 use kopsc_isa::{ExternId, IdVec, MapId};
 
-use crate::{Heap, Kernel, KernelLink, Map, Program};
+use crate::{Global, Heap, HeapPointer, Kernel, KernelLink, Map, Program};
 
 /// The programs of an object, and the maps that they share.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,8 @@ pub struct Object {
     pub kernel: KernelLink,
     /// Its heap.
     pub heap: Option<Heap>,
+    /// The first contents that change when the heap [moves](Self::place_heap).
+    pub heap_pointers: Vec<HeapPointer>,
     /// Whether loops that are not proven to end were asked for, even if it has no heap.
     pub allows_open_loops: bool,
 }
@@ -80,26 +82,47 @@ impl Object {
     /// Changes the first value of a global variable, or gives that of a kernel configuration value.
     /// A negative value is stored in two's complement.
     pub fn set_global(&mut self, name: &str, value: i128) -> Result<(), GlobalError> {
+        let place = match self.set_in_heap(name, value)? {
+            Some(place) => place,
+            None => self.set_in_data(name, value)?,
+        };
+        self.heap_pointers.retain(|&pointer| pointer != place);
+        Ok(())
+    }
+
+    fn set_in_heap(&mut self, name: &str, value: i128) -> Result<Option<HeapPointer>, GlobalError> {
+        let Some(heap) = &mut self.heap else { return Ok(None) };
+        let Some(&Global { offset, size, .. }) = heap.global(name) else { return Ok(None) };
+        heap.write(offset.into(), &encode(name, size, value)?);
+        Ok(Some(HeapPointer::InHeap(offset.into())))
+    }
+
+    fn set_in_data(&mut self, name: &str, value: i128) -> Result<HeapPointer, GlobalError> {
         let missing = || GlobalError::Missing(name.into());
-        let found = self.maps.values_mut().iter_mut().find_map(|map| {
+        let found = (0..).map(MapId).zip(self.maps.values_mut()).find_map(|(id, map)| {
             let is_constant = !map.def.is_writable();
             let data = map.data.as_mut()?;
             let global = data.globals.iter().find(|global| global.name == name)?;
-            Some((global.offset as usize, global.size, is_constant, data))
+            Some((id, global.offset as usize, global.size, is_constant, data))
         });
-        let (offset, size, is_constant, data) = found.ok_or_else(missing)?;
+        let (id, offset, size, is_constant, data) = found.ok_or_else(missing)?;
         let bytes = data.bytes.get_mut(offset..offset + size as usize).ok_or_else(missing)?;
-        if ![1, 2, 4, 8].contains(&size) {
-            return Err(GlobalError::NotANumber { name: name.into(), size });
-        }
-        if !(-(1 << (size * 8 - 1))..1 << (size * 8)).contains(&value) {
-            return Err(GlobalError::OutOfRange { name: name.into(), size, value });
-        }
-        bytes.copy_from_slice(&value.to_le_bytes()[..size as usize]);
+        bytes.copy_from_slice(&encode(name, size, value)?);
         if self.big_endian {
             bytes.reverse();
         }
         data.frozen = is_constant;
-        Ok(())
+        Ok(HeapPointer::InData(id, offset as u64))
     }
+}
+
+/// The little-endian bytes of a value for the variable `name`.
+fn encode(name: &str, size: u32, value: i128) -> Result<Vec<u8>, GlobalError> {
+    if ![1, 2, 4, 8].contains(&size) {
+        return Err(GlobalError::NotANumber { name: name.into(), size });
+    }
+    if !(-(1 << (size * 8 - 1))..1 << (size * 8)).contains(&value) {
+        return Err(GlobalError::OutOfRange { name: name.into(), size, value });
+    }
+    Ok(value.to_le_bytes()[..size as usize].into())
 }

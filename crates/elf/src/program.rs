@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kopsc_isa::{Code, InsnId, Linking, Malformed, Slot};
+use kopsc_isa::{Casts, Code, InsnId, Linking, Malformed, Slot};
 use kopsc_platform::{Hook, ProgramType};
 
 use crate::SourceMap;
@@ -38,6 +38,10 @@ pub struct Program {
     pub exception_callback: Option<InsnId>,
     /// The start of the function that turns the verdict of a cancelled run into another.
     pub cancel_callback: Option<InsnId>,
+    /// What its casts between address spaces do, if its object has a heap.
+    pub casts: Option<Casts>,
+    /// The wide loads whose numbers are addresses in the heap.
+    pub heap_addresses: BTreeSet<InsnId>,
     /// The instructions that have a CO-RE relocation of a field.
     pub relocated: BTreeSet<InsnId>,
     /// Whether its slots rest on the kernel's types, by CO-RE or by a kernel symbol.
@@ -93,7 +97,8 @@ impl Program {
     pub fn code(&self) -> Result<Code, Malformed> {
         let linking = Linking {
             unlinked: &|at| self.unlinked.contains_key(&at),
-            extra_start: self.exception_callback,
+            extra_starts: [self.exception_callback, self.cancel_callback],
+            casts: self.casts,
             big_endian: self.big_endian,
         };
         Code::decode_linked(&self.slots, &linking)

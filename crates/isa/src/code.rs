@@ -76,15 +76,27 @@ pub enum MalformedKind {
 pub struct Linking<'a> {
     /// Where the instruction is [`Unmodelled::Unlinked`].
     pub unlinked: &'a dyn Fn(InsnId) -> bool,
-    /// The start of a function that no instruction names: the exception callback.
-    pub extra_start: Option<InsnId>,
+    /// The starts of functions that no instruction names: the exception and cancel callbacks.
+    pub extra_starts: [Option<InsnId>; 2],
+    /// What casts between address spaces do. With `None` they are [`Unmodelled`].
+    pub casts: Option<Casts>,
     /// Whether the program is for a big-endian machine.
     pub big_endian: bool,
 }
 
+/// What Linux's `addr_space_cast` does in an object with a heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Casts {
+    /// It copies: a pointer is the same number in both address spaces.
+    Plain,
+    /// The kernel has the low half of a pointer, and a process has that with an upper half.
+    #[allow(missing_docs)]
+    Arena { upper: u32 },
+}
+
 impl Default for Linking<'_> {
     fn default() -> Self {
-        Self { unlinked: &|_| false, extra_start: None, big_endian: false }
+        Self { unlinked: &|_| false, extra_starts: [None; 2], casts: None, big_endian: false }
     }
 }
 
@@ -210,7 +222,7 @@ impl Layout {
                 (slot.is_local_call() || slot.is_function_address()) && !(linking.unlinked)(at)
             })
             .filter_map(|(at, slot)| layout.landing(at, slot.imm))
-            .chain(linking.extra_start.and_then(|start| layout.landing(start, -1)))
+            .chain(linking.extra_starts.iter().filter_map(|&start| layout.landing(start?, -1)))
             .chain([InsnId(0), InsnId::new(slots.len())])
             .collect();
         let bounds = starts.iter().zip(starts.iter().skip(1));
@@ -234,6 +246,10 @@ struct Site<'a> {
 impl Targets for Site<'_> {
     fn is_big_endian(&self) -> bool {
         self.linking.big_endian
+    }
+
+    fn casts(&self) -> Option<Casts> {
+        self.linking.casts
     }
 
     fn jump(&self, distance: i32) -> Result<InsnId, MalformedKind> {

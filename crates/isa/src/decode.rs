@@ -2,10 +2,10 @@
 
 use crate::MalformedKind::{self, BadRegister, IncompleteWideLoad, ReservedField, UnknownOpcode};
 use crate::slot::{ALU_OPS, ATOMIC_OPS, CONDS, FROM_REG, SIZE_MASK, SIZES};
-use crate::slot::{atomic, class, code, mode};
+use crate::slot::{atomic, cast, class, code, mode};
 use crate::{
-    Address, AtomicOp, ExternId, FuncId, HelperId, Insn, InsnId, MapId, Operand, Reg, Size, Slot,
-    UnaryOp, Unmodelled, Wide, Width,
+    Address, AtomicOp, Casts, ExternId, FuncId, HelperId, Insn, InsnId, MapId, Operand, Reg, Size,
+    Slot, UnaryOp, Unmodelled, Wide, Width,
 };
 
 type Result<T> = std::result::Result<T, MalformedKind>;
@@ -13,6 +13,7 @@ type Result<T> = std::result::Result<T, MalformedKind>;
 /// Where a slot lies. Distances count from the next one.
 pub(crate) trait Targets {
     fn is_big_endian(&self) -> bool;
+    fn casts(&self) -> Option<Casts>;
     fn jump(&self, distance: i32) -> Result<InsnId>;
     fn call(&self, distance: i32) -> Result<FuncId>;
 }
@@ -20,6 +21,9 @@ pub(crate) trait Targets {
 pub(crate) fn decode(slot: Slot, next: Option<Slot>, targets: &impl Targets) -> Result<Insn> {
     let insn = match slot.opcode & class::MASK {
         class::ALU32 => arithmetic(slot, Width::W32, targets.is_big_endian()),
+        class::ALU64 if (slot.opcode, slot.offset) == (cast::OPCODE, cast::OFFSET) => {
+            address_cast(slot, targets.casts())
+        }
         class::ALU64 => arithmetic(slot, Width::W64, targets.is_big_endian()),
         class::JMP32 => control(slot, Width::W32, targets),
         class::JMP64 => control(slot, Width::W64, targets),
@@ -83,10 +87,20 @@ fn arithmetic(slot: Slot, width: Width, is_big_endian: bool) -> Result<Insn> {
     }
 }
 
+fn address_cast(slot: Slot, casts: Option<Casts>) -> Result<Insn> {
+    let op = match (casts, slot.imm) {
+        (None, _) => return Ok(Insn::Unmodelled(Unmodelled::AddressSpaceCast)),
+        (Some(Casts::Plain), cast::TO_KERNEL | cast::TO_USER) => UnaryOp::ZeroExtend(Size::B8),
+        (Some(Casts::Arena { upper: 0 }), cast::TO_USER) | (_, cast::TO_KERNEL) => {
+            UnaryOp::ZeroExtend(Size::B4)
+        }
+        (Some(Casts::Arena { upper }), cast::TO_USER) => UnaryOp::Rebase(upper),
+        _ => return Err(ReservedField),
+    };
+    Ok(Insn::Unary { op, dst: reg(slot.dst)?, src: reg(slot.src)? })
+}
+
 fn mov(slot: Slot, width: Width, dst: Reg) -> Result<Insn> {
-    if slot.opcode == class::ALU64 | code::MOV | FROM_REG && slot.offset == 1 {
-        return Ok(Insn::Unmodelled(Unmodelled::AddressSpaceCast));
-    }
     match (operand(slot)?, slot.offset) {
         (Operand::Imm(imm), 0) => {
             Ok(Insn::Set { dst, value: Wide::Const(width.size().truncate(i64::from(imm) as u64)) })

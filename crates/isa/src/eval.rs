@@ -37,6 +37,8 @@ pub fn unary(op: UnaryOp, a: u64) -> u64 {
         UnaryOp::ZeroExtend(size) => size.truncate(a),
         UnaryOp::SignExtend(size, width) => width.size().truncate(size.sign_extend(a) as u64),
         UnaryOp::Swap(size) => a.swap_bytes() >> (64 - size.bits()),
+        UnaryOp::Rebase(_) if a as u32 == 0 => 0,
+        UnaryOp::Rebase(upper) => u64::from(upper) << 32 | u64::from(a as u32),
     }
 }
 

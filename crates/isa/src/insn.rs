@@ -221,6 +221,9 @@ pub enum UnaryOp {
     SignExtend(Size, Width),
     /// Reverses the low bytes and clears the rest.
     Swap(Size),
+    /// Puts this upper half on the low half, unless that is 0: a cast of an arena's offset to the
+    /// address that a process has for it.
+    Rebase(u32),
 }
 
 /// A comparison. [`eval::compare`](crate::eval::compare) gives their meaning.
@@ -292,7 +295,7 @@ pub enum Unmodelled {
     MapByDescriptor,
     /// A call through a register, which neither RFC 9669 nor Linux has.
     IndirectCall,
-    /// Linux's cast between arena and kernel addresses.
+    /// Linux's cast between arena and kernel addresses, where there is no arena.
     AddressSpaceCast,
     /// Linux's load-acquire or store-release.
     OrderedAccess,

@@ -11,7 +11,7 @@ mod liveness;
 mod slot;
 pub mod text;
 
-pub use code::{Code, Function, Linking, MAX_INSNS, Malformed, MalformedKind};
+pub use code::{Casts, Code, Function, Linking, MAX_INSNS, Malformed, MalformedKind};
 pub use flow::{Block, Flow, Loop, MAX_LOOP_DEPTH, NestedTooDeep};
 pub use id::{BlockId, ExternId, FuncId, HelperId, Id, IdVec, InsnId, LoopId, MapId};
 pub use insn::{

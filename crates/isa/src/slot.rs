@@ -97,6 +97,14 @@ pub(crate) mod code {
     pub const MAY_GOTO: u8 = 0xe0;
 }
 
+/// Linux's `addr_space_cast`: a 64-bit move with this offset, and a direction as its immediate.
+pub(crate) mod cast {
+    pub const OPCODE: u8 = super::class::ALU64 | super::code::MOV | super::FROM_REG;
+    pub const OFFSET: i16 = 1;
+    pub const TO_KERNEL: i32 = 1;
+    pub const TO_USER: i32 = 1 << 16;
+}
+
 pub(crate) mod atomic {
     pub const FETCH: i32 = 0x01;
     pub const EXCHANGE: i32 = 0xe1;

@@ -1,10 +1,10 @@
 //! Arithmetic.
 
-use kopsc_isa::{AluOp, Operand, Size, UnaryOp, Width};
+use kopsc_isa::{AluOp, Cond, Operand, Size, UnaryOp, Width};
 use kopsc_lower::direct::Source;
 
 use crate::asm::Asm;
-use crate::inst::{Addend, Arith, Bitmask, Inst, Logic, Shift, Shifted, Variable};
+use crate::inst::{Addend, Arith, Bitmask, Inst, Logic, Select, Shift, Shifted, Variable};
 use crate::registers::{OTHER, VALUE};
 use crate::{X, machine_register};
 
@@ -76,6 +76,14 @@ impl Asm {
                 self.shift(Width::W32, rd, Shifted(rd, Shift::Lsr, 16));
             }
             UnaryOp::Swap(size) => self.push(Inst::Rev { size, rd, rn }),
+            UnaryOp::Rebase(upper) => {
+                let (op, width) = (Select::Csel, Width::W64);
+                self.mov(Width::W32, rd, rn);
+                self.constant(VALUE, u64::from(upper) << 32);
+                self.with_register(AluOp::Or, width, VALUE, VALUE, rd.into());
+                let cond = self.compare(Cond::Ne, Width::W32, rd, Operand::Imm(0));
+                self.push(Inst::Select { op, width, rd, rn: VALUE, rm: X::ZR, cond });
+            }
         }
     }
 

@@ -86,6 +86,13 @@ impl Asm {
             UnaryOp::ZeroExtend(size) => self.zero_extend(size, dst, src.into()),
             UnaryOp::SignExtend(size, width) => self.sign_extend(size, width, dst, src.into()),
             UnaryOp::Swap(size) => self.swap(size, dst, src.into()),
+            UnaryOp::Rebase(upper) => {
+                self.zero_extend(Size::B4, dst, src.into());
+                self.set(SCRATCH, u64::from(upper) << 32);
+                self.with_register(AluOp::Or, Width::W64, SCRATCH, SCRATCH, dst);
+                self.compare_with(Width::W32, dst, 0);
+                self.two([Cmovne_r32_rm32, Cmovne_r64_rm64], Width::W64, dst, SCRATCH);
+            }
         }
     }
 

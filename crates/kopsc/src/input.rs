@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use kopsc_elf::{GlobalError, Kernel, MAX_FILE_BYTES, Object, ReadError};
+use kopsc_elf::{GlobalError, HeapError, Kernel, MAX_FILE_BYTES, Object, ReadError};
 
 /// An input that cannot be used. The message does not name the file.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +20,8 @@ pub enum InputError {
     Read(#[from] ReadError),
     #[error(transparent)]
     Global(#[from] GlobalError),
+    #[error(transparent)]
+    Heap(#[from] HeapError),
     #[error("C input needs clang, and none of {} is on the PATH", CLANGS.join(", "))]
     NoClang,
     #[error("clang could not compile it")]
@@ -105,6 +107,12 @@ pub struct Selection {
     pub types: Vec<(String, String)>,
     /// First values for global variables.
     pub globals: Vec<(String, i128)>,
+    /// Whether to accept loops that are not proven to end, and cancel them. A heap implies it.
+    pub cancel: bool,
+    /// Where processes map the heap, if the object has one.
+    pub heap_address: Option<u64>,
+    /// Whether pointers into a `kflex_heap` are offsets, and not the addresses that a process has.
+    pub no_translate: bool,
 }
 
 impl Selection {
@@ -124,6 +132,10 @@ impl Selection {
             let section = section.strip_prefix('?').unwrap_or(section);
             let programs = object.programs.iter_mut().filter(|program| program.section == section);
             programs.for_each(|program| program.set_type(name));
+        }
+        object.allows_open_loops |= self.cancel;
+        if self.heap_address.is_some() || self.no_translate {
+            object.place_heap(self.heap_address, !self.no_translate)?;
         }
         for (name, value) in &self.globals {
             object.set_global(name, *value)?;

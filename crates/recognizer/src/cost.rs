@@ -17,6 +17,7 @@ pub(crate) fn of_insn(insn: &Insn, cpu: Cpu) -> u32 {
     match *insn {
         Insn::Filler => 0,
         Insn::Unary { op: UnaryOp::ZeroExtend(Size::B8), .. } => MOVE,
+        Insn::Unary { op: UnaryOp::Rebase(_), .. } => 4 * ALU,
         Insn::Load { .. } | Insn::Store { .. } => ACCESS,
         Insn::Set { value: Wide::Const(number), .. } if is_arm && number >> 16 != 0 => 2 * ALU,
         Insn::Branch { cond: Cond::Eq | Cond::Ne, rhs: Operand::Imm(0), .. } if is_arm => ALU,

@@ -218,6 +218,12 @@ impl Terms {
                 let bytes: Vec<_> = indices.map(|at| self.byte_of(a, Term::Const(at))).collect();
                 self.join(&bytes)
             }
+            UnaryOp::Rebase(upper) => {
+                let low = self.truncate(Size::B4, a);
+                let whole = self.wide(AluOp::Or, low, Term::Const(u64::from(upper) << 32));
+                let is_null = self.is(low, Cond::Eq, Term::ZERO);
+                self.select(is_null, Term::ZERO, whole)
+            }
         }
     }
 

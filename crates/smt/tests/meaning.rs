@@ -58,6 +58,7 @@ fn comparisons() {
 #[test]
 fn operations_on_one_value() {
     let mut ops = WIDTHS.map(UnaryOp::Neg).to_vec();
+    ops.push(UnaryOp::Rebase(0x2000));
     for size in Size::ALL {
         ops.extend([UnaryOp::ZeroExtend(size), UnaryOp::Swap(size)]);
         ops.extend(WIDTHS.map(|width| UnaryOp::SignExtend(size, width)));

@@ -6,8 +6,10 @@ use kopsc_isa::Slot;
 
 use super::externs::{Externs, Resolved};
 use super::file::{File, Place, Section, SectionIndex, Symbol, damaged};
+use super::globals::ARENA_SECTION;
 use super::maps::Maps;
-use super::{MAX_LINKED_INSNS, ReadError, Result, gas};
+use super::{MAX_LINKED_INSNS, ReadError, Result, gas, heap};
+use crate::heap::helper_for;
 use crate::{Source, Unlinked};
 
 pub(super) const SLOT: u64 = Slot::BYTES as u64;
@@ -23,25 +25,34 @@ pub(super) struct CodeSection {
     pub unlinked: BTreeMap<usize, Unlinked>,
     /// Those with a CO-RE relocation of a field.
     pub relocated: BTreeSet<usize>,
+    /// Those that load an address in the heap.
+    pub heap_addresses: BTreeSet<usize>,
     /// Those that rest on the kernel's types.
     pub from_kernel: BTreeSet<usize>,
     /// The first of each run that shares a source.
     pub lines: BTreeMap<usize, Source>,
 }
 
-pub(super) fn relocate(file: &File, maps: &mut Maps, externs: &mut Externs) -> Result<Code> {
+pub(super) fn relocate(
+    file: &File,
+    maps: &mut Maps,
+    externs: &mut Externs,
+    heap: Option<&heap::Linked>,
+) -> Result<Code> {
     let sections = file.sections.iter().filter(|section| section.is_code);
     let total: usize = sections.clone().map(|section| section.bytes.len() / Slot::BYTES).sum();
     if total > MAX_LINKED_INSNS {
         return Err(ReadError::TooMuchCode);
     }
-    let mut relocator = Relocator { file, maps, externs, doubled: gas::counts_symbols_twice(file) };
+    let doubled = gas::counts_symbols_twice(file);
+    let mut relocator = Relocator { file, maps, externs, heap, doubled };
     sections.map(|section| Ok((section.index, relocator.section(section)?))).collect()
 }
 
 /// What becomes of a call or a wide load.
 enum Link {
     Done,
+    InHeap,
     Callee(Place),
     Failed(Unlinked),
 }
@@ -59,6 +70,7 @@ struct Relocator<'r, 'a> {
     file: &'r File<'r>,
     maps: &'r mut Maps,
     externs: &'r mut Externs<'a>,
+    heap: Option<&'r heap::Linked>,
     /// Whether each addend includes its symbol's value.
     doubled: bool,
 }
@@ -78,6 +90,7 @@ impl Relocator<'_, '_> {
             };
             match link {
                 Link::Done => {}
+                Link::InHeap => _ = code.heap_addresses.insert(index),
                 Link::Callee(callee) => _ = code.callees.insert(index, callee),
                 Link::Failed(why) => _ = code.unlinked.insert(index, why),
             }
@@ -92,8 +105,15 @@ impl Relocator<'_, '_> {
 
     fn relocated(&mut self, code: &mut CodeSection, index: usize, symbol: Symbol) -> Result<Link> {
         let is_extern = symbol.section == 0;
-        if is_extern && self.externs.is_typed(symbol.name) {
+        let helper = helper_for(symbol.name).filter(|_| is_extern && self.heap.is_some());
+        if is_extern && helper.is_none() && self.externs.is_typed(symbol.name) {
             code.from_kernel.insert(index);
+        }
+        let slot = &mut code.slots[index];
+        // Such a function exists, so its address is not 0.
+        if let (Some(helper), Slot::CALL | Slot::LOAD_WIDE) = (helper, slot.opcode) {
+            (slot.src, slot.offset, slot.imm) = (0, 0, helper.0 as i32);
+            return Ok(Link::Done);
         }
         match &mut code.slots[index..] {
             [call, ..] if call.opcode == Slot::CALL && is_extern => {
@@ -138,13 +158,23 @@ impl Relocator<'_, '_> {
             return Err(damaged(format!("`{name}` is in no section; build with `-fno-common`")));
         };
         let base = if self.doubled { 0 } else { symbol.offset };
+        if let Some(start) = self.heap.and_then(|heap| heap.address_of(section.index)) {
+            // LLVM's addend is an unsigned offset in the section, and gcc's may be negative.
+            let offset = base.wrapping_add(u64::from(low.imm as u32));
+            let is_inside = high.imm == 0 && offset <= section.size;
+            let offset = if is_inside { offset } else { base.wrapping_add_signed(low.imm.into()) };
+            let address = start.wrapping_add(offset);
+            (low.src, low.imm, high.imm) = (0, address as i32, (address >> 32) as i32);
+            return Ok(Link::InHeap);
+        }
+        let is_relocated = self.heap.is_some_and(|heap| heap.relocated.contains(&section.index));
         let (offset, name) = (base.wrapping_add_signed(low.imm.into()), section.name);
         if let Some(map) = self.maps.declared.get(&(section.index, offset)) {
             (low.src, low.imm, high.imm) = (Slot::SRC_MAP, map.0 as i32, 0);
             return Ok(self.maps.unmodelled.get(map).map_or(Link::Done, unsupported));
         }
         Ok(match self.maps.data.get(&section.index) {
-            Some(_) if !section.relocations.is_empty() => {
+            Some(_) if !section.relocations.is_empty() && !is_relocated => {
                 unsupported(format!("section `{name}`, whose first contents hold addresses"))
             }
             Some(_) if offset > section.size => {
@@ -158,7 +188,10 @@ impl Relocator<'_, '_> {
                 (low.src, high.imm) = (Slot::SRC_FUNCTION, 0);
                 Link::Callee((section.index, offset))
             }
-            None if name == ".addr_space.1" => unsupported("a variable in an arena"),
+            None if name == ARENA_SECTION => Link::Failed(Unlinked::Missing {
+                message: "this variable is in address space 1, but there is no arena".into(),
+                help: "declare a map of type `BPF_MAP_TYPE_ARENA`".into(),
+            }),
             None if name == ".jumptables" => unsupported("a jump table (see `-fno-jump-tables`)"),
             None => unsupported(format!(
                 "data in section `{name}` (data goes in `.data`, `.rodata`, `.bss` or `.data.NAME`)"

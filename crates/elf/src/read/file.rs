@@ -12,6 +12,10 @@ use kopsc_isa::Slot;
 
 use super::{MAX_FILE_BYTES, MAX_SYMBOL_LEN, ReadError, Result};
 
+/// The relocation types of a pointer in data: that of LLVM before 13, `R_BPF_64_ABS64`, and that of
+/// binutils before 2.41.
+const POINTER_TYPES: [u32; 3] = [1, 2, 12];
+
 /// A section's index in the file. 0 holds undefined symbols.
 pub(super) type SectionIndex = usize;
 
@@ -24,9 +28,12 @@ pub(super) struct Section<'a> {
     /// Its contents. A section like `.bss` has none, whatever its size.
     pub bytes: &'a [u8],
     pub size: u64,
+    pub align: u64,
     pub is_code: bool,
     /// The symbol that each relocated byte offset refers to.
     pub relocations: BTreeMap<u64, usize>,
+    /// Whether one of those is of a type that does not stand for a 64-bit address in data.
+    pub has_odd_relocation: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -129,6 +136,7 @@ impl<'a> File<'a> {
                     ));
                 }
                 target.relocations.insert(relocation.r_offset, relocation.r_sym);
+                target.has_odd_relocation |= !POINTER_TYPES.contains(&relocation.r_type);
             }
         }
         Ok(Self { sections, symbols, big_endian: !elf.little_endian })
@@ -208,5 +216,6 @@ fn section<'a>(
         file.get(range).ok_or(ReadError::Truncated { size: file.len() as u64, needed })?
     };
     let is_code = header.sh_flags & u64::from(SHF_EXECINSTR) != 0;
-    Ok(Section { index, name, bytes, size: header.sh_size, is_code, relocations: BTreeMap::new() })
+    let (size, align, relocations) = (header.sh_size, header.sh_addralign, BTreeMap::new());
+    Ok(Section { index, name, bytes, size, align, is_code, relocations, has_odd_relocation: false })
 }

@@ -33,3 +33,19 @@ fn gcc_version(file: &File) -> Option<u32> {
     let comment = str::from_utf8(file.section_named(".comment")?.bytes).ok()?;
     comment.split_once("GCC: ")?.1.split_once(") ")?.1.split('.').next()?.parse().ok()
 }
+
+/// Whether the pointers in a file's data have the fault.
+pub(super) fn counts_symbols_twice_in_data(file: &File) -> bool {
+    let data = file.sections.iter().filter(|section| {
+        [".data", ".rodata"].into_iter().any(|family| section.belongs_to(family))
+    });
+    counts_symbols_twice(file)
+        && data.into_iter().all(|section| {
+            section.relocations.iter().all(|(&at, &symbol)| {
+                let symbol = file.symbols[symbol];
+                let bytes = section.bytes.get(at as usize..).and_then(<[u8]>::first_chunk);
+                let rest = bytes.and_then(|&b| u64::from_le_bytes(b).checked_sub(symbol.offset));
+                symbol.offset == 0 || rest.is_some_and(|rest| rest <= symbol.size)
+            })
+        })
+}

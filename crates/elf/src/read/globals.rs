@@ -1,47 +1,74 @@
-//! Sections of global data, each of which becomes an array of one value.
+//! Sections of global data, each of which becomes an array of one value or moves into the heap.
 
 use std::collections::HashMap;
 
 use kopsc_btf::Btf;
 use kopsc_platform::{MapDef, Special};
 
-use super::file::{File, SectionIndex, damaged};
+use super::file::{File, Section, SectionIndex, damaged};
 use super::maps::Maps;
 use super::variables::Variables;
-use super::{Result, fields};
-use crate::{Global, Map, MapData};
+use super::{ReadError, Result, fields};
+use crate::{Global, HeapError, HeapKind, Map, MapData};
 
-pub(super) fn add_sections(
+/// The section of the variables in address space 1.
+pub(super) const ARENA_SECTION: &str = ".addr_space.1";
+
+/// Makes the maps. It returns the sections that belong in a heap of this kind instead.
+pub(super) fn add_sections<'f>(
     maps: &mut Maps,
-    file: &File,
+    file: &'f File,
     btf: &Btf,
     variables: &Variables,
-) -> Result<()> {
-    let mut globals = globals_by_section(file)?;
+    heap: Option<HeapKind>,
+) -> Result<Vec<(&'f Section<'f>, Vec<Global>)>> {
+    let mut by_section = globals_by_section(file, heap)?;
+    let mut for_heap = Vec::new();
     for section in file.sections.iter().filter(|section| !section.is_code && section.size > 0) {
+        let globals = by_section.remove(&section.index).unwrap_or_default();
+        if heap.is_some() && section.name == ARENA_SECTION {
+            for_heap.push((section, globals));
+            continue;
+        }
         let frozen = section.belongs_to(".rodata");
         if !(frozen || section.belongs_to(".data") || section.belongs_to(".bss")) {
             continue;
         }
-        let mut bytes = maps.allot(section.size)?;
-        bytes[..section.bytes.len()].copy_from_slice(section.bytes);
-        let globals = globals.remove(&section.index).unwrap_or_default();
-        let mut map = Map::of_data(section.name, MapData { bytes, frozen, globals });
+        let mut map = Map::of_data(section.name, MapData { frozen, ..MapData::default() });
+        map.def.value_size = section.size.try_into().unwrap_or(u32::MAX);
         let variables = variables.of(section)?.unwrap_or_default();
         fields::find(&mut map, btf, variables.iter().map(|v| (v.offset, v.id)));
+        let is_plain = map.def.special == Special::None;
+        if is_plain && !frozen && heap == Some(HeapKind::Kflex) {
+            for_heap.push((section, globals));
+            continue;
+        }
+        let mut bytes = maps.allot(section.size)?;
+        bytes[..section.bytes.len()].copy_from_slice(section.bytes);
+        map.data = Some(MapData { bytes, frozen, globals });
         // User space maps globals into its memory, which the kernel allows only for plain data.
-        if map.def.special == Special::None {
+        if is_plain {
             map.def.flags |= MapDef::MAPPABLE;
         }
         maps.data.insert(section.index, maps.list.push(map));
     }
-    Ok(())
+    Ok(for_heap)
 }
 
-fn globals_by_section(file: &File) -> Result<HashMap<SectionIndex, Vec<Global>>> {
+fn globals_by_section(
+    file: &File,
+    heap: Option<HeapKind>,
+) -> Result<HashMap<SectionIndex, Vec<Global>>> {
     let mut globals: HashMap<_, Vec<_>> = HashMap::new();
     for symbol in file.symbols.iter().filter(|symbol| symbol.is_variable) {
         let (Ok(offset), Ok(size)) = (symbol.offset.try_into(), symbol.size.try_into()) else {
+            let end = symbol.offset.saturating_add(symbol.size);
+            if file.sections.get(symbol.section).is_some_and(|section| end <= section.size) {
+                return Err(match heap {
+                    Some(HeapKind::Kflex) => HeapError::TooManyGlobals.into(),
+                    _ => ReadError::TooMuchData,
+                });
+            }
             return Err(damaged(format!("`{}` lies outside its section", symbol.name)));
         };
         let global = Global { name: symbol.name.into(), offset, size };

@@ -11,7 +11,7 @@ use super::file::{File, Place, damaged};
 use super::functions::{Function, Functions};
 use super::struct_ops::Members;
 use super::{MAX_LINKED_INSNS, ReadError, Result, signature};
-use crate::{Program, Unlinked, debug};
+use crate::{Param, Program, Signature, Unlinked, debug};
 
 pub(super) struct Linker<'a> {
     file: &'a File<'a>,
@@ -19,8 +19,8 @@ pub(super) struct Linker<'a> {
     functions: &'a Functions,
     btf: &'a Btf,
     members: &'a Members,
-    /// The functions that may be exception callbacks.
-    globals: HashMap<&'a str, Place>,
+    /// The functions that may be callbacks.
+    named: HashMap<&'a str, Place>,
     room: usize,
 }
 
@@ -40,9 +40,11 @@ impl<'a> Linker<'a> {
         btf: &'a Btf,
         members: &'a Members,
     ) -> Self {
-        let globals = functions.by_start.iter().filter(|(_, f)| f.is_global && !f.is_program);
-        let globals = globals.map(|(&place, function)| (function.name.as_str(), place)).collect();
-        Self { file, code, functions, btf, members, globals, room: MAX_LINKED_INSNS }
+        let mut named: Vec<_> = functions.by_start.iter().filter(|(_, f)| !f.is_program).collect();
+        // Of several with one name, the last counts.
+        named.sort_by_key(|(_, function)| function.is_global);
+        let named = named.iter().map(|&(&place, function)| (&*function.name, place)).collect();
+        Self { file, code, functions, btf, members, named, room: MAX_LINKED_INSNS }
     }
 
     pub fn programs(mut self) -> Result<Vec<Program>> {
@@ -63,10 +65,10 @@ impl<'a> Linker<'a> {
         let mut linked = Linked { program, starts: HashMap::new(), calls: Vec::new() };
         self.append_with_callees(place, &mut linked)?;
         if let Some(ty) = entry.ty {
-            self.add_exception_callback(
-                &signature::exception_callbacks(self.btf, ty)?,
-                &mut linked,
-            )?;
+            let named = |prefix| signature::callbacks(self.btf, ty, prefix);
+            let (on_throw, on_cancel) = (named("exception_callback:")?, named("kflex_on_cancel:")?);
+            self.add_exception_callback(&on_throw, &mut linked)?;
+            self.add_cancel_callback(on_cancel, &mut linked)?;
         }
         let mut program = linked.program;
         program.set_type(section);
@@ -79,17 +81,41 @@ impl<'a> Linker<'a> {
     fn add_exception_callback(&mut self, names: &[&str], linked: &mut Linked) -> Result<()> {
         let message = match *names {
             [] => return Ok(()),
-            [name] => match self.globals.get(name) {
-                Some(&place) => {
+            [name] => match self.named.get(name) {
+                Some(&place) if self.functions.by_start[&place].is_global => {
                     let start = self.append_with_callees(place, linked)?;
                     linked.program.exception_callback = Some(start);
                     return Ok(());
                 }
-                None => format!("the exception callback `{name}` is not a global function"),
+                _ => format!("the exception callback `{name}` is not a global function"),
             },
             _ => "the program has several exception callbacks".into(),
         };
         refuse(&mut linked.program, message, "name one global function in `__exception_cb`");
+        Ok(())
+    }
+
+    fn add_cancel_callback(&mut self, mut names: Vec<&str>, linked: &mut Linked) -> Result<()> {
+        names.dedup();
+        let message = match (&*names, names.first().and_then(|name| self.named.get(name))) {
+            ([], _) => return Ok(()),
+            ([name], None) => {
+                format!("the object has no function `{name}` to call on cancellation")
+            }
+            ([name], Some(&place)) => {
+                let ty = self.functions.by_start[&place].ty;
+                let found = ty.map(|ty| signature::of(self.btf, ty)).transpose()?.flatten();
+                if found == Some(Signature { params: vec![Param::Number], is_void: false }) {
+                    linked.program.cancel_callback = Some(self.append_with_callees(place, linked)?);
+                    return Ok(());
+                }
+                format!("the cancel callback `{name}` does not take and return a number")
+            }
+            _ => "the program has several cancel callbacks".into(),
+        };
+        let help = "name one function `int f(int verdict)` in `kflex_on_cancel`; the compiler \
+                    drops a static one unless it is `__attribute__((used))`";
+        refuse(&mut linked.program, message, help);
         Ok(())
     }
 
@@ -134,6 +160,7 @@ impl<'a> Linker<'a> {
         program.slots.extend(&code.slots[own()]);
         program.unlinked.extend(code.unlinked.range(own()).map(|(i, why)| (moved(i), why.clone())));
         program.relocated.extend(code.relocated.range(own()).map(moved));
+        program.heap_addresses.extend(code.heap_addresses.range(own()).map(moved));
         program.needs_kernel_types |= code.from_kernel.range(own()).next().is_some();
         program.sources.functions.push((start, function.name.clone()));
         program.sources.addresses.push((start, debug::address(place.0, place.1)));

@@ -52,6 +52,9 @@ impl Maps {
                 return Err(ReadError::BadMap { name: name.clone(), problem });
             }
             parts.map.is_template = true;
+            if parts.map.def.map_type == MapType::ARENA {
+                parts.unmodelled = Some(format!("the arenas in map `{}`", maps.list[outer].name));
+            }
             maps.unmodelled.extend(parts.unmodelled.clone().map(|what| (outer, what)));
             maps.list[outer].inner = Some(maps.add(parts));
         }
@@ -66,11 +69,13 @@ impl Maps {
 
     /// Zeroed bytes for global data, within the object's limit.
     pub fn allot(&mut self, size: u64) -> Result<Vec<u8>> {
+        self.charge(size).map(|()| vec![0; size as usize])
+    }
+
+    /// Counts bytes of global data against the object's limit.
+    pub fn charge(&mut self, size: u64) -> Result<()> {
         self.data_bytes = self.data_bytes.saturating_add(size);
-        if self.data_bytes > MAX_DATA_BYTES {
-            return Err(ReadError::TooMuchData);
-        }
-        Ok(vec![0; size as usize])
+        if self.data_bytes > MAX_DATA_BYTES { Err(ReadError::TooMuchData) } else { Ok(()) }
     }
 
     /// Reads the initialisers of `values`, each of which is a relocation.
@@ -151,10 +156,8 @@ impl Declaration<'_> {
             return Err(self.error("it has no `type`"));
         }
         let values = values.map(|member| self.values(&member, def.map_type)).transpose()?;
-        let unmodelled = match (def.map_type, unknown) {
-            (MapType::ARENA, _) => Some(format!("the arena `{}`", self.name)),
-            (_, name) => name.map(|name| format!("the attribute `{name}` of map `{}`", self.name)),
-        };
+        let unmodelled =
+            unknown.map(|name| format!("the attribute `{name}` of map `{}`", self.name));
         if let Some(value) = map.value_type {
             fields::find(&mut map, self.btf, [(0, value)]);
         }

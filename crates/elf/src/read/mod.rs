@@ -8,10 +8,12 @@ mod file;
 mod functions;
 mod gas;
 mod globals;
+mod heap;
 mod kconfig;
 mod legacy;
 mod lines;
 mod link;
+mod locks;
 mod maps;
 mod signature;
 mod struct_ops;
@@ -28,7 +30,7 @@ use self::link::Linker;
 use self::maps::Maps;
 use self::variables::Variables;
 use crate::debug::Dwarf;
-use crate::{Kernel, KernelLink, Object};
+use crate::{Heap, HeapError, Kernel, KernelLink, Object};
 
 /// The largest file that is read.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -64,6 +66,8 @@ pub enum ReadError {
     StructOpsWithoutBtf,
     #[error("map `{name}`: {problem}")]
     BadMap { name: String, problem: String },
+    #[error(transparent)]
+    Heap(#[from] HeapError),
     #[error("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)]
     FileTooLarge,
     #[error("the object has more global data than the limit of {} MiB", MAX_DATA_BYTES >> 20)]
@@ -115,20 +119,29 @@ fn read(bytes: &[u8], kernel: KernelLink) -> Result<Object> {
 
     let mut maps = Maps::declared(&file, btf, &variables)?;
     legacy::add_maps(&mut maps, &file, btf)?;
-    globals::add_sections(&mut maps, &file, btf, &variables)?;
+    let heap = Heap::declared(&mut maps.list, file.big_endian)?;
+    let kind = heap.as_ref().map(|heap| heap.kind);
+    let for_heap = globals::add_sections(&mut maps, &file, btf, &variables, kind)?;
+    let heap = heap.map(|heap| heap::Linked::new(heap, for_heap, &mut maps, btf, &variables));
+    let mut heap = heap.transpose()?;
+    heap.iter_mut().try_for_each(|heap| heap.relocate_data(&file, &mut maps))?;
 
     let mut externs = Externs::new(btf, &kernel, file.big_endian)?;
-    let mut code = code::relocate(&file, &mut maps, &mut externs)?;
+    let mut code = code::relocate(&file, &mut maps, &mut externs, heap.as_ref())?;
     core::relocate(&mut code, &file, btf, &ext, &kernel)?;
     lines::add(&mut code, &file, &ext);
     let functions = Functions::find(&file, &code, btf, &ext)?;
     maps.add_entries(&file, &functions)?;
     let members = struct_ops::members(&file, btf, &variables)?;
-    let programs = Linker::new(&file, &code, &functions, btf, &members).programs()?;
+    let mut programs = Linker::new(&file, &code, &functions, btf, &members).programs()?;
+    let (heap, heap_pointers) = heap.map(|linked| (linked.heap, linked.pointers)).unzip();
+    let casts = heap.as_ref().map(|heap| heap.casts(&maps.list[heap.map].def));
+    programs.iter_mut().for_each(|program| program.casts = casts);
 
     let license = contents("license").unwrap_or_default().split(|&byte| byte == 0).next();
     Ok(Object {
-        heap: None,
+        heap,
+        heap_pointers: heap_pointers.unwrap_or_default(),
         allows_open_loops: false,
         programs,
         maps: maps.list,

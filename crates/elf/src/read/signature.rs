@@ -44,6 +44,7 @@ fn param(btf: &Btf, ty: TypeId, tags: &[&str]) -> Result<Option<Param>> {
     let name = if matches!(pointee.kind, Kind::Struct { .. }) { pointee.name } else { "" };
     let is_context = !name.is_empty() && ProgramType::ALL.iter().any(|t| t.context().name == name);
     Ok(match tags {
+        ["arena"] => Some(Param::Number),
         ["ctx"] => Some(Param::Context(String::new())),
         [] if is_context => Some(Param::Context(name.into())),
         [] if name == "bpf_dynptr" => Some(Param::Dynptr),
@@ -58,8 +59,8 @@ fn param(btf: &Btf, ty: TypeId, tags: &[&str]) -> Result<Option<Param>> {
     })
 }
 
-/// The names that `__exception_cb` gives on a function. Linux takes at most one.
-pub(super) fn exception_callbacks(btf: &Btf, function: TypeId) -> Result<Vec<&str>> {
+/// The callbacks that a function's tags name after a prefix, such as `exception_callback:`.
+pub(super) fn callbacks<'a>(btf: &'a Btf, function: TypeId, prefix: &str) -> Result<Vec<&'a str>> {
     let tags = btf.tags(function)?.into_iter().filter(|tag| tag.component.is_none());
-    Ok(tags.filter_map(|tag| tag.text.strip_prefix("exception_callback:")).collect())
+    Ok(tags.filter_map(|tag| tag.text.strip_prefix(prefix)).collect())
 }

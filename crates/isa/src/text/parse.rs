@@ -1,9 +1,9 @@
 //! The assembler.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use crate::slot::{ALU_OPS, ATOMIC_OPS, CONDS, FROM_REG, SIZES, atomic, class, code, mode};
-use crate::{ExternId, HelperId, MapId, Slot};
+use crate::slot::{ALU_OPS, ATOMIC_OPS, CONDS, FROM_REG, SIZES, atomic, cast, class, code, mode};
+use crate::{ExternId, HelperId, InsnId, MapId, Slot};
 
 /// Gives numbers to the names that a program uses. A number needs no name.
 pub trait Names {
@@ -11,6 +11,10 @@ pub trait Names {
     fn helper(&self, name: &str) -> Option<HelperId>;
     /// The map with this name.
     fn map(&self, name: &str) -> Option<MapId>;
+    /// The address of the variable in the heap with this name.
+    fn in_heap(&self, _name: &str) -> Option<u64> {
+        None
+    }
     /// The kernel's function or variable with this name.
     fn external(&self, _name: &str) -> Option<ExternId> {
         None
@@ -37,6 +41,10 @@ pub struct Assembled {
     pub slots: Vec<Slot>,
     /// The line of the text that each slot came from, counted from 1.
     pub lines: Vec<u32>,
+    /// The slot of each label.
+    pub labels: HashMap<String, InsnId>,
+    /// The wide loads of addresses in the heap.
+    pub heap_addresses: BTreeSet<InsnId>,
 }
 
 /// A line that is not an instruction.
@@ -82,7 +90,11 @@ pub fn assemble(text: &str, names: &impl Names) -> std::result::Result<Assembled
             .encode(&words, &mut out.slots)
             .map_err(|message| SyntaxError { line, message })?;
         out.lines.resize(out.slots.len(), line);
+        if let ["lddw", _, "heap", _] = words[..] {
+            out.heap_addresses.insert(InsnId(at as u32));
+        }
     }
+    out.labels = labels.into_iter().map(|(name, at)| (name.into(), InsnId(at as u32))).collect();
     Ok(out)
 }
 
@@ -115,6 +127,8 @@ impl<N: Names> Statement<'_, N> {
             [name, index, offset] if name.starts_with("ldind") => {
                 packet_load(name, Some(index), offset)?
             }
+            ["cast_kern", dst, src] => Some(address_cast(cast::TO_KERNEL, dst, src)?),
+            ["cast_user", dst, src] => Some(address_cast(cast::TO_USER, dst, src)?),
             [name, dst] => unary(name, reg(dst)?),
             [name, dst, src] => binary(name, reg(dst)?, src)?,
             _ => None,
@@ -136,9 +150,16 @@ impl<N: Names> Statement<'_, N> {
                 let (name, offset) = place.split_once('+').unwrap_or((place, "0"));
                 Ok((Slot::SRC_MAP_VALUE, (number(offset, 32)? as u64) << 32 | map(name)?))
             }
+            ["heap", place] => {
+                let (name, offset) = place.split_once('+').unwrap_or((place, "0"));
+                let start = self.names.in_heap(name);
+                let start = start.ok_or_else(|| format!("the heap has no variable `{name}`"))?;
+                Ok((0, start.wrapping_add_signed(number(offset, 64)?)))
+            }
             ["extern", name] => Ok((Slot::SRC_EXTERN, self.external(name)?.0.into())),
             ["function", to] => Ok((Slot::SRC_FUNCTION, (self.distance::<i32>(to)? as u32).into())),
-            _ => Err("`lddw` takes a number, or `map`, `value`, `extern` or `function` and a name"
+            _ => Err("`lddw` takes a number, or `map`, `value`, `heap`, `extern` or `function` \
+                      and a name"
                 .into()),
         }
     }
@@ -254,6 +275,10 @@ fn binary(name: &str, dst: u8, src: &str) -> Result<Option<Slot>> {
         None => ALU_OPS.iter().find(|row| row.3 == name).map(|row| (row.1, row.2)),
     };
     form.map(|(bits, offset)| Ok(Slot { dst, offset, ..source(class | bits, src)? })).transpose()
+}
+
+fn address_cast(imm: i32, dst: &str, src: &str) -> Result<Slot> {
+    Ok(Slot { opcode: cast::OPCODE, dst: reg(dst)?, src: reg(src)?, offset: cast::OFFSET, imm })
 }
 
 fn memory(name: &str, first: &str, second: &str) -> Result<Option<Slot>> {

@@ -57,7 +57,7 @@ impl Display for Unmodelled {
             Self::Unlinked => "an unresolved reference",
             Self::MapByDescriptor => "a map given by file descriptor",
             Self::IndirectCall => "a call through a register",
-            Self::AddressSpaceCast => "an arena address cast",
+            Self::AddressSpaceCast => "a cast between address spaces in an object with no arena",
             Self::OrderedAccess => "a load-acquire or store-release",
         })
     }
@@ -73,6 +73,7 @@ fn unary(f: &mut Formatter<'_>, op: UnaryOp, dst: Reg, src: Reg) -> Result {
             write!(f, "movsx{}{} %{dst}, %{src}", from.bits(), to.bits())
         }
         UnaryOp::Swap(size) => write!(f, "bswap{} %{dst}", size.bits()),
+        UnaryOp::Rebase(_) => write!(f, "cast_user %{dst}, %{src}"),
     }
 }
 

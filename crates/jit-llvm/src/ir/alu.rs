@@ -90,6 +90,13 @@ impl Function<'_, '_> {
                 let value = self.read(operand, size);
                 (size, self.swap(size, value))
             }
+            UnaryOp::Rebase(upper) => {
+                let low = self.read(operand, Size::B4);
+                let low = def!(self.out, "zext i32 {low} to i64");
+                let whole = def!(self.out, "or i64 {low}, {}", i64::from(upper as i32) << 32);
+                let is_null = def!(self.out, "icmp eq i64 {low}, 0");
+                (Size::B8, def!(self.out, "select i1 {is_null}, i64 0, i64 {whole}"))
+            }
         };
         self.write(dst, size, value);
     }

@@ -54,6 +54,18 @@ pub struct ObjectArgs {
     #[arg(short = 'G', long = "set-global-vars", value_name = "NAME=VALUE", value_parser = globals)]
     globals: Vec<Globals>,
 
+    /// Accept loops that are not proven to end, and cancel a run that takes too long. A heap implies it
+    #[arg(long)]
+    cancel: bool,
+
+    /// Where processes map the heap: a multiple of its size, and of 4 GiB [default: 0x200000000000]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    heap_address: Option<u64>,
+
+    /// Keep pointers into the heap as offsets, and not as the addresses that a process has
+    #[arg(long)]
+    no_translate: bool,
+
     /// A root with the target kernel's boot/ and lib/modules/ [default: the running kernel]
     #[arg(long, value_name = "DIR")]
     kernel: Option<PathBuf>,
@@ -87,6 +99,9 @@ impl ObjectArgs {
         words.extend(self.types.iter().map(|(name, ty)| format!("--type={name}={ty}").into()));
         let globals = self.globals.iter().flat_map(|flag| &flag.0);
         words.extend(globals.map(|(name, value)| format!("-G{name}={value}").into()));
+        words.extend(self.cancel.then(|| "--cancel".into()));
+        words.extend(self.heap_address.map(|at| format!("--heap-address={at:#x}").into()));
+        words.extend(self.no_translate.then(|| "--no-translate".into()));
         let paths =
             [("--kernel", &self.kernel), ("--btf", &self.btf), ("--config", &self.config.config)];
         words.extend(
@@ -145,7 +160,15 @@ impl ObjectArgs {
             }
         }
         let types = [&config.types[..], &self.types].concat();
-        Selection { program: self.program.clone(), types, globals }.apply(&mut object)?;
+        let selection = Selection {
+            program: self.program.clone(),
+            types,
+            globals,
+            cancel: self.cancel || config.cancel,
+            heap_address: self.heap_address.or(config.heap_address),
+            no_translate: self.no_translate || config.no_translate,
+        };
+        selection.apply(&mut object)?;
         Ok((object, set))
     }
 }
@@ -176,6 +199,12 @@ pub fn number(value: &str) -> Result<i128, String> {
         (_, None) => value.parse(),
     };
     number.map_err(|_| "the value must be a whole number, true or false".into())
+}
+
+/// The address of a heap.
+pub fn address(value: &str) -> Result<u64, String> {
+    let address = number(value).ok().and_then(|number| number.try_into().ok());
+    address.ok_or_else(|| "expected an address, such as 0x200000000000".into())
 }
 
 /// Fails if `fitness` lacks something that a flag can give. What no flag mends is a refusal, which

@@ -29,9 +29,12 @@ pub struct ConfigArgs {
 
 /// The file as it is written.
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct Document {
     exclude: Vec<Spanned<String>>,
+    cancel: bool,
+    heap_address: Option<u64>,
+    no_translate: bool,
     types: BTreeMap<String, Spanned<String>>,
     globals: BTreeMap<String, Spanned<Value>>,
     lints: BTreeMap<String, Spanned<Level>>,
@@ -45,6 +48,9 @@ pub struct Config {
     /// Each section of an object, with the section name of libbpf that gives its type.
     pub types: Vec<(String, String)>,
     pub globals: Vec<(String, i128)>,
+    pub cancel: bool,
+    pub heap_address: Option<u64>,
+    pub no_translate: bool,
     pub lints: Layer,
     excluded: GlobSet,
 }
@@ -71,7 +77,8 @@ impl Config {
             .map_err(|error| at(error.span().unwrap_or_default(), &error.message().trim_end()))?;
         let named = |name: &str, span, problem: String| at(span, &format!("`{name}`: {problem}"));
 
-        let mut config = Self::default();
+        let Document { cancel, heap_address, no_translate, .. } = document;
+        let mut config = Self { cancel, heap_address, no_translate, ..Self::default() };
         for (section, name) in document.types {
             let ty = types::section_name(name.get_ref());
             config.types.push((section.clone(), ty.map_err(|e| named(&section, name.span(), e))?));

@@ -70,7 +70,6 @@ fn managed_fields_are_found_where_linux_allows_them() {
 fn what_has_no_model_is_unlinked_only_where_it_is_used() {
     let object = Object::read(&clang("maps.c", &[])).unwrap();
     for (program, cause) in [
-        ("uses_arena", "the arena `arena`"),
         ("uses_odd", "the attribute `colour`"),
         ("uses_greeting", "hold addresses"),
         ("uses_stray", "data in section `elsewhere`"),

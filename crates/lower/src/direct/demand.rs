@@ -126,6 +126,7 @@ impl Demand {
             Op::Unary { op: UnaryOp::SignExtend(size, _) | UnaryOp::Swap(size), src, .. } => {
                 self.need(src, mask(size))
             }
+            Op::Unary { op: UnaryOp::Rebase(_), src, .. } => self.need(src, mask(Size::B4)),
             Op::Binary { op, width, lhs, rhs, .. } => self.binary(op, width, lhs, rhs, wanted),
             Op::Divide { width, .. } => self.need_each(op.reads().iter(), mask(width.size())),
             Op::Store { src, .. } => self.need_each(src.reg(), wanted),

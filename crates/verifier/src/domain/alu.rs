@@ -35,6 +35,15 @@ impl Scalar {
             UnaryOp::ZeroExtend(size) => a.truncate(size),
             UnaryOp::SignExtend(size, width) => a.sign_extend(size).truncate(width.size()),
             UnaryOp::Swap(_) => Self::of_bits(a.bits().permute(|bits| eval::unary(op, bits))),
+            UnaryOp::Rebase(upper) => {
+                let (low, upper) = (a.truncate(Size::B4), Self::constant(u64::from(upper) << 32));
+                let whole = Self::alu(AluOp::Or, Width::W64, &low, &upper);
+                match low.as_constant() {
+                    Some(0) => low,
+                    _ if low.contains(0) => whole.join(&Self::constant(0)),
+                    _ => whole,
+                }
+            }
         }
     }
 

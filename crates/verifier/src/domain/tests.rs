@@ -55,7 +55,12 @@ fn unary_ops() -> Vec<UnaryOp> {
         let extensions = WIDTHS.map(|width| UnaryOp::SignExtend(size, width));
         extensions.into_iter().chain([UnaryOp::ZeroExtend(size), UnaryOp::Swap(size)])
     };
-    Size::ALL.into_iter().flat_map(of_size).chain(WIDTHS.map(UnaryOp::Neg)).collect()
+    Size::ALL
+        .into_iter()
+        .flat_map(of_size)
+        .chain(WIDTHS.map(UnaryOp::Neg))
+        .chain([UnaryOp::Rebase(0x2000)])
+        .collect()
 }
 
 /// An expression over three symbols.

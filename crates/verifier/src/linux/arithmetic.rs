@@ -28,7 +28,7 @@ impl Walk<'_> {
         let is_conversion =
             self.subject.program.slots[path.at.0 as usize].opcode & 0xf0 == BYTE_ORDER;
         let derived = Tag { source: tag.source, is_catching: tag.is_catching, ..Tag::default() };
-        if is_conversion || matches!(op, UnaryOp::Neg(_) | UnaryOp::Swap(_)) {
+        if is_conversion || matches!(op, UnaryOp::Neg(_) | UnaryOp::Swap(_) | UnaryOp::Rebase(_)) {
             path.write(dst, Scalar::ANY.into(), derived);
             return Ok(());
         }
@@ -38,7 +38,7 @@ impl Walk<'_> {
         let is_copy = match op {
             UnaryOp::ZeroExtend(size) => size == Size::B8 || fits(size.bits()),
             UnaryOp::SignExtend(size, _) => fits(size.bits() - 1),
-            UnaryOp::Neg(_) | UnaryOp::Swap(_) => false,
+            UnaryOp::Neg(_) | UnaryOp::Swap(_) | UnaryOp::Rebase(_) => false,
         };
         match is_copy {
             true => {

@@ -117,7 +117,7 @@ impl Step<'_> {
             UnaryOp::Neg(width) => self.arithmetic(AluOp::Sub, width, &Number::constant(0), a),
             UnaryOp::ZeroExtend(size) => extend(a, size, false),
             UnaryOp::SignExtend(size, width) => extend(&extend(a, size, true), width.size(), false),
-            UnaryOp::Swap(_) => Scalar::unary(op, &a.scalar).into(),
+            UnaryOp::Swap(_) | UnaryOp::Rebase(_) => Scalar::unary(op, &a.scalar).into(),
         }
     }
 
