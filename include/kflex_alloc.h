@@ -199,7 +199,9 @@ KFLEX__OUTLINE kflex_u64 kflex__take_units(kflex__host host, kflex_u64 count, kf
 {
 	kflex_u64 *top = &kflex__roots(host)->top, *anchor, start, end, old;
 
-	if (!kflex__supply(host, kflex__tables(host), kflex__first_unit(host) << KFLEX__UNIT_SHIFT))
+	/* Nothing reads the tables until there is a unit. */
+	if (!KFLEX__ONCE(*top) &&
+	    !kflex__supply(host, kflex__tables(host), kflex__first_unit(host) << KFLEX__UNIT_SHIFT))
 		return 0;
 	do {
 		start = kflex__find_units(host, count);
