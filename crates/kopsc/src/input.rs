@@ -1,5 +1,6 @@
 //! From a path to the programs that the user asked for.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -7,6 +8,8 @@ use std::process::Command;
 use std::sync::Arc;
 
 use kopsc_elf::{GlobalError, HeapError, Kernel, MAX_FILE_BYTES, Object, ReadError};
+
+use crate::header;
 
 /// An input that cannot be used. The message does not name the file.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +29,10 @@ pub enum InputError {
     NoClang,
     #[error("clang could not compile it")]
     Clang,
+    #[error(
+        "clang could not compile it; `kflex.h` was not at hand, for lack of a temporary folder: {0}"
+    )]
+    NoHeaders(io::Error),
     #[error(
         "the object has no programs; a program is a function in a section such as `SEC(\"xdp\")`"
     )]
@@ -76,24 +83,34 @@ fn compile_c(path: &Path) -> Result<Vec<u8>, InputError> {
     // clang reads a leading '-' as an option and a leading '@' as a file of options.
     let is_plain = !path.as_os_str().as_encoded_bytes().first().is_some_and(|c| b"-@".contains(c));
     let path = if is_plain { path.to_owned() } else { Path::new(".").join(path) };
+    let headers = header::write_out();
+    let folder = headers.as_ref().ok().map(|folder| folder.path());
     for clang in CLANGS {
         let mut command = Command::new(clang);
         command.args(["-O2", "-g", "-target", "bpf", "-mcpu=v3", "-fdebug-compilation-dir=."]);
+        if let Some(folder) = folder {
+            // The object must not depend on the folder's random name.
+            let renaming = ["-fdebug-prefix-map=".as_ref(), folder.as_os_str(), "=".as_ref()];
+            let renaming =
+                OsString::from_iter(renaming.into_iter().chain([header::FOLDER.as_ref()]));
+            command.arg("-isystem").arg(folder).arg(renaming);
+        }
         command.args(["-idirafter", &host_headers, "-c", "-o", "-"]).arg(&path);
-        match command.output().inspect(|output| pass_on(&output.stderr)) {
+        match command.output().inspect(|output| pass_on(&output.stderr, folder)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error.into()),
             Ok(output) if output.status.success() => return Ok(output.stdout),
-            Ok(_) => return Err(InputError::Clang),
+            Ok(_) => return Err(headers.map_or_else(InputError::NoHeaders, |_| InputError::Clang)),
         }
     }
     Err(InputError::NoClang)
 }
 
 /// The messages quote the source, and those of several files must not mix.
-fn pass_on(messages: &[u8]) {
+fn pass_on(messages: &[u8], headers: Option<&Path>) {
+    let headers = headers.and_then(Path::to_str).unwrap_or(header::FOLDER);
     let mut out = io::stderr().lock();
-    for line in String::from_utf8_lossy(messages).lines() {
+    for line in String::from_utf8_lossy(messages).replace(headers, header::FOLDER).lines() {
         let _ = writeln!(out, "{}", crate::printable(line));
     }
 }

@@ -15,6 +15,7 @@
 mod as_linux;
 mod compile;
 mod cpu;
+mod header;
 mod input;
 pub mod inspect;
 pub mod kernel;
@@ -32,6 +33,7 @@ mod witness;
 
 pub use as_linux::LinuxReport;
 pub use compile::{CompileError, Compiled, Emit, Level, Options, codegen, compile};
+pub use header::Header;
 pub use input::{InputError, Selection, read_file, read_object, read_object_for};
 pub use kopsc_elf::Object;
 pub use kopsc_platform::{Arch, Cpu, Linux};

@@ -41,6 +41,8 @@ enum Command {
     Diff(cli::diff::Args),
     /// Prove with Z3 that the code of each EInsn operation does what its bytecode does
     Prove(cli::prove::Args),
+    /// Print kflex.h, the C header for heaps, complete in one file
+    Header(cli::header::Args),
     /// Insert a module, and pin its programs and maps
     Load(cli::load::Args),
     /// Remove a module and its pins
@@ -60,6 +62,7 @@ fn main() -> ExitCode {
         Some(Command::Dump(args)) => cli::dump::run(args),
         Some(Command::Diff(args)) => cli::diff::run(args),
         Some(Command::Prove(args)) => cli::prove::run(args),
+        Some(Command::Header(args)) => cli::header::run(args),
         Some(Command::Load(args)) => cli::load::run(args),
         Some(Command::Unload(args)) => cli::unload::run(args),
         Some(Command::Status(args)) => cli::status::run(args),

@@ -11,6 +11,7 @@ pub mod diff;
 pub mod dump;
 mod dumps;
 pub mod explain;
+pub mod header;
 mod inputs;
 mod levels;
 pub mod load;

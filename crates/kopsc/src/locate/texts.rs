@@ -63,8 +63,7 @@ impl<'a> Texts<'a> {
     }
 }
 
-/// An object can name any file, so only one that it proves to know is shown.
-fn read_matching(path: &Path, held: Option<&Lines>, sources: &SourceMap) -> Option<Lines> {
+fn read_source(path: &Path) -> Option<Vec<u8>> {
     let real = fs::canonicalize(path).ok()?;
     let (metadata, extension) = (fs::metadata(&real).ok()?, real.extension()?.to_str()?);
     let is_modest = metadata.is_file() && metadata.len() <= MAX_SOURCE_BYTES;
@@ -73,6 +72,12 @@ fn read_matching(path: &Path, held: Option<&Lines>, sources: &SourceMap) -> Opti
     }
     let mut bytes = Vec::new();
     File::open(real).ok()?.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// An object can name any file, so only one that it proves to know is shown.
+fn read_matching(path: &Path, held: Option<&Lines>, sources: &SourceMap) -> Option<Lines> {
+    let bytes = crate::header::at_path(path).map(Vec::from).or_else(|| read_source(path))?;
     let lines: Lines = (1..).zip(String::from_utf8_lossy(&bytes).lines().map(Arc::from)).collect();
     let mut named = sources.files().iter().filter(|file| key(&file.path) == path);
     let is_same = match named.find_map(|file| file.checksum) {
