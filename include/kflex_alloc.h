@@ -295,7 +295,8 @@ KFLEX__INLINE int kflex__check_roomy(kflex__host host, kflex_u64 unit, kflex_u64
 KFLEX__OUTLINE kflex_u64 kflex__find_slab(kflex__host host, kflex_u64 cls, kflex_u64 from, int any)
 {
 	struct kflex__allocator *roots = kflex__roots(host);
-	kflex_u64 words = (KFLEX__ONCE(roots->top) + 63) / 64, roomy = kflex__set(host, cls);
+	kflex_u64 top = KFLEX__ONCE(roots->top), roomy = kflex__set(host, cls);
+	kflex_u64 words = ((top < kflex__units(host) ? top : kflex__units(host)) + 63) / 64;
 	kflex_u64 word = from / 64, left;
 
 	for (left = words; left; left--, word++) {
@@ -335,9 +336,13 @@ KFLEX__OUTLINE int kflex__drain(kflex__host host)
 	int found = 0;
 
 	for (bins = KFLEX__CACHES * KFLEX__CLASSES; bins; bins--, bin++) {
-		if (!KFLEX__ONCE(bin->count))
+		kflex_u64 any = 0;
+
+		for (slot = 0; slot < KFLEX__SLOTS; slot++)
+			any |= KFLEX__ONCE(bin->slots[slot]);
+		if (KFLEX__LIKELY(!any))
 			continue;
-		for (slot = KFLEX__SLOTS; slot--;) {
+		while (slot--) {
 			kflex_u64 block = kflex__take_slot(&bin->slots[slot]);
 
 			KFLEX__ONCE(bin->count) = (unsigned int)slot;
