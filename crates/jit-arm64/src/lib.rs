@@ -19,7 +19,7 @@ pub mod text;
 
 use kopsc_elf::{Native, NativeFunction};
 use kopsc_isa::{AluOp, RegSet, Size, Width};
-use kopsc_lower::direct::{Machine, Place, Plan, Source};
+use kopsc_lower::direct::{Machine, Pinned, Place, Plan, Source};
 use kopsc_platform::{Arch, Cpu};
 use kopsc_recognizer::EInsn;
 
@@ -41,6 +41,10 @@ impl Machine for Arm64 {
 
     fn saved_spares(&self) -> RegSet {
         registers::saved_spares()
+    }
+
+    fn pinned(&self) -> Pinned {
+        registers::PINNED
     }
 
     fn has_source(&self, op: AluOp, width: Width, source: Source) -> bool {

@@ -1,6 +1,6 @@
 //! Loads, stores, and the addresses that relocations give.
 
-use kopsc_elf::{RelocKind, Section, Target};
+use kopsc_elf::{RelocKind, Target};
 use kopsc_isa::{AluOp, Operand, Size, Width};
 use kopsc_lower::direct::Place;
 use kopsc_platform::Import;
@@ -64,8 +64,7 @@ impl Asm {
         self.push_relocated(load, RelocKind::LoadLow12 { shift: 3 }, target, 0);
     }
 
-    pub fn constant_address(&mut self, rd: X, offset: u32) {
-        let target = Target::Section(Section::Rodata);
+    pub fn address(&mut self, rd: X, target: Target, offset: u32) {
         self.push_relocated(Inst::Adrp { rd }, RelocKind::Page21, target, offset.into());
         let add =
             Inst::ArithImm { op: Arith::Add, width: Width::W64, rd, rn: rd, imm: Addend::ZERO };

@@ -12,6 +12,7 @@
 use std::ops::Range;
 
 use kopsc_isa::{Reg, RegSet};
+use kopsc_lower::direct::Pinned;
 
 /// A general register, the stack pointer or the zero register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +49,10 @@ const MAP: [u8; Reg::COUNT + SAVED_SPARES.end] =
     [0, 5, 1, 2, 3, 4, 19, 20, 21, 22, 31, 6, 7, 8, 9, 10, 11, 12, 13, 23, 24, 25, 26, 27, 28];
 const VOLATILE_SPARES: Range<usize> = 0..8;
 const SAVED_SPARES: Range<usize> = 8..14;
+
+/// `x27` and `x28`.
+pub(crate) const PINNED: Pinned =
+    Pinned { heap: Reg::spare(SAVED_SPARES.end - 2), record: Reg::spare(SAVED_SPARES.end - 1) };
 
 /// Where one of [`registers`] lives.
 pub fn machine_register(reg: Reg) -> X {

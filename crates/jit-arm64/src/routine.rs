@@ -1,9 +1,10 @@
 //! One function: its blocks, its steps and its calls.
 
-use kopsc_elf::{RelocKind, Target};
+use kopsc_elf::{RelocKind, Section, Target};
 use kopsc_isa::{BlockId, IdVec, Reg, Width};
 use kopsc_lower::direct::{Callee, End, Op, Routine, Step};
-use kopsc_platform::Cpu;
+use kopsc_platform::cancel::Pad;
+use kopsc_platform::{Cpu, Import};
 
 use crate::asm::{Asm, Label};
 use crate::frame::Frame;
@@ -29,7 +30,7 @@ pub(crate) fn emit(asm: &mut Asm, routine: &Routine, cpu: Cpu, routines: &[Label
         (routine.blocks.ids().map(|_| asm.label()).collect(), Frame::new(routine));
     asm.origin(None);
     frame.prologue(asm);
-    if routine.entry_of.is_some() {
+    if routine.from_c {
         asm.mov(Width::W64, x(Reg::ARGS[0]), X(0));
     }
     let mut emitter = Emitter { asm, cpu, routines, blocks, frame, epilogue: None };
@@ -39,6 +40,11 @@ pub(crate) fn emit(asm: &mut Asm, routine: &Routine, cpu: Cpu, routines: &[Label
         emitter.asm.origin(block.end_origin);
         emitter.end(block.end, BlockId(id.0 + 1));
     }
+}
+
+fn call_import(asm: &mut Asm, import: Import) {
+    let call = Inst::Jump { links: true, distance: 0 };
+    asm.push_relocated(call, RelocKind::Call26, Target::Import(import), 0);
 }
 
 impl Emitter<'_> {
@@ -70,16 +76,20 @@ impl Emitter<'_> {
                 asm.divide(op, width, x(dst), x(lhs), rhs)
             }
             Op::FrameAddress { dst, offset } => asm.add(Width::W64, x(dst), X::SP, offset.into()),
-            Op::ConstantAddress { dst, offset } => asm.constant_address(x(dst), offset),
+            Op::ConstantAddress { dst, offset } => {
+                asm.address(x(dst), Target::Section(Section::Rodata), offset)
+            }
             Op::Cell { dst, import } => asm.cell(x(dst), import),
             Op::AddCpuOffset { reg } => asm.add_cpu_offset(x(reg)),
             Op::Load { size, signed, dst, from } => asm.load(size, signed, x(dst), from),
             Op::Store { size, to, src } => asm.store(size, to, src),
             Op::Atomic { op, width, at, src } => asm.atomic(self.cpu, op, width, at, src),
             Op::Call { callee: Callee::Routine(index), .. } => asm.call(self.routines[index]),
-            Op::Call { callee: Callee::Import(import), .. } => {
-                let call = Inst::Jump { links: true, distance: 0 };
-                asm.push_relocated(call, RelocKind::Call26, Target::Import(import), 0);
+            Op::Call { callee: Callee::Import(import), .. } => call_import(asm, import),
+            Op::Poll => call_import(asm, Import::Pad(Pad::Poll)),
+            Op::Relax => asm.push(Inst::Yield),
+            Op::GateAddress { dst, number } => {
+                asm.address(x(dst), Target::Import(Import::Pad(Pad::Callback(number))), 0)
             }
             Op::EInsn(einsn) => asm.einsn(einsn),
         }

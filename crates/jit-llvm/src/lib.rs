@@ -9,7 +9,7 @@ mod target;
 
 use kopsc_elf::{Native, NativeError};
 use kopsc_platform::{Arch, Cpu, Layouts, MissingField};
-use kopsc_recognizer::Recognized;
+use kopsc_sfi::Confined;
 
 use crate::llvm::{FileType, Session};
 use crate::target::Target;
@@ -48,8 +48,8 @@ pub struct Optimised {
 }
 
 /// Translates and optimises programs of one object.
-pub fn optimise(programs: &[Recognized], settings: Settings) -> Result<Optimised, Error> {
-    let target = Target::new(settings.cpu)?;
+pub fn optimise(programs: &[Confined], settings: Settings) -> Result<Optimised, Error> {
+    let target = Target::new(settings.cpu, programs.iter().any(Confined::is_gated))?;
     let module = ir::translate(programs, settings, &target)?;
     let mut session = Session::new(&target, &module.text)?;
     session.run_passes(PASSES)?;

@@ -31,7 +31,8 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub fn new(cpu: Cpu) -> Result<Self, Error> {
+    /// Code that `has_gates` leaves `x28` to them.
+    pub fn new(cpu: Cpu, has_gates: bool) -> Result<Self, Error> {
         let (arch, name) = (cpu.arch(), name(cpu)?);
         let baseline = Cpu::baseline(arch).name();
         Ok(match arch {
@@ -42,7 +43,9 @@ impl Target {
             // A newer CPU's own name would bring `retaa` and more, which a kernel may not allow.
             Arch::Aarch64 => {
                 let lse = if cpu.has(Feature::Lse) { ",+lse" } else { "" };
-                Self { arch, cpu: baseline, tune: name, features: [ARM64_FEATURES, lse].concat() }
+                let record = if has_gates { ",+reserve-x28" } else { "" };
+                let features = [ARM64_FEATURES, lse, record].concat();
+                Self { arch, cpu: baseline, tune: name, features }
             }
         })
     }

@@ -12,7 +12,7 @@ pub mod text;
 
 use kopsc_elf::Native;
 use kopsc_isa::{AluOp, Reg, RegSet, Size, Width};
-use kopsc_lower::direct::{Machine, Place, Plan, Source};
+use kopsc_lower::direct::{Machine, Pinned, Place, Plan, Source};
 use kopsc_platform::Cpu;
 use kopsc_recognizer::EInsn;
 
@@ -34,6 +34,10 @@ impl Machine for X86 {
 
     fn saved_spares(&self) -> RegSet {
         RegSet::from_iter(regs::SAVED_SPARES)
+    }
+
+    fn pinned(&self) -> Pinned {
+        regs::PINNED
     }
 
     fn has_source(&self, op: AluOp, _: Width, source: Source) -> bool {

@@ -5,12 +5,16 @@
 
 use iced_x86::Register::{self, *};
 use kopsc_isa::{Reg, RegSet, Size};
+use kopsc_lower::direct::Pinned;
 
 /// What the code of any operation may spoil, besides the flags.
 pub const SCRATCH: Register = RCX;
 
 pub(crate) const VOLATILE_SPARES: [Reg; 2] = [Reg::spare(0), Reg::spare(1)];
 pub(crate) const SAVED_SPARES: [Reg; 2] = [Reg::spare(2), Reg::spare(3)];
+
+/// `r12` and `r13`.
+pub(crate) const PINNED: Pinned = Pinned { heap: SAVED_SPARES[0], record: SAVED_SPARES[1] };
 
 const MAP: [Register; 15] =
     [RAX, RDI, RSI, RDX, R9, R8, RBX, RBP, R14, R15, RSP, R10, R11, R12, R13];

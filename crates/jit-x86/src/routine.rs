@@ -6,6 +6,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use kopsc_elf::{Origin, Reloc, Section, Target};
 use kopsc_isa::{AluOp, BlockId, Id, IdVec, InsnId, Operand, Reg, Width};
 use kopsc_lower::direct::{Callee, End, Op, Place, Routine, Step};
+use kopsc_platform::cancel::Pad;
 use kopsc_platform::{Cpu, Export, Import};
 
 use crate::asm::{Asm, conditional};
@@ -160,6 +161,12 @@ impl Emitter<'_> {
             }
             Op::Atomic { op, width, at: place, src } => asm.atomic(op, width, place, at(src)),
             Op::Call { callee, arguments } => self.call(callee, arguments),
+            Op::Poll => self.call(Callee::Import(Import::Pad(Pad::Poll)), 0),
+            Op::Relax => asm.plain(Code::Pause),
+            Op::GateAddress { dst, number } => {
+                asm.lea(Width::W64, at(dst), near_rip());
+                asm.relocate(Target::Import(Import::Pad(Pad::Callback(number))), 0);
+            }
             Op::EInsn(einsn) => asm.einsn(einsn),
         }
     }

@@ -7,9 +7,10 @@ use kopsc_jit_x86::X86;
 use kopsc_lower::MAX_NATIVE_STACK;
 use kopsc_lower::direct::plan;
 use kopsc_platform::{Arch, Cpu, Layouts, Profile};
-use kopsc_recognizer::{Policy, Recognized};
+use kopsc_recognizer::Policy;
+use kopsc_sfi::{Confined, GuardCounts, Sandbox};
 
-use crate::Verified;
+use crate::{Verified, inspect};
 
 /// What machine code is made for, and how.
 #[derive(Clone, Debug)]
@@ -23,6 +24,8 @@ pub struct Options {
     pub einsn: Policy,
     /// The target kernel's layouts.
     pub layouts: Layouts,
+    /// What is given up of a heap's guards.
+    pub sandbox: Sandbox,
 }
 
 /// Any x86-64 CPU, `-O2`, and the built-in kernel profile.
@@ -35,13 +38,21 @@ impl Default for Options {
 impl Options {
     /// With the idioms that pay, and the built-in kernel profile.
     pub fn new(cpu: Cpu, level: Level) -> Self {
-        Self { cpu, level, einsn: Policy::default(), layouts: Layouts::built_in() }
+        let (einsn, sandbox) = Default::default();
+        Self { cpu, level, einsn, layouts: Layouts::built_in(), sandbox }
     }
 
     /// What the recognizer is asked for.
     pub fn recognizer(&self) -> kopsc_recognizer::Settings {
         let is_optimised = self.level == Level::Optimised;
         kopsc_recognizer::Settings { cpu: self.cpu, policy: self.einsn, is_optimised }
+    }
+
+    /// Recovers a program's idioms, and plans its guards and cancellation points.
+    pub(crate) fn confine<'a>(&self, program: &'a kopsc_verifier::Verified<'a>) -> Confined<'a> {
+        let settings = self.recognizer();
+        let recognized = kopsc_recognizer::recognize(program, settings);
+        kopsc_sfi::confine(recognized, self.sandbox, settings.is_optimised)
     }
 }
 
@@ -69,6 +80,8 @@ pub enum Emit {
     Asm,
     /// Optimised LLVM IR
     LlvmIr,
+    /// The cancellation points and their object tables, as text
+    Tables,
 }
 
 /// Why a verified object was not compiled.
@@ -87,6 +100,8 @@ pub enum CompileError {
     HostLacks(String),
     #[error("-O1 does not use LLVM, so it has no IR; give -O2, or `--emit asm`")]
     NoLlvmIr,
+    #[error("code without polls may never end, so no file is made of it")]
+    NoPolls,
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error(transparent)]
@@ -111,6 +126,8 @@ pub struct Compiled {
     pub native: Native,
     /// What it needs beyond the baseline, by the flags of `/proc/cpuinfo`.
     pub cpu_features: Vec<String>,
+    /// The heap accesses of all its programs.
+    pub guards: GuardCounts,
     small_frames: bool,
 }
 
@@ -122,13 +139,12 @@ impl Compiled {
     }
 }
 
-fn recognize<'a>(verified: &'a Verified, options: &Options) -> Vec<Recognized<'a>> {
-    let each = |program| kopsc_recognizer::recognize(program, options.recognizer());
-    verified.programs.iter().map(each).collect()
+fn confine<'a>(verified: &'a Verified, options: &Options) -> Vec<Confined<'a>> {
+    verified.programs.iter().map(|program| options.confine(program)).collect()
 }
 
 fn optimise(
-    programs: &[Recognized],
+    programs: &[Confined],
     options: &Options,
     small_frames: bool,
 ) -> Result<Optimised, CompileError> {
@@ -136,7 +152,7 @@ fn optimise(
     Ok(kopsc_jit_llvm::optimise(programs, settings)?)
 }
 
-fn emit_directly(programs: &[Recognized], options: &Options) -> Result<Native, CompileError> {
+fn emit_directly(programs: &[Confined], options: &Options) -> Result<Native, CompileError> {
     let Options { cpu, ref layouts, .. } = *options;
     Ok(match cpu.arch() {
         Arch::X86_64 => kopsc_jit_x86::compile(&plan(programs, layouts, &X86(cpu))?, cpu),
@@ -147,22 +163,20 @@ fn emit_directly(programs: &[Recognized], options: &Options) -> Result<Native, C
 /// Makes and audits the machine code of an object.
 pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, CompileError> {
     verified.object.fit_to_run()?;
-    generate(&recognize(verified, options), options)
+    generate(&confine(verified, options), options)
 }
 
 /// As [`codegen`], for all the programs of an object that is fit to run.
-pub(crate) fn generate(
-    programs: &[Recognized],
-    options: &Options,
-) -> Result<Compiled, CompileError> {
+pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compiled, CompileError> {
     if options.cpu.arch() == Arch::Aarch64 {
         programs.iter().try_for_each(check_alignment)?;
     }
+    let finish = |bodies, small_frames| finish(programs, bodies, options.cpu, small_frames);
     if options.level == Level::Direct {
-        return audit(emit_directly(programs, options)?, false);
+        return finish(emit_directly(programs, options)?, false);
     }
     let attempt =
-        |small_frames| audit(optimise(programs, options, small_frames)?.native()?, small_frames);
+        |small_frames| finish(optimise(programs, options, small_frames)?.native()?, small_frames);
     // Inlining can put frames side by side that calls would have laid over each other.
     match attempt(false) {
         Err(CompileError::Stack { .. }) => attempt(true),
@@ -170,7 +184,7 @@ pub(crate) fn generate(
     }
 }
 
-pub(crate) fn check_alignment(program: &Recognized) -> Result<(), CompileError> {
+pub(crate) fn check_alignment(program: &Confined) -> Result<(), CompileError> {
     let program = program.original();
     match program.facts().insns.iter().find(|(_, facts)| facts.may_be_misaligned) {
         Some((at, _)) => {
@@ -180,7 +194,17 @@ pub(crate) fn check_alignment(program: &Recognized) -> Result<(), CompileError> 
     }
 }
 
-fn audit(native: Native, small_frames: bool) -> Result<Compiled, CompileError> {
+/// Seals and audits what a back end has made.
+fn finish(
+    programs: &[Confined],
+    bodies: Native,
+    cpu: Cpu,
+    small_frames: bool,
+) -> Result<Compiled, CompileError> {
+    let gates: Vec<_> = (0..).zip(programs).filter_map(|(index, it)| it.gate(index)).collect();
+    let guards = programs.iter().filter_map(|program| program.guards.as_ref());
+    let native = crate::seal::seal(bodies, &gates, guards.clone().next().is_some(), cpu)?;
+    let guards = guards.map(|guards| guards.counts).sum();
     let report = kopsc_audit::audit(&native).map_err(CompileError::Audit)?;
     if let Some((program, bytes)) =
         report.stack.into_iter().find(|entry| entry.1 > MAX_NATIVE_STACK)
@@ -188,7 +212,7 @@ fn audit(native: Native, small_frames: bool) -> Result<Compiled, CompileError> {
         return Err(CompileError::Stack { program, bytes });
     }
     let cpu_features = report.cpu_features.into_iter().map(String::from).collect();
-    Ok(Compiled { native, cpu_features, small_frames })
+    Ok(Compiled { native, cpu_features, guards, small_frames })
 }
 
 /// The bytes of an output file for a kernel, whose layouts count in the place of the options'. A
@@ -203,19 +227,27 @@ pub fn compile(
     if (emit, options.level) == (Emit::LlvmIr, Level::Direct) {
         return Err(CompileError::NoLlvmIr);
     }
+    if options.sandbox.omit_polls {
+        return Err(CompileError::NoPolls);
+    }
     verified.object.fit_to_compile()?;
     let options = Options { layouts: profile.layouts.clone(), ..options.clone() };
-    let programs = recognize(verified, &options);
-    let Compiled { native, cpu_features, small_frames } = generate(&programs, &options)?;
+    let programs = confine(verified, &options);
+    let Compiled { native, cpu_features, small_frames, .. } = generate(&programs, &options)?;
+    // LLVM's own text would lack the gates.
+    let is_llvms = options.level == Level::Optimised && !programs.iter().any(Confined::is_gated);
     Ok(match emit {
         Emit::Ko => {
             let object = verified.object;
-            let listing = crate::inspect::listing_section(object, &programs, &native, &options);
+            let listing = inspect::listing_section(object, &programs, &native, &options);
             kopsc_elf::write_module(name, object, &native, &cpu_features, profile, &listing)?
         }
         Emit::Obj => kopsc_elf::write_object(&native),
-        Emit::Asm if options.level == Level::Direct => crate::inspect::assembly(&native).into(),
-        Emit::Asm => optimise(&programs, &options, small_frames)?.assembly()?.into_bytes(),
+        Emit::Asm if is_llvms => {
+            optimise(&programs, &options, small_frames)?.assembly()?.into_bytes()
+        }
+        Emit::Asm => inspect::assembly(&native).into(),
+        Emit::Tables => inspect::tables(&programs).into(),
         Emit::LlvmIr => optimise(&programs, &options, small_frames)?.llvm_ir().into_bytes(),
     })
 }

@@ -38,6 +38,7 @@ pub use input::{InputError, Selection, read_file, read_object, read_object_for};
 pub use kopsc_elf::Object;
 pub use kopsc_platform::{Arch, Cpu, Linux};
 pub use kopsc_recognizer::{Choice, Idiom, Policy};
+pub use kopsc_sfi::{GuardCounts, Sandbox};
 pub use lint::Lint;
 pub use page::Page;
 pub use path::{Branch, PathEntry, PathLine, PathValue, explain};

@@ -61,6 +61,7 @@ fn every_emit_passes_the_audit() {
             let routine = Routine {
                 symbol: idiom.name().into(),
                 entry_of: Some("prog".into()),
+                from_c: true,
                 frame: 0,
                 saved: RegSet::NONE,
                 is_leaf: true,

@@ -3,6 +3,7 @@
 
 use kopsc_isa::{Insn, InsnId};
 use kopsc_recognizer::{Bulk, EInsn, Region};
+use kopsc_sfi::Confinement;
 use kopsc_verifier::{Memory, Verified};
 
 use crate::Frame;
@@ -37,6 +38,7 @@ impl LargeBulk {
             };
             let memory = match program.facts().insns[at].memory.one() {
                 Some(Memory::Context(_)) => return None,
+                Some(Memory::Heap) if !is_within_guards(program.code()[at]) => return None,
                 Some(Memory::Frame { offset, .. }) => Ok(frame.is_shared(offset)),
                 other => Err(other),
             };
@@ -45,4 +47,12 @@ impl LargeBulk {
         let [load, store] = firsts.map(|first| Some(first?.0));
         Some(Self { bulk, load, store: store?, end: region.end })
     }
+}
+
+/// Whether a load or a store stays in the heap or its guard pages once its base register is confined.
+pub(crate) fn is_within_guards(insn: Insn) -> bool {
+    let (Insn::Load { address, size, .. } | Insn::Store { address, size, .. }) = insn else {
+        return false;
+    };
+    Confinement::covers(address.offset.into(), size.bytes())
 }

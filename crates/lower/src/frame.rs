@@ -9,7 +9,7 @@ use kopsc_verifier::{FrameBytes, Memory, Verified};
 ///
 /// *Shared* bytes are reached through pointers, so they lie together in memory. The rest are
 /// *private*: only instructions with one fixed offset touch them. No instruction touches both.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Frame {
     /// The shared bytes.
     pub shared: FrameBytes,

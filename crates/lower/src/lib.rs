@@ -13,7 +13,7 @@ use kopsc_isa::Size;
 use kopsc_platform::{ContextField, Layouts, MissingField};
 
 pub use bulk::LargeBulk;
-pub use call::HelperCall;
+pub use call::{BAD_LOOP_FLAGS, HelperCall, MAX_LOOPS, TOO_MANY_LOOPS};
 pub use frame::Frame;
 pub use narrow::narrow_operations;
 pub use reach::check_native;

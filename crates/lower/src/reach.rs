@@ -2,7 +2,9 @@
 
 use kopsc_isa::{Insn, InsnId, Wide};
 use kopsc_platform::{Special, helpers};
-use kopsc_verifier::{ErrorCode, Finding, Memory, Verified};
+use kopsc_verifier::{Agreed, ErrorCode, Finding, Memory, Verified};
+
+use crate::HelperCall;
 
 /// Names the first thing in a program that no back end can emit. Back ends take only programs that
 /// pass this.
@@ -16,7 +18,10 @@ pub fn check_native(program: &Verified) -> Result<(), Finding> {
     };
     let reached = program.code().insns().ids().filter(|&at| program.facts().insns[at].reached);
     let parts = reached.filter_map(|at| Some((at, lacking(program, at)?)));
-    let first = whole.map(|what| (InsnId(0), what)).into_iter().chain(parts).next();
+    let shared = kopsc_sfi::shared_with_cancel_callback(program).map(|at| {
+        (at, "a function that holds a resource for both a program and its cancel callback".into())
+    });
+    let first = whole.map(|what| (InsnId(0), what)).into_iter().chain(parts).chain(shared).next();
     first.map_or(Ok(()), |(at, what)| {
         Err(Finding::new(ErrorCode::Unsupported, at, format!("kopsc cannot compile or run {what}"))
             .help("the program is safe, and `kopsc check` accepts it"))
@@ -26,8 +31,11 @@ pub fn check_native(program: &Verified) -> Result<(), Finding> {
 fn lacking(program: &Verified, at: InsnId) -> Option<String> {
     let object = program.object();
     Some(match program.code()[at] {
-        Insn::CallHelper(id) if !helpers::is_native(id) => {
-            format!("a call to `bpf_{}`", helpers::name(id)?)
+        _ if program.facts().insns[at].callback == Agreed::Several => {
+            "a call that is given different callbacks on different paths".into()
+        }
+        Insn::CallHelper(id) if HelperCall::plan(program, at, id).is_none() => {
+            format!("a call to `bpf_{}`", helpers::name(id).unwrap_or_default())
         }
         Insn::CallKernel(id) | Insn::Set { value: Wide::Extern(id), .. } => {
             format!("a use of the kernel's `{}`", object.externs[id].name())
@@ -37,11 +45,10 @@ fn lacking(program: &Verified, at: InsnId) -> Option<String> {
             match &def.special {
                 Special::Unmodelled(what) => format!("maps whose values hold {what}"),
                 _ if def.map_type.is_native() => return None,
+                _ if object.heap.as_ref().is_some_and(|heap| heap.map == id) => return None,
                 _ => format!("a {}", def.map_type),
             }
         }
-        Insn::Set { value: Wide::Function(_), .. } => "callbacks".into(),
-        Insn::MayGoto { .. } => "`may_goto`".into(),
         Insn::LoadPacket { .. } => "legacy packet loads".into(),
         _ if program.facts().insns[at].may_fault => "a load from the kernel's structs".into(),
         _ => match program.facts().insns[at].memory.one()? {

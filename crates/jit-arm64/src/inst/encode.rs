@@ -89,6 +89,7 @@ impl Inst {
                 branch(test) | signed(distance, test.distance_bits()) << 5
             }
             Self::Ret => 0xd65f_03c0,
+            Self::Yield => 0xd503_203f,
             Self::Paciasp => 0xd503_233f,
             Self::Autiasp => 0xd503_23bf,
             Self::BtiC => 0xd503_245f,

@@ -174,6 +174,7 @@ pub(crate) enum Inst {
         distance: i32,
     },
     Ret,
+    Yield,
     Paciasp,
     Autiasp,
     BtiC,

@@ -245,6 +245,7 @@ impl Forms {
             // This is `tpidr_el1`.
             (Inst::CpuOffset { rt: X(21) }, "mrs x21, s3_0_c13_c0_4"),
             (Inst::Ret, "ret"),
+            (Inst::Yield, "yield"),
             (Inst::Paciasp, "paciasp"),
             (Inst::Autiasp, "autiasp"),
             (Inst::BtiC, "hint #0x22"),

@@ -44,7 +44,15 @@ pub fn step(op: Op) -> Step {
 }
 
 pub fn routine(frame: u32, saved: RegSet, is_leaf: bool, blocks: Vec<Block>) -> Routine {
-    Routine { symbol: "f".into(), entry_of: None, frame, saved, is_leaf, blocks: blocks.into() }
+    Routine {
+        symbol: "f".into(),
+        entry_of: None,
+        from_c: false,
+        frame,
+        saved,
+        is_leaf,
+        blocks: blocks.into(),
+    }
 }
 
 impl Script {
@@ -104,7 +112,9 @@ impl Script {
     pub fn check(mut self) -> Native {
         self.end(End::Return);
         let main = routine(FRAME, self.saved().with(LOG), false, self.blocks);
-        self.plan.routines.insert(0, Routine { entry_of: Some("main".into()), ..main });
+        self.plan
+            .routines
+            .insert(0, Routine { entry_of: Some("main".into()), from_c: true, ..main });
         let native = kopsc_jit_arm64::compile(&self.plan, self.cpu).unwrap();
         let data = qemu::run(&link(&native), &vec![0; LOG_START + 8 * self.expected.len()]);
         for (word, (value, why)) in data[LOG_START..].chunks(8).zip(&self.expected) {

@@ -2,11 +2,14 @@
 
 use kopsc_isa::{Address, FuncId, HelperId, InsnId, MapId, Reg};
 use kopsc_lower::HelperCall;
+use kopsc_platform::cancel::{Release, Service};
 use kopsc_platform::{Arch, Arg, Export, Helper, Import, Ret, Storage};
+use kopsc_sfi::Guard;
+use kopsc_verifier::Memory;
 
 use super::builder::{Val, def, put};
 use super::function::Function;
-use super::memory::INVARIANT;
+use super::memory::{INVARIANT, Place};
 use super::regs::Kind;
 
 /// LLVM's address space for `%gs`.
@@ -17,13 +20,13 @@ fn argument_kind(arg: Arg) -> Kind {
 }
 
 impl Function<'_, '_> {
-    fn declare(&mut self, import: Import, declaration: impl FnOnce() -> String) {
+    pub fn declare(&mut self, import: Import, declaration: impl FnOnce() -> String) {
         if self.uses.imports.insert(import) {
             self.uses.declarations.insert(declaration());
         }
     }
 
-    fn cell(&mut self, import: Import) -> Val {
+    pub fn cell(&mut self, import: Import) -> Val {
         self.declare(import, || format!("@{import} = external hidden constant ptr, align 8"));
         def!(self.out, "load ptr, ptr @{import}, align 8, {INVARIANT}, !nonnull !{{}}")
     }
@@ -44,44 +47,91 @@ impl Function<'_, '_> {
         self.regs.set(dst, Kind::Ptr, address);
     }
 
-    fn arguments(&mut self, kinds: &[Kind]) -> String {
-        let each = Reg::ARGS
-            .into_iter()
-            .zip(kinds)
-            .map(|(reg, &kind)| format!("{} {}", kind.ty(), self.get(reg, kind)));
-        each.collect::<Vec<_>>().join(", ")
+    fn arguments(&mut self, kinds: &[Kind]) -> Vec<(Kind, Val)> {
+        Reg::ARGS.into_iter().zip(kinds).map(|(reg, &kind)| (kind, self.get(reg, kind))).collect()
     }
 
     pub fn call_local(&mut self, callee: FuncId) {
         let signature = &self.signatures[callee];
         let arguments = self.arguments(&signature.arguments);
-        let result =
-            def!(self.out, "call {} @{}({arguments})", signature.result.ty(), signature.symbol);
+        let result = self.call_function(callee, &arguments, signature.result);
         self.regs.set(Reg::R0, signature.result, result);
+    }
+
+    /// Calls a function of the program, and touches no register. An argument that is not given is 0.
+    pub fn call_function(&mut self, callee: FuncId, given: &[(Kind, Val)], wanted: Kind) -> Val {
+        let signature = &self.signatures[callee];
+        let mut arguments = Vec::new();
+        for (index, &kind) in signature.arguments.iter().enumerate() {
+            let (from, value) = given.get(index).copied().unwrap_or((kind, kind.zero()));
+            arguments.push(format!("{} {}", kind.ty(), from.convert(&mut self.out, value, kind)));
+        }
+        arguments.extend(self.record_argument());
+        let (ty, arguments) = (signature.result.ty(), arguments.join(", "));
+        let result = self.lending_countdown(self.confined.polls.counts(callee), |this| {
+            def!(this.out, "call {ty} @{}({arguments})", signature.symbol)
+        });
+        signature.result.convert(&mut self.out, result, wanted)
     }
 
     pub fn call_helper(&mut self, at: InsnId, id: HelperId) {
         match HelperCall::new(self.program, at, id) {
             HelperCall::ArrayLookup { map, storage } => self.array_lookup(at, map, storage),
-            HelperCall::Call { import, helper } => self.call_import(import, helper),
+            HelperCall::Call { import, helper } => self.call_plain(at, import, helper),
+            HelperCall::Service { service, arguments } => self.call_service(service, arguments),
+            HelperCall::ForEach { import, callback } => self.for_each(import, callback),
+            HelperCall::Loop(callback) => self.repeat(at, callback),
+            HelperCall::Claim => self.claim(at),
+            HelperCall::Settle => self.settle(at),
+            HelperCall::Relax => self.relax(),
         }
     }
 
-    fn call_import(&mut self, import: Import, helper: &Helper) {
+    fn call_plain(&mut self, at: InsnId, import: Import, helper: &Helper) {
+        self.buffers(at).iter().for_each(|buffer| self.lend_buffer(buffer));
         let kinds: Vec<Kind> = helper.args.iter().copied().map(argument_kind).collect();
         let kind = Kind::of(matches!(helper.ret, Ret::ValueOrNull | Ret::RecordOrNull));
-        self.declare(import, || {
-            let types: Vec<&str> = kinds.iter().map(|kind| kind.ty()).collect();
-            format!("declare hidden {} @{import}({}) nounwind", kind.ty(), types.join(", "))
-        });
-        let arguments = self.arguments(&kinds);
-        let result = def!(self.out, "call {} @{import}({arguments})", kind.ty());
+        let (arguments, slots) = (self.arguments(&kinds), self.confined.slots.of(at));
+        if let Some(slots) = slots.as_ref().filter(|slots| !slots.takes) {
+            let resource = self.get(Reg::ARGS[0], Kind::Int);
+            self.replace_slot(slots, resource, Val::Int(0));
+        }
+        let first = self.get(Reg::ARGS[0], Kind::Int);
+        let result = self.call_import(import, &arguments, kind);
         self.regs.set(Reg::R0, kind, result);
+        if let Some(slots) = slots.filter(|slots| slots.takes) {
+            let result = self.get(Reg::R0, Kind::Int);
+            let resource = if slots.kind == Release::Lock { first } else { result };
+            self.replace_slot(&slots, Val::Int(0), resource);
+        }
+    }
+
+    fn call_service(&mut self, service: Service, count: usize) {
+        let mut arguments = self.arguments(&vec![Kind::Int; count]);
+        arguments[0] = (Kind::Ptr, self.cell(Import::Control(self.index as u32)));
+        let result = self.call_import(Import::Service(service), &arguments, Kind::Int);
+        self.regs.set(Reg::R0, Kind::Int, result);
+    }
+
+    pub fn call_import(&mut self, import: Import, arguments: &[(Kind, Val)], result: Kind) -> Val {
+        self.declare(import, || {
+            let types: Vec<&str> = arguments.iter().map(|(kind, _)| kind.ty()).collect();
+            format!("declare hidden {} @{import}({}) nounwind", result.ty(), types.join(", "))
+        });
+        let each = arguments.iter().map(|(kind, value)| format!("{} {value}", kind.ty()));
+        let arguments = each.collect::<Vec<_>>().join(", ");
+        def!(self.out, "call {} @{import}({arguments})", result.ty())
     }
 
     fn array_lookup(&mut self, at: InsnId, map: MapId, storage: Storage) {
         let def = &self.program.object().maps[map].def;
-        let place = self.place(at, Address { base: Reg::ARGS[1], offset: 0 });
+        let key = Address { base: Reg::ARGS[1], offset: 0 };
+        let place = match self.buffers(at) {
+            [] => self.place(at, key),
+            _ => {
+                Place { address: self.heap_address(key, Guard::Masked), memory: Some(Memory::Heap) }
+            }
+        };
         let key = self.load_from(place, "i32");
         let index = def!(self.out, "zext i32 {key} to i64");
         let is_present = def!(self.out, "icmp ult i64 {index}, {}", def.max_entries);

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use kopsc_isa::{
-    Block, Cond, FRAME_SIZE, FuncId, IdVec, Insn, InsnId, Operand, Reg, Size, Wide, Width,
+    Block, BlockId, Cond, FRAME_SIZE, FuncId, IdVec, Insn, InsnId, Operand, Reg, RegSet, Size,
+    Wide, Width,
 };
 use kopsc_lower::{Frame, LargeBulk, Table};
-use kopsc_platform::MissingField;
-use kopsc_recognizer::{EInsn, Recognized};
+use kopsc_platform::{Arch, MissingField};
+use kopsc_recognizer::EInsn;
+use kopsc_sfi::Confined;
 use kopsc_verifier::{InsnFacts, Verified};
 
 use super::Uses;
@@ -15,8 +17,19 @@ use super::builder::{Builder, Val, def, int, put};
 use super::regs::{Kind, Regs};
 use crate::Settings;
 
+/// One program, and what it is compiled against.
+#[derive(Clone, Copy)]
+pub(super) struct Unit<'a, 'v> {
+    pub confined: &'a Confined<'v>,
+    /// Its place in the object.
+    pub index: usize,
+    pub signatures: &'a IdVec<FuncId, Signature>,
+    pub settings: Settings<'a>,
+}
+
 pub(super) struct Function<'a, 'v> {
-    recognized: &'a Recognized<'v>,
+    pub confined: &'a Confined<'v>,
+    pub index: usize,
     pub program: &'a Verified<'v>,
     pub id: FuncId,
     pub signatures: &'a IdVec<FuncId, Signature>,
@@ -27,6 +40,10 @@ pub(super) struct Function<'a, 'v> {
     narrow: HashSet<InsnId>,
     pub out: Builder,
     pub regs: Regs,
+    /// Whether it keeps the run's countdown in a variable.
+    pub counts: bool,
+    /// The parameter with the run's record, where there is one.
+    pub record: Option<Val>,
 }
 
 /// A function's symbol, and the kinds of its arguments and result.
@@ -52,17 +69,14 @@ impl Signature {
 }
 
 impl<'a, 'v> Function<'a, 'v> {
-    pub fn new(
-        recognized: &'a Recognized<'v>,
-        id: FuncId,
-        signatures: &'a IdVec<FuncId, Signature>,
-        settings: Settings<'a>,
-        uses: &'a mut Uses,
-    ) -> Self {
-        let program = recognized.lowered();
-        let frame = Frame::new(program, id);
+    pub fn new(unit: Unit<'a, 'v>, id: FuncId, uses: &'a mut Uses) -> Self {
+        let Unit { confined, index, signatures, settings } = unit;
+        let program = confined.lowered();
+        let (frame, function) = (Frame::new(program, id), program.code().functions()[id]);
+        let guards = confined.guards.as_ref().filter(|guards| guards.carries_within(function));
         Self {
-            recognized,
+            confined,
+            index,
             program,
             id,
             signatures,
@@ -71,39 +85,63 @@ impl<'a, 'v> Function<'a, 'v> {
             narrow: kopsc_lower::narrow_operations(program, id, &frame),
             frame,
             out: Builder::default(),
-            regs: Regs::default(),
+            regs: Regs::new(guards.map(|guards| guards.heap.mask)),
+            counts: confined.polls.counts(id),
+            record: None,
         }
     }
 
     pub fn translate(mut self) -> Result<String, MissingField> {
         let signature = &self.signatures[self.id];
-        self.out.scope = self.uses.lines.scope(&signature.symbol);
-        let mut parameters = Vec::new();
-        for (reg, &kind) in Reg::ARGS.into_iter().zip(&signature.arguments) {
-            let value = Val::Temp(self.out.fresh());
-            parameters.push(format!("{} {value}", kind.ty()));
+        let (arguments, parameters) = self.begin(&signature.symbol, &signature.arguments, true);
+        for ((reg, &kind), value) in Reg::ARGS.into_iter().zip(&signature.arguments).zip(arguments)
+        {
             self.regs.set(reg, kind, value);
         }
         self.prologue();
         let tables = kopsc_lower::tables(self.program, self.id);
         for (id, block) in self.program.flow(self.id).blocks.iter() {
+            if let Some(poll) = self.confined.polls.back_to(block.first) {
+                put!(self.out, "back{id}:");
+                self.poll(poll);
+                put!(self.out, "br label %b{id}");
+            }
             put!(self.out, "b{id}:");
-            self.block(block, tables.get(&id), signature.result)?;
+            self.block(id, block, tables.get(&id))?;
         }
-        let linkage = if self.id == FuncId::ENTRY { "hidden" } else { "internal" };
-        let (result, symbol, parameters) =
-            (signature.result.ty(), &signature.symbol, parameters.join(", "));
-        Ok(format!(
-            "define {linkage} {result} @{symbol}({parameters}) #0 !dbg !{} {{\n{}}}\n\n",
-            self.out.scope, self.out.text
-        ))
+        let is_entry = self.id == FuncId::ENTRY;
+        let linkage = if is_entry { "hidden" } else { "internal" };
+        let head =
+            format!("{linkage} {} @{}({parameters})", signature.result.ty(), signature.symbol);
+        let is_body = is_entry && self.confined.is_gated();
+        Ok(self.finish(&head, is_body))
+    }
+
+    /// Starts a definition. Gives the values of its arguments, and the text of its parameters.
+    pub fn begin(&mut self, symbol: &str, kinds: &[Kind], has_record: bool) -> (Vec<Val>, String) {
+        self.out.scope = self.uses.lines.scope(symbol);
+        let values: Vec<_> = kinds.iter().map(|_| Val::Temp(self.out.fresh())).collect();
+        self.record = has_record.then(|| Val::Temp(self.out.fresh()));
+        let each = kinds.iter().zip(&values).map(|(kind, value)| format!("{} {value}", kind.ty()));
+        let parameters = each.chain(self.record_argument().filter(|_| has_record));
+        let parameters = parameters.collect::<Vec<_>>().join(", ");
+        (values, parameters)
+    }
+
+    /// The whole definition. The gate of one that `is_body` saves its registers, and is the only one
+    /// to call it.
+    pub fn finish(self, head: &str, is_body: bool) -> String {
+        let is_x86 = self.settings.cpu.arch() == Arch::X86_64;
+        let own = if is_body && is_x86 { r#" nocf_check "no_callee_saved_registers""# } else { "" };
+        format!("define {head} #0{own} !dbg !{} {{\n{}}}\n\n", self.out.scope, self.out.text)
     }
 
     /// The private bytes get an allocation that never escapes, so LLVM turns them into values.
     /// `r10` points to where the top of the frame would be, seen from the shared bytes.
     fn prologue(&mut self) {
         let memory = self.frame.memory.clone();
-        Regs::declare(&mut self.out);
+        self.regs.declare(&mut self.out);
+        self.declare_counters();
         put!(self.out, "%private = alloca [{FRAME_SIZE} x i8], align 8");
         put!(self.out, "%shared = alloca [{} x i8], align 8", memory.len());
         self.uses.declarations.insert("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)".into());
@@ -152,15 +190,21 @@ impl<'a, 'v> Function<'a, 'v> {
 
     fn block(
         &mut self,
+        id: BlockId,
         block: &Block,
         table: Option<&Table>,
-        result: Kind,
     ) -> Result<(), MissingField> {
         let program = self.program;
+        self.regs.carried = self
+            .confined
+            .guards
+            .as_ref()
+            .map_or(RegSet::NONE, |guards| guards.carried_into(block.first));
         let mut resume = block.first;
         for at in block.insns().take_while(|&at| program.facts().insns[at].reached) {
-            self.out.source_line = self.recognized.origin(at).0 + 1;
-            let region = self.recognized.region_at(at);
+            self.confined.polls.before(at).into_iter().for_each(|poll| self.poll(poll));
+            self.stand_for(at);
+            let region = self.confined.region_at(at);
             if let Some(EInsn::Prefetch(prefetch)) = region.map(|region| region.einsn) {
                 self.prefetch(prefetch.address);
             }
@@ -176,35 +220,63 @@ impl<'a, 'v> Function<'a, 'v> {
         if let Some(table) = table {
             self.look_up(table);
         }
-        let facts = self.facts(block.last);
-        let (taken, next) = match self.program.code()[block.last] {
-            _ if !facts.reached => (None, None),
-            Insn::Branch { .. } => {
-                (block.taken.filter(|_| facts.jumps), block.next.filter(|_| facts.falls))
-            }
-            _ => (block.taken, block.next),
-        };
-        match (self.program.code()[block.last], taken, next) {
-            (Insn::Branch { cond, width, lhs, rhs, .. }, Some(taken), Some(next)) => {
-                let holds = self.compare(block.last, cond, width, lhs, rhs);
-                self.regs.flush(&mut self.out);
-                put!(self.out, "br i1 {holds}, label %b{taken}, label %b{next}");
-            }
-            (_, Some(only), _) | (_, _, Some(only)) => {
-                self.regs.flush(&mut self.out);
-                put!(self.out, "br label %b{only}");
-            }
-            // Where nothing can arrive, this returns too: `unreachable` would run off the function.
-            (_, None, None) => {
-                let value = self.get(Reg::R0, result);
-                self.regs = Regs::default();
-                put!(self.out, "ret {} {value}", result.ty());
-            }
-        }
+        self.leave(id, block);
         Ok(())
     }
 
+    fn leave(&mut self, id: BlockId, block: &Block) {
+        let (insn, facts) = (self.program.code()[block.last], self.facts(block.last));
+        let ways = match insn {
+            _ if !facts.reached => [None, None],
+            Insn::Branch { .. } => {
+                [block.taken.filter(|_| facts.jumps), block.next.filter(|_| facts.falls)]
+            }
+            // A call that repeats a callback has done so by now.
+            Insn::CallHelper(_) => [None, block.next],
+            _ => [block.taken, block.next],
+        };
+        match ways.map(|way| way.map(|to| self.label(id, to))) {
+            [Some(taken), Some(next)] => {
+                let holds = match insn {
+                    Insn::Branch { cond, width, lhs, rhs, .. } => {
+                        self.compare(block.last, cond, width, lhs, rhs)
+                    }
+                    _ => self.may_goto(),
+                };
+                self.regs.flush(&mut self.out);
+                put!(self.out, "br i1 {holds}, label {taken}, label {next}");
+            }
+            [Some(only), _] | [_, Some(only)] => {
+                self.regs.flush(&mut self.out);
+                put!(self.out, "br label {only}");
+            }
+            // Where nothing can arrive, this returns too: `unreachable` would run off the function.
+            [None, None] => {
+                let result = self.signatures[self.id].result;
+                let value = self.get(Reg::R0, result);
+                self.regs.forget();
+                if self.id != FuncId::ENTRY {
+                    self.store_countdown();
+                }
+                put!(self.out, "ret {} {value}", result.ty());
+            }
+        }
+    }
+
+    /// The label that an edge leads to.
+    fn label(&self, from: BlockId, to: BlockId) -> String {
+        let head = self.program.flow(self.id).blocks[to].first;
+        let is_polled = to <= from && self.confined.polls.back_to(head).is_some();
+        format!("%{}{to}", if is_polled { "back" } else { "b" })
+    }
+
+    /// What is written next is the code of this instruction.
+    pub fn stand_for(&mut self, at: InsnId) {
+        self.out.source_line = self.confined.origin(at).0 + 1;
+    }
+
     fn instruction(&mut self, at: InsnId) -> Result<(), MissingField> {
+        let twin = self.twin_of_sum(at);
         match self.program.code()[at] {
             Insn::Alu { op, dst, src, .. } if self.narrow.contains(&at) => {
                 self.alu(at, op, Width::W32, dst, src)
@@ -213,6 +285,10 @@ impl<'a, 'v> Function<'a, 'v> {
             Insn::Unary { op, dst, src } => self.unary(op, dst, src),
             Insn::Set { dst, value: Wide::Const(value) } => {
                 self.regs.set(dst, Kind::Int, Val::Int(value as i64))
+            }
+            // Each call knows its callback, so all that matters is that this is not NULL.
+            Insn::Set { dst, value: Wide::Function(_) } => {
+                self.regs.set(dst, Kind::Int, Val::Int(-1))
             }
             Insn::Set { dst, value: Wide::Map(map) } => self.map_address(dst, map),
             Insn::Set { dst, value: Wide::MapValue(map, offset) } => {
@@ -225,13 +301,17 @@ impl<'a, 'v> Function<'a, 'v> {
             Insn::Atomic { op, width, address, src } => self.atomic(at, op, width, address, src),
             Insn::CallHelper(id) => self.call_helper(at, id),
             Insn::CallLocal(callee) => self.call_local(callee),
-            Insn::Filler | Insn::Jump { .. } | Insn::Branch { .. } | Insn::Exit => {}
-            insn @ (Insn::Set { value: Wide::Extern(_) | Wide::Function(_), .. }
-            | Insn::LoadPacket { .. }
+            Insn::Filler
+            | Insn::Jump { .. }
+            | Insn::Branch { .. }
             | Insn::MayGoto { .. }
+            | Insn::Exit => {}
+            insn @ (Insn::Set { value: Wide::Extern(_), .. }
+            | Insn::LoadPacket { .. }
             | Insn::CallKernel(_)
             | Insn::Unmodelled(_)) => unreachable!("`{insn}` is refused before it gets here"),
         }
+        twin.into_iter().for_each(|(reg, twin)| self.regs.set_twin(reg, twin));
         Ok(())
     }
 

@@ -13,7 +13,11 @@ use super::builder::{Val, def, int, put};
 use super::function::Function;
 use super::regs::Kind;
 
-const CLASSES: [&str; 6] = ["stack", "context", "packet", "value", "constants", "record"];
+const CLASSES: [&str; 8] =
+    ["stack", "context", "packet", "value", "constants", "record", "heap", "run"];
+
+/// The alias class of the run's record.
+pub(super) const OF_RUN: &str = "!tbaa !7";
 
 /// Marks a load of memory that never changes while a program runs.
 pub(super) const INVARIANT: &str = "!invariant.load !{}";
@@ -31,12 +35,12 @@ pub(super) fn metadata() -> String {
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub address: Val,
-    memory: Option<Memory>,
+    pub memory: Option<Memory>,
 }
 
 impl Place {
     pub fn is_volatile(&self) -> bool {
-        matches!(self.memory, None | Some(Memory::Value))
+        matches!(self.memory, None | Some(Memory::Value | Memory::Heap))
     }
 
     pub fn is_stack(&self) -> bool {
@@ -53,13 +57,14 @@ impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ptr {}, align 1", self.address)?;
         let class = match self.memory {
-            None | Some(Memory::Heap) => return Ok(()),
+            None => return Ok(()),
             Some(Memory::Frame { .. } | Memory::Stack) => 0,
             Some(Memory::Context(_)) => 1,
             Some(Memory::Packet) => 2,
             Some(Memory::Value) => 3,
             Some(Memory::Constants) => 4,
             Some(Memory::Record) => 5,
+            Some(Memory::Heap) => 6,
         };
         write!(f, ", !tbaa !{class}")
     }
@@ -78,6 +83,7 @@ impl Function<'_, '_> {
         let memory = self.facts(at).memory.one();
         let address = match memory {
             Some(Memory::Frame { offset, .. }) => self.frame_address(offset),
+            Some(Memory::Heap) => self.heap_address(address, self.guard(at)),
             _ => {
                 let base = self.get(address.base, Kind::Ptr);
                 self.out.offset(base, Val::Int(address.offset.into()))
@@ -183,7 +189,7 @@ impl Function<'_, '_> {
     /// The ordering of an atomic operation, and whether a fence follows it. In Linux, one that has
     /// a result is a full barrier and any other is none. On ARM64, a `seq_cst` loop of exclusive
     /// accesses would be less than a full barrier.
-    fn ordering(&self, has_result: bool) -> (&'static str, bool) {
+    pub fn ordering(&self, has_result: bool) -> (&'static str, bool) {
         match self.settings.cpu {
             cpu if cpu.arch() == Arch::X86_64 => ("seq_cst", false),
             _ if !has_result => ("monotonic", false),

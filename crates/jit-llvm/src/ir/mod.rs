@@ -6,22 +6,24 @@
 mod alu;
 mod builder;
 mod bulk;
+mod callbacks;
 mod calls;
 mod function;
+mod heap;
 mod lines;
 mod memory;
 mod regs;
+mod run;
 mod table;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
-use kopsc_elf::NativeFunction;
 use kopsc_isa::{FuncId, IdVec, MapId};
 use kopsc_platform::{Export, Import, MissingField};
-use kopsc_recognizer::Recognized;
+use kopsc_sfi::Confined;
 
-use self::function::{Function, Signature};
+use self::function::{Function, Signature, Unit};
 use crate::Settings;
 use crate::target::Target;
 
@@ -44,28 +46,35 @@ struct Uses {
 }
 
 pub(crate) fn translate(
-    programs: &[Recognized],
+    programs: &[Confined],
     settings: Settings,
     target: &Target,
 ) -> Result<Module, MissingField> {
     let mut text = target.heading();
     let (mut uses, mut entries) = (Uses::default(), HashMap::new());
-    for (index, recognized) in programs.iter().enumerate() {
-        let program = recognized.lowered();
-        let symbol = |id| NativeFunction::symbol(index, id, program.function_name(id));
-        let signatures: IdVec<_, _> = program
-            .code()
-            .functions()
-            .ids()
-            .map(|id| Signature::of(program, id, symbol(id)))
-            .collect();
-        for (id, function) in program.code().functions().iter() {
+    for (index, confined) in programs.iter().enumerate() {
+        let program = confined.lowered();
+        let functions = program.code().functions();
+        let signature = |id| Signature::of(program, id, confined.symbol(index, id));
+        let signatures: IdVec<_, _> = functions.ids().map(signature).collect();
+        let unit = Unit { confined, index, signatures: &signatures, settings };
+        for (id, function) in functions.iter() {
             if program.facts().insns[function.start].reached {
-                text +=
-                    &Function::new(recognized, id, &signatures, settings, &mut uses).translate()?;
+                text += &Function::new(unit, id, &mut uses).translate()?;
             }
         }
-        entries.insert(signatures[FuncId::ENTRY].symbol.clone(), program.program().name.clone());
+        let Some(gate) = confined.gate(index) else {
+            let name = program.program().name.clone();
+            entries.insert(signatures[FuncId::ENTRY].symbol.clone(), name);
+            continue;
+        };
+        for callback in &gate.callbacks {
+            text +=
+                &Function::new(unit, callback.function, &mut uses).behind_helper(&callback.body);
+        }
+        if let Some((id, symbol)) = confined.on_cancel().zip(gate.on_cancel) {
+            text += &Function::new(unit, id, &mut uses).after_cancellation(&symbol);
+        }
     }
     for (program, &map) in
         programs.first().into_iter().flat_map(|p| uses.constants.iter().map(move |map| (p, map)))
@@ -77,10 +86,12 @@ pub(crate) fn translate(
         );
     }
     uses.declarations.iter().for_each(|line| text += &format!("{line}\n"));
-    text += &target.attributes(settings.small_frames, programs.iter().any(bulk::may_copy_stack));
+    text += &target
+        .attributes(settings.small_frames, programs.iter().any(|it| bulk::may_copy_stack(it)));
     text += &uses.lines.metadata();
     text += &memory::metadata();
     text += bulk::METADATA;
+    text += run::METADATA;
     uses.imports.extend(Export::of(target.arch).iter().copied().map(Import::Export));
     Ok(Module { text, imports: uses.imports, entries })
 }

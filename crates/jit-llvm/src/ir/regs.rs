@@ -3,8 +3,10 @@
 //! Each has two variables that always hold the same bits: an `i64` and a `ptr`. An instruction reads
 //! the one that suits it, and the other dies. So pointers stay pointers, which LLVM's analyses
 //! need, and yet a wrong guess about which is which cannot change a result.
+//!
+//! Where [guards](kopsc_sfi::Guards) are carried along, a third variable holds the twin.
 
-use kopsc_isa::{Operand, Reg};
+use kopsc_isa::{Operand, Reg, RegSet};
 
 use super::builder::{Builder, Val, def, put};
 
@@ -24,6 +26,15 @@ impl Kind {
         if self == Self::Ptr { "ptr" } else { "i64" }
     }
 
+    /// A value of this kind as one of another.
+    pub fn convert(self, out: &mut Builder, value: Val, to: Self) -> Val {
+        match (self, to) {
+            (Self::Int, Self::Ptr) => def!(out, "inttoptr i64 {value} to ptr"),
+            (Self::Ptr, Self::Int) => def!(out, "ptrtoint ptr {value} to i64"),
+            _ => value,
+        }
+    }
+
     pub fn zero(self) -> Val {
         if self == Self::Ptr { Val::Null } else { Val::Int(0) }
     }
@@ -34,17 +45,31 @@ const KINDS: [Kind; 2] = [Kind::Int, Kind::Ptr];
 #[derive(Clone, Copy, Default)]
 struct Cached {
     values: [Option<Val>; 2],
+    twin: Option<Val>,
     /// Whether the variables are out of date.
     dirty: bool,
 }
 
 /// The registers' values in the block that is being written.
-#[derive(Default)]
-pub(super) struct Regs([Cached; Reg::COUNT]);
+pub(super) struct Regs {
+    cache: [Cached; Reg::COUNT],
+    /// The mask of a guard, if there are twins.
+    mask: Option<u64>,
+    /// The registers that have brought their twins into the block.
+    pub carried: RegSet,
+}
 
 impl Regs {
+    pub fn new(mask: Option<u64>) -> Self {
+        Self { cache: Default::default(), mask, carried: RegSet::NONE }
+    }
+
     /// Declares the variables, all zero.
-    pub fn declare(out: &mut Builder) {
+    pub fn declare(&self, out: &mut Builder) {
+        for reg in Reg::all().filter(|_| self.mask.is_some()) {
+            put!(out, "%{reg}.twin = alloca i64");
+            put!(out, "store i64 0, ptr %{reg}.twin");
+        }
         for (reg, kind) in Reg::all().flat_map(|reg| KINDS.map(|kind| (reg, kind))) {
             let ty = kind.ty();
             put!(out, "%{reg}.{ty} = alloca {ty}");
@@ -53,7 +78,7 @@ impl Regs {
     }
 
     pub fn get(&mut self, out: &mut Builder, reg: Reg, kind: Kind) -> Val {
-        let cached = &mut self.0[reg.index()];
+        let cached = &mut self.cache[reg.index()];
         let value = match (cached.values, kind) {
             ([Some(value), _], Kind::Int) | ([_, Some(value)], Kind::Ptr) => value,
             ([Some(int), _], Kind::Ptr) if cached.dirty => def!(out, "inttoptr i64 {int} to ptr"),
@@ -73,22 +98,54 @@ impl Regs {
     pub fn set(&mut self, reg: Reg, kind: Kind, value: Val) {
         let mut values = [None; 2];
         values[kind as usize] = Some(value);
-        self.0[reg.index()] = Cached { values, dirty: true };
+        self.cache[reg.index()] = Cached { values, twin: None, dirty: true };
+    }
+
+    /// `None` if there are no twins.
+    pub fn twin(&mut self, out: &mut Builder, reg: Reg) -> Option<Val> {
+        let (mask, cached) = (self.mask?, self.cache[reg.index()]);
+        let twin = match cached.twin {
+            Some(twin) => twin,
+            None if !cached.dirty && self.carried.contains(reg) => {
+                def!(out, "load i64, ptr %{reg}.twin")
+            }
+            None => {
+                let value = self.get(out, reg, Kind::Int);
+                def!(out, "and i64 {value}, {mask}")
+            }
+        };
+        Some(*self.cache[reg.index()].twin.insert(twin))
+    }
+
+    /// For a register that has just been set.
+    pub fn set_twin(&mut self, reg: Reg, twin: Val) {
+        self.cache[reg.index()].twin = Some(twin);
     }
 
     pub fn copy(&mut self, out: &mut Builder, dst: Reg, src: Reg) {
         let values = KINDS.map(|kind| Some(self.get(out, src, kind)));
-        self.0[dst.index()] = Cached { values, dirty: true };
+        self.cache[dst.index()] = Cached { values, twin: self.twin(out, src), dirty: true };
     }
 
     /// Brings the variables up to date, before control leaves the block.
     pub fn flush(&mut self, out: &mut Builder) {
-        for (reg, kind) in Reg::all().flat_map(|reg| KINDS.map(|kind| (reg, kind))) {
-            if self.0[reg.index()].dirty {
+        for reg in Reg::all() {
+            if !self.cache[reg.index()].dirty {
+                continue;
+            }
+            for kind in KINDS {
                 let value = self.get(out, reg, kind);
                 put!(out, "store {ty} {value}, ptr %{reg}.{ty}", ty = kind.ty());
             }
+            if let Some(twin) = self.twin(out, reg) {
+                put!(out, "store i64 {twin}, ptr %{reg}.twin");
+            }
         }
-        *self = Self::default();
+        self.forget();
+    }
+
+    /// Drops what the block has done, as it returns.
+    pub fn forget(&mut self) {
+        self.cache = Default::default();
     }
 }

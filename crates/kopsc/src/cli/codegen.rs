@@ -28,6 +28,10 @@ pub struct TuningArgs {
     /// The idioms to recover: auto, all, none, or a list such as `rotate,select` or `all,-bulk`
     #[arg(long, value_name = "LIST", default_value = "auto", allow_hyphen_values = true)]
     einsn: Policy,
+
+    /// The performance mode of -O2: heap loads get no guard, so a wild pointer can read kernel memory
+    #[arg(long)]
+    unguarded_loads: bool,
 }
 
 pub fn level(text: &str) -> Result<Level, &'static str> {
@@ -51,6 +55,7 @@ impl TuningArgs {
         let named = self.cpu.as_deref().map(|name| Cpu::named(arch, name)).transpose()?;
         let mut options = Options::new(named.unwrap_or(Cpu::baseline(arch)), level);
         options.einsn = self.einsn;
+        options.sandbox.unguarded_loads = self.unguarded_loads;
         Ok(options)
     }
 }

@@ -90,6 +90,7 @@ fn default_output(input: &Path, emit: Emit) -> PathBuf {
         Emit::Obj => "native.o",
         Emit::Asm => "s",
         Emit::LlvmIr => "ll",
+        Emit::Tables => "tables",
         _ => "ko",
     };
     Path::new(input.file_name().unwrap_or_default()).with_extension(extension)

@@ -9,7 +9,8 @@ use kopsc_platform::Arch;
 use super::dump::Destination;
 use super::listing::{Listing, ProgramListing, Routine};
 use super::{
-    Bytecode, Dump, FunctionDump, Guard, Line, Machine, Maker, ProgramDump, SourceLine, disassemble,
+    Bytecode, CancelKind, Dump, FunctionDump, Guard, HeapGuard, Line, Machine, Maker, ProgramDump,
+    SourceLine, disassemble,
 };
 
 /// How the mnemonics of both targets start that compare a value, or choose by a comparison.
@@ -110,12 +111,17 @@ impl ProgramListing {
 
     fn bytecode(&self, insn: u32, guards: &HashMap<u32, Guard>) -> Bytecode {
         let sites = &self.sites[self.sites.partition_point(|row| row.0 < insn)..];
+        let points = &self.points[self.points.partition_point(|row| row.0 < insn)..];
+        let points = points.iter().take_while(|row| row.0 == insn).map(|row| &row.1);
+        let masked = CancelKind::HeapAccess { guard: HeapGuard::Masked };
+        let is_masked = points.clone().any(|it| it.kind == masked || it.kind == CancelKind::Call);
         Bytecode {
             insn,
             text: self.bytecode[insn as usize].clone(),
             dead: row_at(&self.dead, insn, |run| run.0).is_some_and(|run| insn < run.1),
             idioms: sites.iter().take_while(|row| row.0 == insn).map(|row| row.1.clone()).collect(),
-            guard: guards.get(&insn).copied(),
+            guard: guards.get(&insn).copied().or(is_masked.then_some(Guard::Heap)),
+            cancellation: points.cloned().collect(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kopsc_platform::Arch;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{InspectError, Size, Totals};
+use super::{CancelPoint, InspectError, Size, Totals};
 use crate::Verdict;
 
 /// The programs of an object, of a module or of the kernel's JIT.
@@ -136,6 +136,8 @@ pub struct Bytecode {
     pub idioms: Vec<IdiomSite>,
     /// The check that its machine code makes at run time, if any.
     pub guard: Option<Guard>,
+    /// The ways in which a run can be cancelled there.
+    pub cancellation: Vec<CancelPoint>,
 }
 
 /// One occurrence of an idiom.
@@ -173,6 +175,8 @@ pub enum Guard {
     /// Of a divisor. The fields say what the verifier could not rule out.
     #[allow(missing_docs)]
     Division { may_be_zero: bool, may_be_minus_one: bool },
+    /// Of an address in the heap.
+    Heap,
 }
 
 /// A machine instruction.
@@ -326,7 +330,9 @@ impl fmt::Display for IdiomSite {
 
 impl fmt::Display for Guard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Division { may_be_zero, may_be_minus_one } = *self;
+        let Self::Division { may_be_zero, may_be_minus_one } = *self else {
+            return f.write_str("the address may be outside the heap");
+        };
         f.write_str(match (may_be_zero, may_be_minus_one) {
             (true, true) => "the divisor may be 0 or -1",
             (true, false) => "the divisor may be 0",

@@ -4,7 +4,7 @@
 use kopsc_elf::MAX_LINKED_INSNS;
 use serde::{Deserialize, Serialize};
 
-use super::{IdiomSite, InspectError};
+use super::{CancelPoint, IdiomSite, InspectError};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -40,6 +40,8 @@ pub(super) struct ProgramListing {
     /// For each division by a register: whether that may be 0, and whether it may be -1.
     pub divisions: Vec<(u32, bool, bool)>,
     pub sites: Vec<(u32, IdiomSite)>,
+    #[serde(default)]
+    pub points: Vec<(u32, CancelPoint)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,7 +98,7 @@ impl Listing {
 }
 
 impl ProgramListing {
-    fn checks(&self, strings: usize) -> [(&'static str, bool); 6] {
+    fn checks(&self, strings: usize) -> [(&'static str, bool); 7] {
         let ascends = |mut starts: Vec<u32>| {
             starts.push(self.bytecode.len() as u32);
             starts.is_sorted_by(|a, b| a < b)
@@ -108,6 +110,7 @@ impl ProgramListing {
             ("lines", self.lines.iter().all(|row| (row.1.max(row.3) as usize) < strings)),
             ("divisions", ascends(self.divisions.iter().map(|row| row.0).collect())),
             ("sites", self.sites.is_sorted_by_key(|row| row.0)),
+            ("points", self.points.is_sorted_by_key(|row| row.0)),
         ]
     }
 }

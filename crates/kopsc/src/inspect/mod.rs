@@ -27,6 +27,7 @@ mod object;
 mod paint;
 mod record;
 mod stripped;
+mod tables;
 mod terminal;
 mod totals;
 
@@ -41,6 +42,8 @@ pub use dump::{
 };
 pub use error::InspectError;
 pub(crate) use record::listing_section;
+pub(crate) use tables::tables;
+pub use tables::{CancelKind, CancelPoint, HeapGuard, HeldResource};
 pub use totals::{IdiomTotals, Size, Totals};
 
 fn disassemble(arch: Arch, code: &[u8], start: u32, references: &[Reference]) -> Vec<Instruction> {

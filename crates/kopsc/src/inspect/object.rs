@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kopsc_elf::{Native, Program};
-use kopsc_recognizer::Recognized;
+use kopsc_sfi::Confined;
 use kopsc_verifier::Finding;
 
 use super::record::Recorder;
@@ -26,11 +26,11 @@ impl Dump {
                     outcomes.push(refusal(program, finding));
                 }
                 Ok(proof) => {
-                    let recognized = kopsc_recognizer::recognize(proof, options.recognizer());
-                    recorder.add_verified(&recognized);
-                    let obstacle = obstacle(&recognized, options.cpu.arch());
+                    let confined = options.confine(proof);
+                    recorder.add_verified(&confined);
+                    let obstacle = obstacle(&confined, options.cpu.arch());
                     if obstacle.is_none() {
-                        compiled.push(recognized);
+                        compiled.push(confined);
                         indices.push(index);
                     }
                     outcomes.push((Verdict::Accepted, obstacle));
@@ -58,7 +58,7 @@ impl Dump {
 }
 
 /// What keeps a safe program from being compiled.
-fn obstacle(program: &Recognized, arch: Arch) -> Option<String> {
+fn obstacle(program: &Confined, arch: Arch) -> Option<String> {
     let proof = program.original();
     let misaligned = || check_alignment(program).err().filter(|_| arch == Arch::Aarch64);
     (kopsc_lower::check_native(proof).err().map(|finding| finding.message))

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use kopsc_elf::{Native, NativeFunction, Object, Program, Section, Target};
 use kopsc_isa::{AluOp, Code, Insn, InsnId, MapId, Operand, Wide};
 use kopsc_platform::{Import, helpers};
-use kopsc_recognizer::{Outcome, Recognized, Site};
+use kopsc_recognizer::{Outcome, Site};
+use kopsc_sfi::Confined;
 
 use super::listing::{Listing, ProgramListing, Routine, VERSION};
 use super::{IdiomSite, SiteOutcome, SourceLine};
@@ -17,7 +18,7 @@ pub(super) const CONSTANTS: &str = ".rodata";
 /// The section of a module, for all the programs of an object.
 pub(crate) fn listing_section(
     object: &Object,
-    programs: &[Recognized],
+    programs: &[Confined],
     native: &Native,
     options: &Options,
 ) -> Vec<u8> {
@@ -47,8 +48,8 @@ impl<'a> Recorder<'a> {
         self.listing.programs.push(listed);
     }
 
-    pub fn add_verified(&mut self, recognized: &Recognized<'a>) {
-        let verified = recognized.original();
+    pub fn add_verified(&mut self, confined: &Confined<'a>) {
+        let verified = confined.original();
         let mut listed = self.list(verified.program(), Some(verified.code()));
         for (at, insn) in verified.code().insns().iter() {
             let facts = &verified.facts().insns[at];
@@ -66,8 +67,9 @@ impl<'a> Recorder<'a> {
                 _ => {}
             }
         }
-        listed.sites = recognized.sites().iter().map(|it| (it.at.0, site(it))).collect();
+        listed.sites = confined.sites().iter().map(|it| (it.at.0, site(it))).collect();
         listed.sites.sort_by_key(|row| row.0);
+        listed.points = super::tables::points(confined);
         self.listing.programs.push(listed);
     }
 

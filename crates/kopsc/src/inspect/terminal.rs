@@ -2,7 +2,7 @@
 
 use super::paint::{BAD, FAINT, GOOD, HEADING, NOTABLE, PLACE, PLAIN, Painter};
 use super::totals::count;
-use super::{Bytecode, Dump, IdiomTotals, Line, Machine, ProgramDump, SiteOutcome, Totals};
+use super::{Bytecode, Dump, Guard, IdiomTotals, Line, Machine, ProgramDump, SiteOutcome, Totals};
 use crate::Verdict;
 
 /// Of the column of bytecode. Longer text pushes its own row to the right.
@@ -104,8 +104,16 @@ fn write_remarks(out: &mut Painter, bytecode: &Bytecode) {
         let style = if site.outcome == SiteOutcome::Applied { GOOD } else { NOTABLE };
         out.line(&[(style, &format!("         = idiom {site}"))]);
     }
-    if let Some(guard) = bytecode.guard {
+    // A cancellation point tells of its own guard.
+    if let Some(guard) = bytecode.guard.filter(|&guard| guard != Guard::Heap) {
         out.line(&[(NOTABLE, &format!("         = guard: {guard}"))]);
+    }
+    for point in &bytecode.cancellation {
+        out.line(&[(NOTABLE, &format!("         = cancellation point: {}", point.kind))]);
+        point
+            .held
+            .iter()
+            .for_each(|held| out.line(&[(PLAIN, &format!("           holds {held}"))]));
     }
 }
 

@@ -84,6 +84,7 @@ impl Demand {
                 .map_or(u64::MAX, |to| self.stored(to, target)),
             _ => u64::MAX,
         };
+        let wanted = wanted | u64::from(target.may_fault(op));
         (wanted != 0).then_some(())?;
         target.writes(op).iter().for_each(|reg| self.bits[reg.index()] = 0);
         for bytes in op.accesses().filter(|access| access.writes).filter_map(Access::frame_bytes) {

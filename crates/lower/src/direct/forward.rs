@@ -1,7 +1,8 @@
 //! Propagates constants, copies, sums and stored values, from each block to those that only it
 //! leads to. It leaves what becomes dead to [`demand`](super::demand).
 
-use kopsc_isa::{AluOp, BlockId, Operand, Reg, RegSet, Size, Width, eval};
+use kopsc_isa::{AluOp, BlockId, Operand, Reg, RegSet, Size, UnaryOp, Width, eval};
+use kopsc_recognizer::{EInsn, Lea};
 use kopsc_verifier::FrameBytes;
 
 use super::graph::{self, Blocks};
@@ -36,13 +37,15 @@ struct Known<'a> {
     slots: Vec<Slot>,
     /// Holds every register that some value is a sum of.
     bases: RegSet,
+    /// The registers whose upper half is zero, where that is wanted for guards.
+    narrow: RegSet,
 }
 
 pub(super) fn propagate(blocks: &mut Blocks, target: &Target, rodata: &[u8]) {
     let counts = graph::edge_counts(blocks);
     let inherits = |id: BlockId| id != graph::ENTRY && counts[id] == 1;
-    let nothing =
-        Known { target, rodata, values: [None; _], slots: Vec::new(), bases: RegSet::NONE };
+    let (bases, narrow) = (RegSet::NONE, RegSet::NONE);
+    let nothing = Known { target, rodata, values: [None; _], slots: Vec::new(), bases, narrow };
     for root in blocks.ids().filter(|&id| !inherits(id)) {
         let mut pending = vec![(root, nothing.clone())];
         while let Some((id, mut known)) = pending.pop() {
@@ -137,11 +140,19 @@ impl Known<'_> {
         }
     }
 
-    /// The same place, from the register that its base is a sum of.
+    /// The same place, from the register that its base is a sum of, or without a constant index.
     fn nearer(&self, access: Access) -> Option<Place> {
-        let Value::Sum(base, distance) = self.value(access.place.base) else { return None };
-        let place =
-            Place { base, offset: access.place.offset.checked_add(distance)?, ..access.place };
+        let Place { base, index, offset } = access.place;
+        let place = match (self.value(base), index.map(|(index, shift)| (self.value(index), shift)))
+        {
+            (_, Some((Value::Const(distance), 0))) if base != Reg::FP => {
+                Place::at(base, offset.checked_add(distance.try_into().ok()?)?)
+            }
+            (Value::Sum(base, distance), _) => {
+                Place { base, index, offset: offset.checked_add(distance)? }
+            }
+            _ => return None,
+        };
         self.target.can_move(access, place).then_some(place)
     }
 
@@ -160,6 +171,9 @@ impl Known<'_> {
                 (op, width, dst, lhs, Operand::Reg(rhs))
             }
             Op::Divide { op, width, dst, lhs, rhs, .. } => (op, width, dst, lhs, rhs),
+            Op::Unary { op: UnaryOp::ZeroExtend(Size::B4), dst, src } => {
+                return self.narrow.contains(src).then(|| Op::copy(dst, src));
+            }
             Op::Load { size, signed, dst, from } => {
                 let Value::Sum(src, 0) = self.stored(from, size)? else { return None };
                 return (src != Reg::FP).then(|| Op::extend(size, signed, dst, src));
@@ -269,6 +283,11 @@ impl Known<'_> {
             self.bases = self.bases.without(written);
         }
         written.iter().for_each(|reg| self.values[reg.index()] = None);
+        let is_narrow = self.target.has_heap && gives_low_half(op);
+        self.narrow = self
+            .narrow
+            .without(written)
+            .union(op.free_result().filter(|_| is_narrow).into_iter().collect());
         if let (Some(dst), Some(value)) =
             (op.free_result(), result.filter(|&value| !is_stale(value)))
         {
@@ -301,6 +320,16 @@ impl Known<'_> {
             self.bases = self.bases.with(base);
         }
         value
+    }
+}
+
+fn gives_low_half(op: Op) -> bool {
+    match op {
+        Op::Binary { width, .. } | Op::EInsn(EInsn::Lea(Lea { width, .. })) => width == Width::W32,
+        Op::Unary { op: UnaryOp::ZeroExtend(size), .. } | Op::Load { size, signed: false, .. } => {
+            size < Size::B8
+        }
+        _ => false,
     }
 }
 

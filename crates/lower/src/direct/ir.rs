@@ -21,6 +21,9 @@ pub trait Machine {
     /// Those that a function must restore, as it must `r6` to `r9`.
     fn saved_spares(&self) -> RegSet;
 
+    /// Two of those, which a program with a gate keeps for itself.
+    fn pinned(&self) -> Pinned;
+
     /// Whether one instruction does an [`Op::Binary`] with this source. Whatever the answer, the
     /// emitter must take any register, and any immediate of 32 bits.
     fn has_source(&self, op: AluOp, width: Width, source: Source) -> bool;
@@ -28,6 +31,15 @@ pub trait Machine {
     /// Whether one instruction loads or stores there. Whatever the answer, the emitter must take any
     /// place without an index.
     fn has_place(&self, size: Size, place: Place) -> bool;
+}
+
+/// The registers that hold one address for a whole run.
+#[derive(Clone, Copy, Debug)]
+pub struct Pinned {
+    /// The host's address of the heap.
+    pub heap: Reg,
+    /// The run's record, where a gate puts it.
+    pub record: Reg,
 }
 
 /// The programs of one object.
@@ -44,9 +56,11 @@ pub struct Plan {
 pub struct Routine {
     /// Its symbol.
     pub symbol: String,
-    /// The name of the program whose entry it is, if any. An entry follows the C convention, with
-    /// `r1` as its argument and `r0` as its result.
+    /// The name of the program whose entry it is, if any.
     pub entry_of: Option<String>,
+    /// Whether it is called by the C convention, with `r1` to `r3` as its arguments and `r0` as its
+    /// result. Every entry is.
+    pub from_c: bool,
     /// The size of its frame, a multiple of 8.
     pub frame: u32,
     /// The registers that it writes and must restore.
@@ -111,7 +125,7 @@ pub enum Source {
 pub enum Callee {
     /// A function of the host, by the C convention.
     Import(Import),
-    /// One of [`Plan::routines`] that is no entry. Its convention is the emitter's own.
+    /// One of [`Plan::routines`] that C does not call. Its convention is the emitter's own.
     Routine(usize),
 }
 
@@ -154,6 +168,12 @@ pub enum Op {
     Atomic { op: AtomicOp, width: Width, at: Place, src: Reg },
     /// Takes this many of `r1` to `r5`, sets `r0`, and destroys them all and the volatile spares.
     Call { callee: Callee, arguments: usize },
+    /// Calls [`Pad::Poll`](kopsc_platform::cancel::Pad), which keeps every register.
+    Poll,
+    /// Tells the processor that the program spins.
+    Relax,
+    /// `dst` = the address of a callback's gate.
+    GateAddress { dst: Reg, number: u32 },
     /// An idiom that the CPU has an emit for.
     EInsn(EInsn),
 }

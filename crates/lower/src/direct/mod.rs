@@ -18,53 +18,68 @@ mod translate;
 
 use std::collections::HashMap;
 
-use kopsc_elf::NativeFunction;
-use kopsc_isa::{FuncId, MapId, Reg, RegSet};
-use kopsc_platform::{Layouts, MissingField};
-use kopsc_recognizer::Recognized;
+use kopsc_isa::{FRAME_SIZE, FuncId, MapId, Reg, RegSet};
+use kopsc_platform::{Import, Layouts, MissingField};
+use kopsc_sfi::Confined;
 
 use self::graph::Blocks;
-pub use self::ir::{Block, Callee, End, Machine, Op, Place, Plan, Routine, Source, Step};
+pub use self::ir::{Block, Callee, End, Machine, Op, Pinned, Place, Plan, Routine, Source, Step};
 use self::operands::Access;
+use self::translate::{Part, Unit};
 use crate::Frame;
 
 /// Plans the programs of one object, which have passed [`check_native`](crate::check_native).
 pub fn plan(
-    programs: &[Recognized],
+    programs: &[Confined],
     layouts: &Layouts,
     machine: &impl Machine,
 ) -> Result<Plan, MissingField> {
     let (mut routines, mut constants) = (Vec::new(), Constants::default());
-    for (index, recognized) in programs.iter().enumerate() {
-        let program = recognized.lowered();
+    for (index, confined) in programs.iter().enumerate() {
+        let (program, gate) = (confined.lowered(), confined.gate(index));
         let functions = program.code().functions();
         let is_reached = |&id: &FuncId| program.facts().insns[functions[id].start].reached;
         let reached: Vec<FuncId> = functions.ids().filter(is_reached).collect();
         let callees = reached.iter().copied().zip(routines.len()..).collect();
-        for &function in &reached {
-            let target = Target::new(machine, Frame::new(program, function));
-            let unit = translate::Unit { recognized, function, layouts, callees: &callees };
-            let mut blocks = translate::translate(unit, machine.cpu(), &mut constants)?;
-            improve(&mut blocks, &target, &constants.bytes);
-            let steps = || blocks.values().iter().flat_map(|block| &block.steps);
-            let is_leaf = !steps().any(|step| matches!(step.op, Op::Call { .. }));
-            let saved = target.written(&blocks).intersection(target.saved);
-            let frame = layout::pack_frame(&mut blocks, &target);
-            if is_leaf && saved == RegSet::NONE && frame == 0 {
-                graph::return_at_once(&mut blocks);
-            }
-            layout::mark_loops(&mut blocks);
-            routines.push(Routine {
-                symbol: NativeFunction::symbol(index, function, program.function_name(function)),
-                entry_of: (function == FuncId::ENTRY).then(|| program.program().name.clone()),
-                frame,
-                saved,
-                is_leaf,
-                blocks,
-            });
+        let own = reached.iter().map(|&id| (id, Part::Function, confined.symbol(index, id)));
+        let lent = gate.iter().flat_map(|gate| &gate.callbacks);
+        let lent = lent.map(|it| (it.function, Part::BehindHelper, it.body.clone()));
+        let on_cancel = confined.on_cancel().zip(gate.as_ref().and_then(|it| it.on_cancel.clone()));
+        let on_cancel = on_cancel.map(|(id, symbol)| (id, Part::AfterCancellation, symbol));
+        for (function, part, symbol) in own.chain(lent).chain(on_cancel) {
+            let unit =
+                Unit { confined, index, function, part, layouts, machine, callees: &callees };
+            routines.push(routine(unit, symbol, &mut constants)?);
         }
     }
     Ok(Plan { routines, rodata: constants.bytes })
+}
+
+fn routine(unit: Unit, symbol: String, constants: &mut Constants) -> Result<Routine, MissingField> {
+    let (target, is_gated) = (Target::new(unit), unit.confined.is_gated());
+    let mut blocks = translate::translate(unit, constants)?;
+    improve(&mut blocks, &target, &constants.bytes);
+    let is_entry = unit.function == FuncId::ENTRY;
+    // A gate saves the registers of the body that it calls.
+    let is_body = is_entry && is_gated || unit.part == Part::BehindHelper;
+    let saved =
+        if is_body { RegSet::NONE } else { target.written(&blocks).intersection(target.saved) };
+    if let Some(guards) = unit.confined.guards.as_ref().filter(|_| is_body) {
+        let op =
+            Op::Cell { dst: unit.machine.pinned().heap, import: Import::Storage(guards.heap.map) };
+        blocks[graph::ENTRY].steps.insert(0, Step { op, origin: None, live: RegSet::ALL });
+    }
+    let mut steps = blocks.values().iter().flat_map(|block| &block.steps);
+    let is_leaf = !steps.any(|step| matches!(step.op, Op::Call { .. } | Op::Poll));
+    let frame = layout::pack_frame(&mut blocks, &target);
+    if is_leaf && saved == RegSet::NONE && frame == 0 {
+        graph::return_at_once(&mut blocks);
+    }
+    layout::mark_loops(&mut blocks);
+    let name = &unit.confined.lowered().program().name;
+    let entry_of = (is_entry && !is_gated).then(|| name.clone());
+    let from_c = is_entry || unit.part != Part::Function;
+    Ok(Routine { symbol, entry_of, from_c, frame, saved, is_leaf, blocks })
 }
 
 fn improve(blocks: &mut Blocks, target: &Target, rodata: &[u8]) {
@@ -75,7 +90,8 @@ fn improve(blocks: &mut Blocks, target: &Target, rodata: &[u8]) {
         demand::trim(blocks, target);
     };
     simplify(blocks);
-    if spares::promote_slots(blocks, target) {
+    // A guard can go once the sum before it has been narrowed.
+    if spares::promote_slots(blocks, target) || target.has_heap {
         simplify(blocks);
     }
     live::annotate(blocks, target);
@@ -110,15 +126,28 @@ struct Target<'a> {
     frame: Frame,
     /// The registers that a call destroys.
     volatile: RegSet,
-    /// Those that it keeps.
+    /// Those that it keeps, but for the [`Pinned`].
     saved: RegSet,
+    has_heap: bool,
 }
 
 impl<'a> Target<'a> {
-    fn new(machine: &'a dyn Machine, frame: Frame) -> Self {
+    fn new(Unit { confined, function, part, machine, .. }: Unit<'a>) -> Self {
+        let frame = match part {
+            Part::Function => Frame::new(confined.lowered(), function),
+            Part::BehindHelper | Part::AfterCancellation => Frame::default(),
+        };
+        let (Pinned { heap, record }, has_heap) = (machine.pinned(), confined.guards.is_some());
+        let pinned = [has_heap.then_some(heap), confined.is_gated().then_some(record)];
         let volatile = RegSet::from_iter(Reg::ARGS).with(Reg::R0).union(machine.volatile_spares());
         let saved = RegSet::from_iter(Reg::SAVED).union(machine.saved_spares());
-        Self { machine, frame, volatile, saved }
+        let saved = saved.without(pinned.into_iter().flatten().collect());
+        Self { machine, frame, volatile, saved, has_heap }
+    }
+
+    /// Whether it is a load that may cancel the run, and so stays even if nothing reads its result.
+    fn may_fault(&self, op: Op) -> bool {
+        self.has_heap && op.accesses().any(|access| access.reads && access.place.base != Reg::FP)
     }
 
     /// The registers whose old values an operation destroys.
@@ -131,8 +160,10 @@ impl<'a> Target<'a> {
         steps.fold(RegSet::NONE, |all, step| all.union(self.writes(step.op)))
     }
 
-    /// Whether nothing can touch these bytes but an access that names them.
+    /// Whether these are bytes of the bytecode's frame that nothing can touch but an access that
+    /// names them. The words that are added below that frame are not followed.
     fn is_private(&self, access: Access) -> bool {
-        access.frame_bytes().is_some_and(|bytes| !self.frame.shared.overlaps(bytes))
+        let own = access.frame_bytes().filter(|bytes| bytes.start >= -(FRAME_SIZE as i32));
+        own.is_some_and(|bytes| !self.frame.shared.overlaps(bytes))
     }
 }

@@ -114,6 +114,7 @@ impl Op {
             Self::Const { dst, .. }
             | Self::FrameAddress { dst, .. }
             | Self::ConstantAddress { dst, .. }
+            | Self::GateAddress { dst, .. }
             | Self::Cell { dst, .. } => each(dst, Role::Result),
             Self::Unary { dst, src, .. } => {
                 each(src, Role::Input);
@@ -148,7 +149,7 @@ impl Op {
                     matches!(op, AtomicOp::Exchange | AtomicOp::Modify { fetch: true, .. });
                 each(src, if is_set { Role::Both } else { Role::Input });
             }
-            Self::Call { .. } => {}
+            Self::Call { .. } | Self::Poll | Self::Relax => {}
             Self::EInsn(einsn) => einsn.visit(|part| match part {
                 Part::Input(reg) => each(reg, Role::Input),
                 Part::Result(reg) => each(reg, Role::Result),

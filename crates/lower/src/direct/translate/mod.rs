@@ -1,32 +1,67 @@
 //! From the lowered bytecode of one function, with its facts, to blocks of operations.
 
+mod calls;
+mod heap;
+mod lookup;
+mod run;
+
 use std::collections::HashMap;
 
 use kopsc_isa::{
     Address, AluOp, BlockId, Cond, FuncId, Insn, InsnId, MapId, Operand, Reg, RegSet, Size, Wide,
     Width,
 };
-use kopsc_platform::{ContextField, Cpu, FieldValue, Import, Layouts, MissingField, Storage};
-use kopsc_recognizer::{Bulk, Contents, EInsn, Recognized, Region, Transfer};
+use kopsc_platform::{ContextField, FieldValue, Import, Layouts, MissingField};
+use kopsc_recognizer::{Bulk, Contents, EInsn, Region, Transfer};
+use kopsc_sfi::{Confined, Poll};
 use kopsc_verifier::{InsnFacts, Memory, Verified};
 
+use self::lookup::Lookup;
 use super::graph::{self, Blocks};
-use super::{Block, Callee, Constants, End, Op, Place, Source, Step, facts};
-use crate::HelperCall;
+use super::{Block, Callee, Constants, End, Machine, Op, Place, Step, facts};
+use crate::bulk::is_within_guards;
 
-/// Holds the value of `r10` for one operation.
+/// Holds the value of `r10`, or some other, for one instruction.
 const TEMPORARY: Reg = Reg::spare(0);
-/// The most steps between an array lookup and the test of its result that are copied to skip it.
-const MAX_COPIED: usize = 4;
+/// Holds a place in the heap or in the run's record.
+const ADDRESS: Reg = Reg::spare(1);
 
-/// One function, and what it is compiled against.
+/// One routine, and what it is compiled against.
 #[derive(Clone, Copy)]
 pub(super) struct Unit<'a> {
-    pub recognized: &'a Recognized<'a>,
+    pub confined: &'a Confined<'a>,
+    /// The program's place in the object.
+    pub index: usize,
     pub function: FuncId,
+    pub part: Part,
     pub layouts: &'a Layouts,
+    pub machine: &'a dyn Machine,
     /// The routine of each function of the program.
     pub callees: &'a HashMap<FuncId, usize>,
+}
+
+/// What a routine is to its function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Part {
+    Function,
+    /// The body by which a helper calls it.
+    BehindHelper,
+    /// The C function by which a gate calls it with a verdict.
+    AfterCancellation,
+}
+
+/// How the loads or the stores of an idiom find their memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Base {
+    Pointer,
+    /// Their register holds this offset from `r10`.
+    Frame(i32),
+    Heap,
+}
+
+/// `dst = lhs op rhs`, in 64 bits.
+fn binary(op: AluOp, dst: Reg, lhs: Reg, rhs: Operand) -> Op {
+    Op::Binary { op, width: Width::W64, dst, lhs, rhs: rhs.into() }
 }
 
 /// The last write of a register in the open block.
@@ -35,13 +70,6 @@ struct Definition {
     step: usize,
     at: InsnId,
     is_read: bool,
-}
-
-/// An array lookup's two outcomes, which both lead to the rest of its block.
-struct Lookup {
-    present: BlockId,
-    absent: BlockId,
-    rest: BlockId,
 }
 
 struct Translator<'a> {
@@ -53,37 +81,42 @@ struct Translator<'a> {
     labels: HashMap<InsnId, BlockId>,
     /// The blocks that have been opened. The last is being filled.
     order: Vec<BlockId>,
+    /// Those that seldom run, and so come last.
+    rare: Vec<BlockId>,
     lookups: Vec<Lookup>,
+    /// The back edges that have just been made: each one's block, poll and head.
+    polled: Vec<(BlockId, Poll, BlockId)>,
     definitions: [Option<Definition>; Reg::COUNT],
+    /// The register whose guarded value [`ADDRESS`] holds, and the place that this makes.
+    guarded: Option<(Reg, Place)>,
+    /// The latest of the `labels`. They are numbered in the order of the function's flow.
+    label: BlockId,
     at: InsnId,
 }
 
-pub(super) fn translate(
-    unit: Unit,
-    cpu: Cpu,
-    constants: &mut Constants,
-) -> Result<Blocks, MissingField> {
-    let program = unit.recognized.lowered();
-    let flow = program.flow(unit.function);
-    let mut blocks = Blocks::from(vec![Block::empty(0)]);
-    let label = |(id, block): (BlockId, &kopsc_isa::Block)| {
-        (block.first, blocks.push(Block::empty(flow.loops_around(id).count() as u32)))
-    };
-    let labels = flow.blocks.iter().map(label).collect();
+pub(super) fn translate(unit: Unit, constants: &mut Constants) -> Result<Blocks, MissingField> {
+    let program = unit.confined.lowered();
     let function = program.code().functions()[unit.function];
     let mut translator = Translator {
         unit,
         program,
         constants,
-        blocks,
-        labels,
+        blocks: Blocks::from(vec![Block::empty(0)]),
+        labels: HashMap::new(),
         order: vec![graph::ENTRY],
+        rare: Vec::new(),
         lookups: Vec::new(),
+        polled: Vec::new(),
         definitions: [None; Reg::COUNT],
+        guarded: None,
+        label: graph::ENTRY,
         at: function.start,
     };
-    translator.zero_frame();
-    translator.body(function.end, cpu)?;
+    match unit.part {
+        Part::Function => translator.body(function.end)?,
+        Part::BehindHelper => translator.behind_helper(),
+        Part::AfterCancellation => translator.push(translator.local_call(unit.function)),
+    }
     Ok(translator.finish())
 }
 
@@ -98,17 +131,44 @@ impl<'a> Translator<'a> {
 
     fn open(&mut self, block: BlockId) {
         self.order.push(block);
-        self.definitions = [None; Reg::COUNT];
+        (self.definitions, self.guarded) = ([None; Reg::COUNT], None);
+    }
+
+    fn new_blocks<const N: usize>(&mut self) -> [BlockId; N] {
+        let depth = self.open_block().depth;
+        [(); N].map(|()| self.blocks.push(Block::empty(depth)))
+    }
+
+    /// Closes the open block with a comparison of 64 bits, and opens the one for when it fails.
+    fn leave_if(&mut self, cond: Cond, lhs: Reg, rhs: Operand, then: BlockId) {
+        let [otherwise] = self.new_blocks();
+        self.close(End::Branch { cond, width: Width::W64, lhs, rhs, then, otherwise });
+        self.open(otherwise);
+    }
+
+    /// Closes the open block with a jump to another, and opens that.
+    fn go_on(&mut self, next: BlockId) {
+        self.close(End::Jump(next));
+        self.open(next);
+    }
+
+    /// Fills a block that seldom runs. What was open is so again afterwards.
+    fn aside(&mut self, block: BlockId, next: BlockId, fill: impl FnOnce(&mut Self)) {
+        self.open(block);
+        fill(self);
+        self.close(End::Jump(next));
+        self.rare.extend(self.order.pop());
+        (self.definitions, self.guarded) = ([None; Reg::COUNT], None);
     }
 
     fn close(&mut self, end: End) {
-        let origin = self.unit.recognized.origin(self.at);
+        let origin = self.unit.confined.origin(self.at);
         let block = self.open_block();
         (block.end, block.end_origin) = (end, Some(origin));
     }
 
     fn push(&mut self, op: Op) {
-        let origin = Some(self.unit.recognized.origin(self.at));
+        let origin = Some(self.unit.confined.origin(self.at));
         let steps = &mut self.open_block().steps;
         steps.push(Step { op, origin, live: RegSet::NONE });
         let definition = Definition { step: steps.len() - 1, at: self.at, is_read: false };
@@ -117,7 +177,10 @@ impl<'a> Translator<'a> {
         }
         if matches!(op, Op::Call { .. }) {
             Reg::ARGS.into_iter().for_each(|reg| self.definitions[reg.index()] = None);
+            self.guarded = None;
         }
+        let is_kept = |reg| !op.results().contains(reg);
+        self.guarded = self.guarded.filter(|&(reg, _)| is_kept(reg) && is_kept(ADDRESS));
         for reg in op.results().intersection(RegSet::ALL).iter() {
             self.definitions[reg.index()] = Some(definition);
         }
@@ -143,22 +206,32 @@ impl<'a> Translator<'a> {
     }
 
     /// A block that is left open returns. Nothing arrives there, but it must not run on.
-    fn body(&mut self, end: InsnId, cpu: Cpu) -> Result<(), MissingField> {
+    fn body(&mut self, end: InsnId) -> Result<(), MissingField> {
+        let flow = self.program.flow(self.unit.function);
+        for (id, block) in flow.blocks.iter() {
+            let label = self.blocks.push(Block::empty(flow.loops_around(id).count() as u32));
+            self.labels.insert(block.first, label);
+        }
+        self.zero_frame();
+        self.allow_may_goto();
         let mut falls = true;
         while self.at < end {
             let at = self.at;
             if let Some(&block) = self.labels.get(&at) {
                 if falls {
-                    self.open_block().end = End::Jump(block);
+                    self.open_block().end = End::Jump(self.edge(at));
                 }
+                self.poll_back_edges();
                 self.open(block);
+                self.label = block;
             }
-            let region = self.unit.recognized.region_at(at);
-            let emitted = region.and_then(|region| Some((self.emit_of(region, cpu)?, region.end)));
+            self.unit.confined.polls.before(at).into_iter().for_each(|poll| self.poll(poll));
+            let region = self.unit.confined.region_at(at);
+            let emitted = region.and_then(|region| Some((self.emit_of(region)?, region.end)));
             let insn = self.program.code()[at];
             (falls, self.at) = match emitted {
-                Some((op, after)) => {
-                    self.push(op);
+                Some(((op, bases), after)) => {
+                    self.idiom(op, bases);
                     (true, after)
                 }
                 None if insn == Insn::Filler => (falls, at.next()),
@@ -169,12 +242,14 @@ impl<'a> Translator<'a> {
                 }
             };
         }
+        self.poll_back_edges();
         Ok(())
     }
 
-    /// The one operation for a region, unless its proof sequence must run or is simpler.
-    fn emit_of(&self, region: Region, cpu: Cpu) -> Option<Op> {
-        region.einsn.has_emit(cpu).then_some(())?;
+    /// The one operation for a region, unless its proof sequence must run or is simpler. It comes
+    /// with the bases of its loads and of its stores.
+    fn emit_of(&self, region: Region) -> Option<(Op, [Option<Base>; 2])> {
+        region.einsn.has_emit(self.unit.machine.cpu()).then_some(())?;
         let op = match region.einsn {
             EInsn::Wide(wide) if !wide.big_endian => {
                 let (size, place) = (wide.size, wide.address.into());
@@ -185,11 +260,10 @@ impl<'a> Translator<'a> {
             }
             einsn => Op::EInsn(einsn),
         };
-        // For loads and for stores, the offset from `r10` that their base has, if it is fixed.
         let mut bases = [None; 2];
         for at in (region.start.0..region.end.0).map(InsnId) {
-            let facts = self.facts(at);
-            let (address, is_store) = match self.program.code()[at] {
+            let (insn, facts) = (self.program.code()[at], self.facts(at));
+            let (address, is_store) = match insn {
                 Insn::Filler => continue,
                 _ if !facts.reached => return None,
                 Insn::Branch { .. } if !(facts.jumps && facts.falls) => return None,
@@ -199,18 +273,39 @@ impl<'a> Translator<'a> {
             };
             let base = match facts.memory.one() {
                 Some(Memory::Context(_)) => return None,
-                Some(Memory::Frame { offset, .. }) => Some(offset - i32::from(address.offset)),
-                _ => None,
+                Some(Memory::Heap) => is_within_guards(insn).then_some(Base::Heap)?,
+                Some(Memory::Frame { offset, .. }) => {
+                    Base::Frame(offset - i32::from(address.offset))
+                }
+                _ => Base::Pointer,
             };
             (*bases[usize::from(is_store)].get_or_insert(base) == base).then_some(())?;
         }
         op.accesses()
             .all(|access| access.bytes != 0 || access.place.base != Reg::FP)
             .then_some(())?;
-        op.map_places(|access| match bases[usize::from(access.writes)].flatten() {
-            Some(base) => Place::at(Reg::FP, base + access.place.offset),
-            None => access.place,
-        })
+        let op = op.map_places(|access| match bases[usize::from(access.writes)] {
+            Some(Base::Frame(base)) => Place::at(Reg::FP, base + access.place.offset),
+            _ => access.place,
+        })?;
+        Some((op, bases))
+    }
+
+    fn idiom(&mut self, mut op: Op, bases: [Option<Base>; 2]) {
+        for (writes, pointer) in [(false, ADDRESS), (true, TEMPORARY)] {
+            let access = op.accesses().find(|access| access.writes == writes);
+            let Some(own) = access.filter(|_| bases[usize::from(writes)] == Some(Base::Heap))
+            else {
+                continue;
+            };
+            self.host_address(pointer, own.place.base);
+            let moved = op.map_places(|access| match access.writes == writes {
+                true => Place { base: pointer, ..access.place },
+                false => access.place,
+            });
+            op = moved.expect("the offsets are the same");
+        }
+        self.push(op);
     }
 
     fn instruction(&mut self, insn: Insn) -> Result<(), MissingField> {
@@ -221,42 +316,38 @@ impl<'a> Translator<'a> {
                 facts::unary(op, dst, self.value(src), facts.possible[0])
             }
             Insn::Set { dst, value: Wide::Const(value) } => Op::Const { dst, value },
+            // Each call knows its callback, so all that matters is that this is not NULL.
+            Insn::Set { dst, value: Wide::Function(_) } => Op::Const { dst, value: u64::MAX },
             Insn::Set { dst, value: Wide::Map(map) } => Op::Cell { dst, import: Import::Map(map) },
             Insn::Set { dst, value: Wide::MapValue(map, offset) } => self.global(dst, map, offset),
             Insn::Load { size, signed, dst, address } => match facts.memory.one() {
                 Some(Memory::Context(field)) => {
                     return self.context_field(field, signed, dst, address);
                 }
-                _ => Op::Load { size, signed, dst, from: self.place(address) },
+                _ => Op::Load { size, signed, dst, from: self.place(address, size) },
             },
             Insn::Store { size, address, src } => {
-                Op::Store { size, to: self.place(address), src: self.operand(src) }
+                Op::Store { size, to: self.place(address, size), src: self.operand(src) }
             }
-            Insn::Atomic { op, width, address, src } => {
-                Op::Atomic { op, width, at: self.place(address), src: self.value(src) }
+            Insn::Atomic { op, width, address, src } => Op::Atomic {
+                op,
+                width,
+                at: self.place(address, width.size()),
+                src: self.value(src),
+            },
+            Insn::CallHelper(id) => {
+                self.call_helper(id);
+                return Ok(());
             }
-            Insn::CallHelper(id) => match HelperCall::new(self.program, self.at, id) {
-                HelperCall::ArrayLookup { map, storage } => {
-                    self.array_lookup(map, storage);
-                    return Ok(());
-                }
-                HelperCall::Call { import, helper } => {
-                    Op::Call { callee: Callee::Import(import), arguments: helper.args.len() }
-                }
-            },
-            Insn::CallLocal(callee) => Op::Call {
-                callee: Callee::Routine(self.unit.callees[&callee]),
-                arguments: self.program.argument_count(callee),
-            },
-            Insn::Jump { .. } | Insn::Branch { .. } | Insn::Exit => {
+            Insn::CallLocal(callee) => self.local_call(callee),
+            Insn::Jump { .. } | Insn::Branch { .. } | Insn::MayGoto { .. } | Insn::Exit => {
                 let end = self.end(insn);
                 self.close(end);
                 return Ok(());
             }
-            Insn::Set { value: Wide::Extern(_) | Wide::Function(_), .. }
+            Insn::Set { value: Wide::Extern(_), .. }
             | Insn::Filler
             | Insn::LoadPacket { .. }
-            | Insn::MayGoto { .. }
             | Insn::CallKernel(_)
             | Insn::Unmodelled(_) => unreachable!("`{insn}` is refused before it gets here"),
         };
@@ -264,12 +355,17 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
+    fn local_call(&self, callee: FuncId) -> Op {
+        let arguments = self.program.argument_count(callee);
+        Op::Call { callee: Callee::Routine(self.unit.callees[&callee]), arguments }
+    }
+
     fn end(&mut self, insn: Insn) -> End {
         let facts = self.facts(self.at);
         match insn {
             Insn::Branch { cond, width, lhs, rhs, target } if facts.jumps && facts.falls => {
                 let (cond, width) = facts::comparison(cond, width, rhs, facts);
-                let (then, otherwise) = (self.labels[&target], self.labels[&self.at.next()]);
+                let (then, otherwise) = (self.edge(target), self.edge(self.at.next()));
                 End::Branch {
                     cond,
                     width,
@@ -279,8 +375,9 @@ impl<'a> Translator<'a> {
                     otherwise,
                 }
             }
-            Insn::Branch { .. } if facts.falls => End::Jump(self.labels[&self.at.next()]),
-            Insn::Branch { target, .. } | Insn::Jump { target } => End::Jump(self.labels[&target]),
+            Insn::Branch { .. } if facts.falls => End::Jump(self.edge(self.at.next())),
+            Insn::Branch { target, .. } | Insn::Jump { target } => End::Jump(self.edge(target)),
+            Insn::MayGoto { target } => self.may_goto(target),
             _ => End::Return,
         }
     }
@@ -298,8 +395,9 @@ impl<'a> Translator<'a> {
         operand.reg().map_or(operand, |reg| Operand::Reg(self.value(reg)))
     }
 
-    fn place(&self, address: Address) -> Place {
+    fn place(&mut self, address: Address, size: Size) -> Place {
         match self.facts(self.at).memory.one() {
+            Some(Memory::Heap) => self.heap_place(address, size, self.guard()),
             Some(Memory::Frame { offset, .. }) => Place::at(Reg::FP, offset),
             _ => address.into(),
         }
@@ -345,7 +443,7 @@ impl<'a> Translator<'a> {
         };
         self.push(start);
         self.push(Op::Const { dst: TEMPORARY, value: offset.into() });
-        Op::Binary { op: AluOp::Add, width: Width::W64, dst, lhs: dst, rhs: Source::Reg(TEMPORARY) }
+        binary(AluOp::Add, dst, dst, Operand::Reg(TEMPORARY))
     }
 
     fn context_field(
@@ -365,89 +463,11 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// The argument registers are free here, since a call would spoil them.
-    fn array_lookup(&mut self, map: MapId, storage: Storage) {
-        let (def, [_, key, stride, ..]) = (&self.program.object().maps[map].def, Reg::ARGS);
-        let depth = self.open_block().depth;
-        let [present, absent, rest] = [(); 3].map(|()| self.blocks.push(Block::empty(depth)));
-        let from = self.place(Address { base: key, offset: 0 });
-        self.push(Op::Load { size: Size::B4, signed: false, dst: key, from });
-        let (cond, rhs) = (Cond::Ge, Operand::Imm(def.max_entries as i32));
-        self.close(End::Branch {
-            cond,
-            width: Width::W32,
-            lhs: key,
-            rhs,
-            then: absent,
-            otherwise: present,
-        });
-
-        self.open(absent);
-        self.push(Op::Const { dst: Reg::R0, value: 0 });
-        self.close(End::Jump(rest));
-        self.order.pop();
-
-        self.open(present);
-        let apply = |op, dst, src| Op::Binary {
-            op,
-            width: Width::W64,
-            dst,
-            lhs: dst,
-            rhs: Source::Reg(src),
-        };
-        let value = if storage == Storage::Flat { def.stride() } else { 8 };
-        self.push(Op::Const { dst: stride, value });
-        self.push(apply(AluOp::Mul, key, stride));
-        self.push(Op::Cell { dst: Reg::R0, import: Import::Storage(map) });
-        self.push(apply(AluOp::Add, Reg::R0, key));
-        if storage == Storage::PerCpu {
-            self.push(Op::Load {
-                size: Size::B8,
-                signed: false,
-                dst: Reg::R0,
-                from: Place::at(Reg::R0, 0),
-            });
-            self.push(Op::AddCpuOffset { reg: Reg::R0 });
-        }
-        self.close(End::Jump(rest));
-        self.open(rest);
-        self.lookups.push(Lookup { present, absent, rest });
-    }
-
-    /// Where a lookup's result is tested at once, each outcome goes straight on.
-    fn skip_test(&mut self, &Lookup { present, absent, rest }: &Lookup) {
-        let Block { ref steps, end, .. } = self.blocks[rest];
-        let End::Branch {
-            cond,
-            width: Width::W64,
-            lhs: Reg::R0,
-            rhs: Operand::Imm(0),
-            then,
-            otherwise,
-        } = end
-        else {
-            return;
-        };
-        let targets = match cond {
-            _ if steps.len() > MAX_COPIED => return,
-            _ if steps.iter().any(|step| step.op.results().contains(Reg::R0)) => return,
-            Cond::Eq => [(absent, then), (present, otherwise)],
-            Cond::Ne => [(present, then), (absent, otherwise)],
-            _ => return,
-        };
-        let steps = steps.clone();
-        for (outcome, target) in targets {
-            self.blocks[outcome].steps.extend(&steps);
-            self.blocks[outcome].end = End::Jump(target);
-        }
-    }
-
-    /// A key outside its array is rare, so those blocks come last.
     fn finish(mut self) -> Blocks {
         for lookup in std::mem::take(&mut self.lookups) {
             self.skip_test(&lookup);
-            self.order.push(lookup.absent);
         }
+        self.order.append(&mut self.rare);
         graph::reorder(&mut self.blocks, &self.order);
         self.blocks
     }

@@ -1,0 +1,211 @@
+//! Where a run counts its work, so that it looks at the clock often enough and no more.
+//!
+//! A poll takes its weight from the run's countdown, and asks the host once that is negative. The
+//! weight is the most work on any path since the poll before. So the time between two looks at the
+//! clock does not depend on how large a loop's body is, or on what it calls.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use kopsc_isa::{BlockId, Flow, FuncId, IdVec, Insn, InsnId, LoopId};
+use kopsc_platform::{heap, helpers};
+use kopsc_recognizer::Recognized;
+use kopsc_verifier::{Memory, Verified};
+
+use crate::calls::{Calls, callee};
+
+/// The most work that one function does without a poll. A plain instruction counts 1.
+const MAX_UNPOLLED: u64 = 1 << 14;
+/// It may miss the cache, and in a process it may be a page's first use.
+const HEAP_ACCESS: u64 = 8;
+const ATOMIC: u64 = 32;
+const RELAX: u64 = 128;
+const HELPER: u64 = 512;
+/// A helper gets through this many bytes of a buffer for 1.
+const BYTES_PER_UNIT: u64 = 16;
+
+/// A cancellation point that looks at the time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Poll {
+    /// The instruction that a cancellation here is reported at.
+    pub at: InsnId,
+    /// What it takes from the countdown.
+    pub weight: i32,
+}
+
+/// The polls of a program.
+#[derive(Debug, Default)]
+pub struct Polls {
+    pub(crate) back_edges: BTreeMap<InsnId, Poll>,
+    pub(crate) stretches: BTreeMap<InsnId, Poll>,
+    callbacks: BTreeMap<FuncId, Poll>,
+    counting: BTreeSet<FuncId>,
+}
+
+impl Polls {
+    pub(crate) fn new(recognized: &Recognized, calls: &Calls) -> Self {
+        let program = recognized.lowered();
+        let mut polls = Self::default();
+        let mut costs: IdVec<FuncId, u64> = vec![0; program.code().functions().len()].into();
+        for &function in &calls.order {
+            let (flow, before) = (program.flow(function), polls.len());
+            let mut weigher = Weigher {
+                recognized,
+                flow,
+                costs: &costs,
+                polls: &mut polls,
+                may_poll: !calls.after_run[function],
+                arriving: vec![0; flow.blocks.len()].into(),
+            };
+            costs[function] = weigher.stretch(Flow::ENTRY..BlockId(flow.blocks.len() as u32), None);
+            let calls_one = calls.sites[function].iter().any(|site| polls.counts(site.1));
+            if polls.len() > before || calls_one {
+                polls.counting.insert(function);
+            }
+        }
+        for &function in &calls.lent {
+            let start = program.code().functions()[function].start;
+            polls.callbacks.insert(function, Poll::new(start, costs[function] + ATOMIC));
+        }
+        polls
+    }
+
+    fn len(&self) -> usize {
+        self.back_edges.len() + self.stretches.len()
+    }
+
+    /// Whether the program has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The poll of every edge back to the loop's head that starts here. A call that repeats a
+    /// callback is such a head.
+    pub fn back_to(&self, head: InsnId) -> Option<Poll> {
+        self.back_edges.get(&head).copied()
+    }
+
+    /// The poll right before an instruction, which ends a long stretch with no other.
+    pub fn before(&self, at: InsnId) -> Option<Poll> {
+        self.stretches.get(&at).copied()
+    }
+
+    /// The poll before each call of a function by a helper.
+    pub fn before_callback(&self, function: FuncId) -> Option<Poll> {
+        self.callbacks.get(&function).copied()
+    }
+
+    /// Whether a call of a function may change the countdown.
+    pub fn counts(&self, function: FuncId) -> bool {
+        self.counting.contains(&function)
+    }
+}
+
+impl Poll {
+    fn new(at: InsnId, work: u64) -> Self {
+        Self { at, weight: work.clamp(1, 1 << 30) as i32 }
+    }
+}
+
+/// Goes through one function, with the work that no poll has counted yet.
+struct Weigher<'a> {
+    recognized: &'a Recognized<'a>,
+    flow: &'a Flow,
+    /// The uncounted work of a call of each function.
+    costs: &'a IdVec<FuncId, u64>,
+    polls: &'a mut Polls,
+    /// The cancel callback runs after the countdown has ended.
+    may_poll: bool,
+    /// The most uncounted work with which each block is entered.
+    arriving: IdVec<BlockId, u64>,
+}
+
+impl Weigher<'_> {
+    fn program(&self) -> &Verified<'_> {
+        self.recognized.lowered()
+    }
+
+    /// The most uncounted work anywhere in a function, or in one round of a loop.
+    fn stretch(&mut self, blocks: Range<BlockId>, own: Option<LoopId>) -> u64 {
+        let (mut id, mut most) = (blocks.start, 0);
+        while id < blocks.end {
+            let (end, work) = match self.flow.loop_at(id).filter(|&inner| Some(inner) != own) {
+                Some(inner) => (self.flow.loops[inner].blocks.end, self.whole_loop(inner)),
+                None => (BlockId(id.0 + 1), self.block(id)),
+            };
+            let successors =
+                (id.0..end.0).flat_map(|id| self.flow.blocks[BlockId(id)].successors());
+            for next in successors.filter(|&next| next >= end) {
+                self.arriving[next] = self.arriving[next].max(work);
+            }
+            (id, most) = (end, most.max(work));
+        }
+        most
+    }
+
+    fn whole_loop(&mut self, id: LoopId) -> u64 {
+        let blocks = self.flow.loops[id].blocks.clone();
+        let inside = (blocks.start.0..blocks.end.0).map(BlockId);
+        let entries = inside.clone().map(|block| std::mem::take(&mut self.arriving[block]));
+        let before = entries.max().unwrap_or(0);
+        let round = self.stretch(blocks.clone(), Some(id));
+
+        let head = self.flow.blocks[blocks.start].first;
+        let facts = &self.program().facts().insns;
+        let is_lent = self.program().code()[head] == Insn::CallHelper(helpers::FOR_EACH_MAP_ELEM);
+        // A path that enters in the middle makes one round more.
+        let rounds = if is_lent { u32::MAX } else { facts[head].rounds };
+        let all = round.saturating_mul(u64::from(rounds) + 2).saturating_add(before);
+        let latches = inside.map(|block| &self.flow.blocks[block]).filter(|block| {
+            facts[block.last].reached && block.successors().any(|next| next == blocks.start)
+        });
+        match latches.map(|block| block.last).max() {
+            Some(latch) if all > MAX_UNPOLLED && self.may_poll => {
+                self.polls.back_edges.insert(head, Poll::new(latch, round));
+                before.saturating_add(round)
+            }
+            Some(_) => all,
+            None => before.saturating_add(round),
+        }
+    }
+
+    fn block(&mut self, id: BlockId) -> u64 {
+        let (block, mut work) = (&self.flow.blocks[id], self.arriving[id]);
+        for at in block.insns() {
+            if !self.program().facts().insns[at].reached {
+                break;
+            }
+            work = work.saturating_add(self.cost(at));
+            if work > MAX_UNPOLLED && self.may_poll && self.can_poll_before(at) {
+                self.polls.stretches.insert(at, Poll::new(at, work));
+                work = 0;
+            }
+        }
+        work
+    }
+
+    /// A back end may emit an idiom in one piece.
+    fn can_poll_before(&self, at: InsnId) -> bool {
+        let regions = self.recognized.regions();
+        let last = regions[..regions.partition_point(|region| region.start <= at)].last();
+        self.program().code()[at] != Insn::Filler && last.is_none_or(|region| region.end <= at)
+    }
+
+    fn cost(&self, at: InsnId) -> u64 {
+        let facts = self.program().facts();
+        let own = match self.program().code()[at] {
+            Insn::Atomic { .. } | Insn::CallHelper(heap::CLAIM | heap::SETTLE) => ATOMIC,
+            Insn::CallHelper(heap::RELAX) => RELAX,
+            // These zero any amount of memory.
+            Insn::CallHelper(heap::ALLOC_PAGES | heap::FREE_PAGES) => 2 * MAX_UNPOLLED,
+            Insn::CallHelper(helpers::LOOP | helpers::GET_SMP_PROCESSOR_ID) => HEAP_ACCESS,
+            Insn::CallHelper(_) | Insn::CallKernel(_) => {
+                let buffers = facts.cancel.buffers.get(&at).into_iter().flatten();
+                HELPER + buffers.map(|buffer| buffer.most / BYTES_PER_UNIT).sum::<u64>()
+            }
+            _ if facts.insns[at].memory.one() == Some(Memory::Heap) => HEAP_ACCESS,
+            _ => 1,
+        };
+        own.saturating_add(callee(self.program(), at).map_or(0, |callee| self.costs[callee]))
+    }
+}
