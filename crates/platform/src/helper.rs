@@ -129,6 +129,12 @@ pub enum Arg {
     DropObject { per_cpu: bool },
     /// An allocated object with a `struct bpf_refcount`.
     Refcounted,
+    /// The address of a 64-bit word of the heap, which the call changes atomically.
+    HeapWord,
+    /// A number that the call may put in the heap.
+    HeapValue,
+    /// The map that declares the object's heap.
+    Heap,
 }
 
 /// What a dynptr points into.
@@ -271,6 +277,10 @@ pub enum Effect {
     LeaveRcu,
     DisablePreemption,
     EnablePreemption,
+    /// It returns 1 with a debt to the heap, or 0 with none.
+    Claim,
+    /// It pays one such debt.
+    Settle,
 }
 
 /// One row of the tables: a helper or a kfunc, as some hooks have it.
@@ -297,6 +307,8 @@ pub struct Helper {
     pub needs_run: bool,
     /// Whether it may be called while a spin lock is held.
     pub under_lock: bool,
+    /// Whether its result, or what it writes, is commonly an address in the kernel.
+    pub gives_addresses: bool,
     /// The operation of its map that the kernel calls in its place.
     pub map_op: Option<MapOp>,
     pub(crate) c_name: &'static str,

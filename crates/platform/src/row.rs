@@ -59,6 +59,7 @@ impl Helper {
             sleeps: false,
             needs_run: false,
             under_lock: false,
+            gives_addresses: false,
             map_op: None,
             c_name,
             hooks,
@@ -84,6 +85,10 @@ impl Helper {
 
     pub(crate) const fn locked(self) -> Self {
         Self { under_lock: true, ..self }
+    }
+
+    pub(crate) const fn addresses(self) -> Self {
+        Self { gives_addresses: true, ..self }
     }
 
     pub(crate) const fn gpl(self) -> Self {

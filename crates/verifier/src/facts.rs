@@ -7,6 +7,7 @@ use kopsc_isa::{Code, FuncId, IdVec, InsnId, MapId, Reg};
 use kopsc_platform::ContextField;
 
 use crate::FrameBytes;
+use crate::state::Held;
 
 /// What all visits to an instruction saw.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -144,17 +145,30 @@ pub struct HeapBuffer {
 #[derive(Clone, Debug, Default)]
 pub struct CancelFacts {
     /// For each instruction whose memory is [`Memory::Heap`], the least and the most that its base
-    /// register holds, unsigned.
+    /// register holds, unsigned. That is `r1` for a claim or its settling, and `r2` for an array
+    /// lookup.
     pub bases: BTreeMap<InsnId, (u64, u64)>,
     /// The heap buffers of each call of a helper that has some, by ascending register. The key of
     /// an array lookup is one, and the word of a claim or of its settling is none.
     pub buffers: BTreeMap<InsnId, Vec<HeapBuffer>>,
     /// For each instruction, every list of resources but the empty one that may be held right
     /// before it, in any frame. A resource is named by the call that took it, and may be NULL.
+    /// Claims are all alike: a list has as many as are held, each named by some call that claims.
     pub held: BTreeMap<InsnId, BTreeSet<Vec<InsnId>>>,
     /// The functions that were verified by their signatures. `held` lacks, for them and for what
     /// they call, what their callers hold.
     pub apart: BTreeSet<FuncId>,
+}
+
+/// What the visits so far saw of one argument of a helper, in an object with a heap.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Argument {
+    /// Whether it is a buffer in the heap. NULL with a size of 0 counts as neither.
+    pub in_heap: Agreed<bool>,
+    /// The register with its size, if it is a buffer that has one.
+    pub size: Option<Reg>,
+    /// The least and the most bytes of a buffer.
+    pub bytes: Option<(u64, u64)>,
 }
 
 /// What holds of one function's frame.
@@ -168,6 +182,8 @@ pub struct FrameFacts {
     /// Which of `r1` to `r5` some caller sets to a pointer. This is a hint, like
     /// [`InsnFacts::pointers`].
     pub pointer_arguments: [bool; 5],
+    /// The bytes that a store was seen to write, in an object with a heap.
+    pub(crate) stored: FrameBytes,
 }
 
 /// What holds of a whole program.
@@ -179,6 +195,7 @@ pub struct Facts {
     pub frames: IdVec<FuncId, FrameFacts>,
     /// For guards, cancellation points and object tables.
     pub cancel: CancelFacts,
+    pub(crate) arguments: BTreeMap<(InsnId, Reg), Argument>,
 }
 
 impl Facts {
@@ -187,7 +204,37 @@ impl Facts {
             insns: vec![InsnFacts::default(); code.insns().len()].into(),
             frames: vec![FrameFacts::default(); code.functions().len()].into(),
             cancel: CancelFacts::default(),
+            arguments: BTreeMap::new(),
         }
+    }
+
+    /// Draws the conclusions that need every visit.
+    pub(crate) fn finish(&mut self) {
+        self.cancel.bases.retain(|&at, _| self.insns[at].memory.one() == Some(Memory::Heap));
+        for ((at, reg), seen) in std::mem::take(&mut self.arguments) {
+            if let (Agreed::One(true), Some((least, most))) = (seen.in_heap, seen.bytes) {
+                let buffer = HeapBuffer { reg, size: seen.size.filter(|_| least != most), most };
+                self.cancel.buffers.entry(at).or_default().push(buffer);
+            }
+        }
+    }
+
+    pub(crate) fn see_base(&mut self, at: InsnId, (least, most): (u64, u64)) {
+        let seen = self.cancel.bases.entry(at).or_insert((least, most));
+        *seen = (seen.0.min(least), seen.1.max(most));
+    }
+
+    pub(crate) fn see_held(&mut self, at: InsnId, held: &[Held]) {
+        let list: Vec<_> = held.iter().filter(|h| !h.is_callback()).map(|h| h.since).collect();
+        if !list.is_empty() {
+            self.cancel.held.entry(at).or_default().insert(list);
+        }
+    }
+
+    /// Notes that a loop may go round, or a call repeat its callback, so often.
+    pub(crate) fn see_rounds(&mut self, at: InsnId, rounds: i128) {
+        let seen = &mut self.insns[at].rounds;
+        *seen = (*seen).max(rounds.max(0).try_into().unwrap_or(u32::MAX));
     }
 
     pub(crate) fn share(&mut self, function: FuncId, bytes: Range<i32>) {

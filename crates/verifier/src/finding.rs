@@ -43,6 +43,10 @@ codes! {
     Managed = 107,
     /// A struct of the kernel has no such field, or it may not be used in that way.
     KernelAccess = 108,
+    /// One instruction or argument is in the heap on one path, and elsewhere on another.
+    MixedMemory = 109,
+    /// A pointer to the kernel's memory is stored in the heap.
+    Escape = 110,
     /// A pointer may be NULL.
     MaybeNull = 201,
     /// Something that is not a pointer to memory is followed.
@@ -71,6 +75,8 @@ codes! {
     NotHeld = 403,
     /// A loop is not proven to end.
     Unbounded = 501,
+    /// The callback of a cancelled run could itself be cancelled.
+    CancelCallback = 502,
     /// Linux's verifier loses track of a fact that the program's safety rests on.
     LinuxPrecision = 601,
     /// Linux's verifier runs out of its budget, or takes a loop for endless.

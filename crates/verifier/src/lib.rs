@@ -104,10 +104,9 @@ impl<'a> Verified<'a> {
 
     /// The function that turns the verdict of a cancelled run, in `r1`, into another. Neither it nor
     /// what it calls touches the heap, has a loop with no bound, or is called from anywhere else
-    /// with a cancellation point.
+    /// with a cancellation point. None of them takes a resource.
     pub fn cancel_callback(&self) -> Option<FuncId> {
-        let start = self.subject.program.cancel_callback?;
-        self.subject.starts.iter().find_map(|(id, &first)| (first == start).then_some(id))
+        self.subject.cancel_callback()
     }
 
     /// The blocks of one of its functions.

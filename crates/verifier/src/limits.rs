@@ -43,3 +43,12 @@ pub(crate) const MARGIN: i128 = 1 << 20;
 
 /// No kernel has more processors.
 pub(crate) const MAX_CPUS: i128 = 8192;
+
+/// The largest buffer in the heap that a helper may be given.
+pub const MAX_HEAP_BUFFER: u64 = 1 << 20;
+
+/// The most kflex locks that a program may hold at once.
+pub const MAX_CLAIMS: usize = 16;
+
+/// The most instructions that a cancel callback may run, with its loops and what it calls.
+pub const MAX_CANCEL_INSNS: u64 = 1 << 14;

@@ -1,6 +1,6 @@
 //! A program with all that can be known of it before it is interpreted.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
 use kopsc_elf::{Extern, Object, Param, Program, Signature};
@@ -10,7 +10,7 @@ use kopsc_isa::{
 };
 use kopsc_platform::typed::{self, Arguments};
 use kopsc_platform::{
-    Arg, Helper, Hook, ProgramType, Returns, Runs, helpers, is_gpl_compatible, kfuncs,
+    Arg, Helper, Hook, ProgramType, Returns, Runs, heap, helpers, is_gpl_compatible, kfuncs,
 };
 
 use crate::diagnose::Reported;
@@ -31,6 +31,7 @@ pub(crate) struct Subject<'a> {
     pub inner_maps: BTreeSet<MapId>,
     /// The rows that have been looked up, by whether the caller may sleep.
     kfuncs: RefCell<HashMap<(ExternId, bool), Option<&'static Helper>>>,
+    frees_pages: OnceCell<bool>,
     /// The faults to go past. It is empty for every try that can end in a proof.
     pub reported: Reported,
     pub code: Code,
@@ -108,6 +109,7 @@ impl<'a> Subject<'a> {
             types,
             inner_maps: object.maps.values().iter().filter_map(|map| map.inner).collect(),
             kfuncs,
+            frees_pages: OnceCell::new(),
             reported: Reported::default(),
             code,
             starts,
@@ -120,6 +122,22 @@ impl<'a> Subject<'a> {
     /// The signature of a global function.
     pub fn signature(&self, function: FuncId) -> Option<&'a Signature> {
         self.program.globals.get(&self.starts[function])
+    }
+
+    pub fn cancel_callback(&self) -> Option<FuncId> {
+        self.starts.ids().find(|&id| Some(self.starts[id]) == self.program.cancel_callback)
+    }
+
+    pub fn has_heap(&self) -> bool {
+        self.object.heap.is_some()
+    }
+
+    /// Whether any program of the object may take memory away from the heap.
+    pub fn frees_pages(&self) -> bool {
+        let frees =
+            |code: Code| code.insns().values().contains(&Insn::CallHelper(heap::FREE_PAGES));
+        let programs = self.object.programs.iter().chain([self.program]);
+        *self.frees_pages.get_or_init(|| programs.filter_map(|own| own.code().ok()).any(frees))
     }
 
     /// The row of the helper or kfunc that an instruction calls, for code that may sleep or not.

@@ -43,7 +43,7 @@ pub(super) const ROWS: &[Helper] = helpers! {
     14 get_current_pid_tgid() -> Number, BASE;
     15 get_current_uid_gid() -> Number, TRACERS | CURRENT | SK_MSG;
     16 get_current_comm(Buffer(Write), Size(1)) -> Number, TRACERS | CURRENT;
-    35 get_current_task() -> Number, BASE, gpl;
+    35 get_current_task() -> Number, BASE, gpl, addresses;
     37 current_task_under_cgroup(Map(&[M::CGROUP_ARRAY], Read), Number) -> Number, TRACERS | CURRENT;
     80 get_current_cgroup_id() -> Number, BASE;
     120 get_ns_current_pid_tgid(Number, Number, Buffer(Write), Size(1)) -> Number, BASE;
@@ -52,7 +52,7 @@ pub(super) const ROWS: &[Helper] = helpers! {
     175 task_pt_regs(TASK) -> walked("pt_regs", false), BASE, gpl;
 
     112 probe_read_user(Buffer(Write), Size(0), Number) -> Number, BASE, gpl;
-    113 probe_read_kernel(Buffer(Write), Size(0), Number) -> Number, BASE, gpl;
+    113 probe_read_kernel(Buffer(Write), Size(0), Number) -> Number, BASE, gpl, addresses;
     114 probe_read_user_str(Buffer(Write), Size(0), Number) -> Length, BASE, gpl;
     115 probe_read_kernel_str(Buffer(Write), Size(0), Number) -> Length, BASE, gpl;
 

@@ -1,8 +1,9 @@
-//! The helpers of Linux 6.12, as a privileged loader gets them.
+//! The helpers of Linux 6.12, as a privileged loader gets them, and those of the heap.
 //!
 //! A helper has several rows where hooks differ in its prototype. No hook has two of them.
 
 mod generic;
+mod heap;
 mod maps;
 mod native;
 mod network;
@@ -14,6 +15,7 @@ use std::sync::LazyLock;
 
 use kopsc_isa::HelperId;
 
+pub use self::heap::needs_heap;
 pub use self::native::*;
 pub use self::targets::allows_target;
 use crate::hook_set::*;
@@ -47,24 +49,38 @@ static ROWS: LazyLock<Vec<Vec<&Helper>>> = LazyLock::new(|| {
     rows
 });
 
-/// The name of a helper, without `bpf_`, if Linux 6.12 has it.
+/// The name of a helper, without `bpf_`, if Linux 6.12 or the heap has it.
 pub fn name(id: HelperId) -> Option<&'static str> {
-    NAMES.lines().nth(id.0 as usize).filter(|_| id.0 != 0)
+    of_heap(id).map(Helper::name).or_else(|| NAMES.lines().nth(id.0 as usize).filter(|_| id.0 != 0))
+}
+
+/// The name by which C calls a helper.
+pub fn c_name(id: HelperId) -> Option<String> {
+    of_heap(id).map(|row| row.c_name.into()).or_else(|| Some(format!("bpf_{}", name(id)?)))
+}
+
+fn of_heap(id: HelperId) -> Option<&'static Helper> {
+    heap::ROWS.iter().find(|row| row.id == id)
 }
 
 /// The number of the helper with this name, without `bpf_`.
 pub fn by_name(name: &str) -> Option<HelperId> {
-    (0..).zip(NAMES.lines()).skip(1).find(|row| row.1 == name).map(|row| HelperId(row.0))
+    let linux = (0..).zip(NAMES.lines()).skip(1).map(|(id, name)| (HelperId(id), name));
+    let own = heap::ROWS.iter().map(|row| (row.id, row.name()));
+    linux.chain(own).find(|row| row.1 == name).map(|row| row.0)
 }
 
-/// Every helper that programs on a hook may call, by ascending number.
+/// Every helper of Linux that programs on a hook may call, by ascending number.
 pub fn all(hook: Hook) -> impl Iterator<Item = &'static Helper> {
     ROWS.iter().flatten().copied().filter(move |row| row.is_for(hook))
 }
 
 /// The row of a helper, if programs on this hook may call it.
 pub fn find(hook: Hook, id: HelperId) -> Option<&'static Helper> {
-    ROWS.get(id.0 as usize)?.iter().copied().find(|row| row.is_for(hook))
+    match ROWS.get(id.0 as usize) {
+        Some(rows) => rows.iter().copied().find(|row| row.is_for(hook)),
+        None => of_heap(id).filter(|row| row.is_for(hook)),
+    }
 }
 
 /// The row for a call whose map has this type. An update takes a socket for a map of sockets, and

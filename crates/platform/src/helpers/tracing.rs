@@ -27,7 +27,7 @@ const MULTI: HookSet = at(TraceKprobeMulti) | at(TraceKprobeSession) | at(TraceU
 const ITER: HookSet = at(TraceIter);
 
 pub(super) const ROWS: &[Helper] = helpers! {
-    4 probe_read(Buffer(Write), Size(0), Number) -> Number, TRACERS, gpl;
+    4 probe_read(Buffer(Write), Size(0), Number) -> Number, TRACERS, gpl, addresses;
     45 probe_read_str(Buffer(Write), Size(0), Number) -> Length, TRACERS, gpl;
     36 probe_write_user(Number, Buffer(Read), Size(1)) -> Number, TRACERS, gpl;
     148 copy_from_user(Buffer(Write), Size(0), Number) -> Number, TRACERS, sleeps;
@@ -57,8 +57,8 @@ pub(super) const ROWS: &[Helper] = helpers! {
     173 get_func_ip(Context) -> Number, FUNCTIONS | KPROBE & !MULTI, gpl;
     173 get_func_ip(Context) -> Number, MULTI;
     174 get_attach_cookie(Context) -> Number, PROBES | TRAMPOLINES | at(TraceRawTp);
-    183 get_func_arg(Context, Number, OUT_U64) -> Number, TRAMPOLINES;
-    184 get_func_ret(Context, OUT_U64) -> Number, TRAMPOLINES;
+    183 get_func_arg(Context, Number, OUT_U64) -> Number, TRAMPOLINES, addresses;
+    184 get_func_ret(Context, OUT_U64) -> Number, TRAMPOLINES, addresses;
     185 get_func_arg_cnt(Context) -> Number, TRAMPOLINES;
 
     126 seq_printf(SEQ, Buffer(Read), Size(1), BufferOrNull(Read), Size(0)) -> Number, ITER, gpl;
@@ -74,7 +74,7 @@ pub(super) const ROWS: &[Helper] = helpers! {
 
     167 btf_find_by_name_kind(Buffer(Read), Size(1), Number, Number) -> Number, SYSCALL, sleeps;
     168 sys_close(Number) -> Number, SYSCALL, sleeps;
-    179 kallsyms_lookup_name(Buffer(Read), Size(0), Number, OUT_U64) -> Number, SYSCALL;
+    179 kallsyms_lookup_name(Buffer(Read), Size(0), Number, OUT_U64) -> Number, SYSCALL, addresses;
 
     77 rc_repeat(Context) -> Number, LIRC, gpl;
     78 rc_keydown(Context, Number, Number, Number) -> Number, LIRC, gpl;

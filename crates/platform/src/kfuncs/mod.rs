@@ -22,8 +22,6 @@ const MODULAR: &[&[Helper]] = &[network::MODULAR, operations::CONGESTION, operat
 /// The kfuncs that have no row.
 #[rustfmt::skip]
 const UNMODELLED: &[&str] = &[
-    // They work on an arena.
-    "bpf_arena_alloc_pages", "bpf_arena_free_pages",
     // It stops the kernel.
     "crash_kexec",
     // It indexes by a processor's number that it does not check.
@@ -36,6 +34,9 @@ const UNMODELLED: &[&str] = &[
     // They serve only the kernel's own tests.
     "bpf_kfunc_call_memb_release", "bpf_kfunc_call_test_release", "bpf_modify_return_test_tp",
 ];
+
+/// The kfuncs that are linked as helpers of the [heap](crate::heap).
+const OF_HEAP: &[&str] = &["bpf_arena_alloc_pages", "bpf_arena_free_pages"];
 
 /// Why a kfunc has no row for a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +70,7 @@ pub fn find(hook: Hook, target: &str, name: &str) -> Result<&'static Helper, Abs
 
 /// Whether Linux 6.12 has a kfunc with this name.
 pub fn is_known(name: &str) -> bool {
-    all().any(|row| row.c_name == name) || UNMODELLED.contains(&name)
+    all().any(|row| row.c_name == name) || OF_HEAP.contains(&name) || UNMODELLED.contains(&name)
 }
 
 /// Whether a kfunc may be in a module, so that the BTF of the kernel itself need not have it.

@@ -6,7 +6,7 @@ use kopsc_isa::{BlockId, Cond, FuncId, InsnId, Live, MAX_FRAMES, Operand, Reg, W
 use kopsc_platform::{Returns, Runs};
 
 use super::{Engine, Failure, Result, Visit, fault};
-use crate::state::{Frame, State, Value, Voided};
+use crate::state::{Frame, Resource, State, Value, Voided};
 use crate::transfer::{Effects, Round, Scope, Step};
 use crate::{ErrorCode, Finding};
 
@@ -50,7 +50,7 @@ impl<'a> Engine<'a> {
                 done.push(deferred);
             }
         }
-        Ok(())
+        subject.cancel_callback().map_or(Ok(()), |function| self.cancel_callback(function))
     }
 
     fn alone(&mut self, function: FuncId, scope: Scope, signature: &Signature) -> Result<Summary> {
@@ -61,7 +61,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Verifies a function from a state of its own, whose arguments `begin` sets.
-    fn by_itself(
+    pub(super) fn by_itself(
         &mut self,
         function: FuncId,
         scope: Scope,
@@ -119,23 +119,39 @@ impl<'a> Engine<'a> {
         self.record_event(&mut state, at, None, None);
         if let Some(signature) =
             self.subject.signature(callee).filter(|_| self.strategy.by_signature)
+            && let Some(in_heap) = self.step(&mut state, at).heap_parameters(signature)
         {
-            self.call_by_signature(callee, signature, &mut state, at)?;
+            self.call_by_signature(callee, signature, in_heap, &mut state, at)?;
             return Ok(vec![state]);
         }
         let arguments = Reg::ARGS.map(|reg| std::mem::replace(&mut state[reg], Value::Unset));
-        self.enter(callee, arguments, state, at).map_err(inside(at, "in the function called here"))
+        let returned = self.enter(callee, arguments, state, at);
+        let mut returned = returned.map_err(inside(at, "in the function called here"))?;
+        let function = self.subject.code.functions()[callee];
+        for held in returned.iter_mut().flat_map(|state| &mut state.held) {
+            if held.is_claim() && (function.start..function.end).contains(&held.blamed()) {
+                held.resource = Resource::Claim(at);
+            }
+        }
+        Ok(returned)
     }
 
     fn call_by_signature(
         &mut self,
         callee: FuncId,
         signature: &Signature,
+        in_heap: [bool; 5],
         state: &mut State,
         at: InsnId,
     ) -> Result<()> {
         self.check_depth(callee, 1, state, at)?;
-        let key = (callee, self.scope.sleepable);
+        if self.subject.object.cancels() {
+            self.facts.cancel.apart.insert(callee);
+        }
+        let params = in_heap.into_iter().zip(&signature.params);
+        let params = params.map(|(in_heap, own)| if in_heap { &Param::Number } else { own });
+        let signature = &Signature { params: params.cloned().collect(), ..*signature };
+        let key = (callee, self.scope.sleepable, in_heap);
         if !self.summaries.contains_key(&key) {
             let returns = if signature.is_void { Returns::Nothing } else { Returns::Any };
             let summary = self.alone(callee, Scope::new("function", key.1, returns), signature);
@@ -215,6 +231,7 @@ impl<'a> Engine<'a> {
         };
         self.end_repeat(visit, id, state)?;
         let Some((round, mut state)) = round.zip(again) else { return Ok(()) };
+        self.facts.see_rounds(at, round.most);
         let held = state.held.len();
         let arguments =
             self.step(&mut state, at).begin_round(&round).map_err(|f| fault(f, &state))?;

@@ -3,6 +3,7 @@
 //! Each state counts the rounds of the loops that it is in, as it would a variable. So a loop is
 //! proven to end exactly when its invariant bounds that count, and needs no other argument.
 //! A round that uses up a step of something finite, such as an iterator, sets the count back to 0.
+//! In a program that can be cancelled, a count that turns out to have no bound is dropped.
 
 use kopsc_isa::{AluOp, BlockId, Insn, InsnId, Live, LoopId, Operand, Width};
 
@@ -40,12 +41,34 @@ struct Invariant {
     widenings: Vec<Option<Widening>>,
 }
 
-pub(super) fn count_round(state: &mut State) {
+impl Invariant {
+    /// Spares the passes that would widen each count step by step.
+    fn drop_counts(&mut self) {
+        for count in self.states.iter_mut().filter_map(|state| state.rounds.last_mut()) {
+            *count = Number::ANY;
+        }
+    }
+
+    /// The fault of a loop whose rounds go on taking more than they give back.
+    fn hoarding(&self, head: InsnId) -> Option<Finding> {
+        let most = self.states.iter().max_by_key(|state| state.held.len())?;
+        let is_hoard = most.held.len() >= self.states[0].held.len() + PASSES_BEFORE_SETTLING;
+        let latest = most.held.last().filter(|_| is_hoard)?;
+        let (noun, (ended, how)) = (latest.resource.noun(), latest.resource.ending());
+        let message = format!("this {noun} is not {ended} before the loop takes another");
+        let finding = Finding::new(ErrorCode::Leak, latest.blamed(), message);
+        Some(finding.note(head, "the loop starts here").help(format!("{how} in every round")))
+    }
+}
+
+/// Counts a round, or else says that it was paid for.
+pub(super) fn count_round(state: &mut State) -> bool {
     let is_paid = state.take_payment();
     let count = state.rounds.last_mut().expect("an edge goes back only inside a loop");
     let scalar = Scalar::alu(AluOp::Add, Width::W64, &count.scalar, &Scalar::constant(1));
-    let next = Number { scalar, form: count.form.and_then(|form| form.plus(1)), low: None };
+    let next = Number { scalar, form: count.form.and_then(|form| form.plus(1)), ..Number::ANY };
     *count = if is_paid { Number::constant(0) } else { next };
+    !is_paid
 }
 
 /// The most rounds that the innermost loop has made, and what they count as among nested loops.
@@ -77,9 +100,15 @@ impl<'a> Engine<'a> {
             self.round(visit, id, Vec::new())?;
         }
         let (unrolled, entries) = self.unroll(visit, id)?;
-        let counted =
-            if entries.is_empty() { unrolled.into() } else { self.solve(visit, id, entries)? + 1 };
-        let counted = if self.is_repeat(visit, id) { 1 } else { counted + i128::from(uncounted) };
+        let (most, weight) = match entries.is_empty() {
+            true => (i128::from(unrolled) + i128::from(uncounted) - 1, i128::from(unrolled) - 1),
+            false => self.solve(visit, id, entries)?,
+        };
+        let mut counted = 1;
+        if !self.is_repeat(visit, id) {
+            self.facts.see_rounds(at, most);
+            counted = weight.saturating_add(1 + i128::from(uncounted));
+        }
         let own = counted.saturating_mul(self.heaviest);
         (self.nested, self.heaviest) = outer;
         self.add_rounds(own, at)
@@ -87,7 +116,7 @@ impl<'a> Engine<'a> {
 
     pub(super) fn add_rounds(&mut self, rounds: i128, at: InsnId) -> Result<()> {
         self.nested = self.nested.saturating_add(rounds);
-        if self.nested <= MAX_ROUNDS {
+        if self.nested <= MAX_ROUNDS || self.subject.object.cancels() {
             return Ok(());
         }
         let message = format!(
@@ -95,7 +124,10 @@ impl<'a> Engine<'a> {
             self.nested
         );
         let finding = Finding::new(ErrorCode::Unbounded, at, message);
-        Err(failure(finding.help(format!("the limit is {MAX_ROUNDS}")), false))
+        Err(failure(
+            self.offer_cancel(finding.help(format!("the limit is {MAX_ROUNDS}")), &[]),
+            false,
+        ))
     }
 
     /// A loop with no bound, and the branches that could have given it one.
@@ -160,8 +192,13 @@ impl<'a> Engine<'a> {
     }
 
     /// Grows the states at the head until a pass over the body adds nothing to them. That pass
-    /// covers every round, so only its exits are kept. Returns what the rounds count as.
-    fn solve(&mut self, visit: &mut Visit<'a>, id: LoopId, entries: Vec<State>) -> Result<i128> {
+    /// covers every round, so only its exits are kept. Returns what [`rounds`] does.
+    fn solve(
+        &mut self,
+        visit: &mut Visit<'a>,
+        id: LoopId,
+        entries: Vec<State>,
+    ) -> Result<(i128, i128)> {
         let head = visit.flow.loops[id].blocks.start;
         let at = visit.flow.blocks[head].first;
         self.trail.widened = true;
@@ -185,9 +222,12 @@ impl<'a> Engine<'a> {
             let (most, weight) =
                 bounds.fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
             let mut weight = weight;
-            if most > MAX_ROUNDS && !self.is_repeat(visit, id) {
+            let is_open = most > MAX_ROUNDS && !self.is_repeat(visit, id);
+            if is_open && self.subject.object.cancels() {
+                invariant.drop_counts();
+            } else if is_open {
                 self.trail.latest = at;
-                let finding = self.endless(visit, id);
+                let finding = self.offer_cancel(self.endless(visit, id), &invariant.states[0].held);
                 if !self.subject.reported.excuses(self.subject.program, &finding, false) {
                     let history = invariant.states[0].history;
                     return Err(Box::new(Failure { finding, is_final: false, history }));
@@ -196,10 +236,12 @@ impl<'a> Engine<'a> {
             }
             if !has_grown {
                 self.hand_over(&mut pass, visit)?;
-                return Ok(weight);
+                return Ok((most, weight));
             }
         }
-        Err(failure(unbounded(at, "cannot find what holds in every round of this loop"), false))
+        let finding = invariant.hoarding(at);
+        let unsettled = || unbounded(at, "cannot find what holds in every round of this loop");
+        Err(failure(finding.unwrap_or_else(unsettled), false))
     }
 
     /// Visits the body from each state at the head. Returns the states that come round again,

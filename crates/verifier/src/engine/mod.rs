@@ -1,6 +1,7 @@
 //! Visits the blocks of a program in order, and each callee at each of its calls.
 
 mod calls;
+mod cancel;
 mod loops;
 mod record;
 mod trail;
@@ -13,6 +14,7 @@ use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId};
 use kopsc_platform::Returns;
 
 use self::calls::Summary;
+pub(crate) use self::cancel::OFFER;
 use self::loops::Running;
 pub(crate) use self::record::{Event, Glimpse, Record};
 pub(crate) use self::trail::Trail;
@@ -76,8 +78,8 @@ struct Engine<'a> {
     chain: Vec<FuncId>,
     /// The longest that `chain` has been in this scope.
     deepest: usize,
-    /// By function, and by whether it may sleep.
-    summaries: HashMap<(FuncId, bool), Summary>,
+    /// By function, by whether it may sleep, and by which pointers that it takes are the heap's.
+    summaries: HashMap<(FuncId, bool, [bool; 5]), Summary>,
     /// What the function that is about to be visited must return, if it is a callback.
     callback_returns: Option<Returns>,
 }
@@ -120,7 +122,8 @@ pub(crate) fn run(
         callback_returns: None,
     };
     let failure = engine.program().err();
-    let Engine { facts, trail, record, spent, .. } = engine;
+    let Engine { mut facts, trail, record, spent, .. } = engine;
+    facts.finish();
     Try { facts, trail, record, spent, failure }
 }
 
@@ -204,6 +207,9 @@ impl<'a> Engine<'a> {
         self.spend(state.weight() - 1, at)?;
         while at <= block.last {
             self.spent += 1;
+            if !state.held.is_empty() && self.subject.object.cancels() {
+                self.facts.see_held(at, &state.held);
+            }
             match self.subject.code[at] {
                 Insn::Jump { .. } | Insn::Branch { .. } | Insn::MayGoto { .. } | Insn::Exit => {
                     return self.leave_block(visit, id, state);
@@ -320,12 +326,12 @@ impl<'a> Engine<'a> {
             .take_while(|&around| from.is_none_or(|from| !is_in(from, around)));
         state.leave_loops(left);
         state.rounds.extend(entered.map(|_| Number::constant(0)));
-        if from.is_some_and(|from| to <= from) {
-            loops::count_round(&mut state);
+        let at = flow.blocks[to].first;
+        if from.is_some_and(|from| to <= from) && !loops::count_round(&mut state) {
+            self.facts.see_rounds(at, i128::MAX);
         }
         let live = self.subject.functions[visit.function].liveness.at(to);
         state.drop_dead(live, !self.strategy.is_exhaustive);
-        let at = flow.blocks[to].first;
         if visit.waiting.block_count() * state.weight() > MAX_WAITING {
             let message =
                 "the analysis would pass its limit on memory: too many branches are open at once";

@@ -157,7 +157,8 @@ impl Walk<'_> {
                     && zero.is_zero()
                     && branch.regs[1].is_none() =>
             {
-                let check = Comparison::Null { pointer, jumps_if_null: test.order == Order::Equal };
+                let jumps_if_null = test.order == Order::Equal;
+                let check = Comparison::Null { pointer, jumps_if_null, taints: false };
                 if let [Some(state), _] = check.outcomes(path.state.clone()) {
                     path.state = state;
                 }

@@ -1,6 +1,6 @@
 //! What a release lacks, and what it asks of a program before it walks any path.
 
-use kopsc_elf::{Extern, Kernel};
+use kopsc_elf::{Extern, HeapKind, Kernel};
 use kopsc_isa::{AluOp, Insn, InsnId, UnaryOp, Unmodelled, Wide};
 use kopsc_platform::{Linux, Release, release};
 
@@ -39,6 +39,7 @@ impl Walk<'_> {
         let hook = program.hook.unwrap_or(self.subject.hook);
         let what = || format!("programs of the type of `{}`", program.section);
         self.require(release::of_hook(hook), START, what, "use an older type of program")?;
+        self.check_heap()?;
         // A loader creates every map of the object, used or not.
         for (id, map) in object.maps.iter() {
             let uses = |(_, insn): &(InsnId, &Insn)| matches!(insn, Insn::Set { value: Wide::Map(own), .. } if *own == id);
@@ -73,6 +74,23 @@ impl Walk<'_> {
         points::unreachable(self.subject).map_or(Ok(()), |at| {
             Err(self.forbids(at, "an instruction that no jump leads to", "remove it"))
         })
+    }
+
+    fn check_heap(&self) -> Result<()> {
+        let help = "build a module with `kopsc compile`, and load that";
+        match self.subject.object.heap.as_ref().map(|heap| heap.kind) {
+            Some(HeapKind::Kflex) => {
+                Err(self.lacks(START, "`kflex_heap`", Release::Future).help(help))
+            }
+            _ if self.subject.program.cancel_callback.is_some() => {
+                Err(self.lacks(START, "`kflex_on_cancel`", Release::Future).help(help))
+            }
+            Some(HeapKind::Arena) if self.linux.has(release::ARENA) => Err(Finding::unsupported(
+                START,
+                "predicting Linux's verdict on an object with an arena",
+            )),
+            Some(HeapKind::Arena) | None => Ok(()),
+        }
     }
 
     /// Linux checks each map that an instruction names, even in code that never runs.

@@ -76,7 +76,11 @@ pub fn predict(object: &Object, program: &Program, linux: Linux) -> Prediction {
     };
     let mut walk = Walk::new(&subject, linux);
     let refusal = walk.program().err();
-    let findings = refusal.map(|refusal| explain(&walk, refusal)).unwrap_or_default();
+    let mut findings = refusal.map(|refusal| explain(&walk, refusal)).unwrap_or_default();
+    // Linux cancels nothing.
+    for help in findings.iter_mut().filter_map(|finding| finding.help.as_mut()) {
+        help.truncate(help.strip_suffix(crate::engine::OFFER).map_or(help.len(), str::len));
+    }
     Prediction { findings, usage: walk.usage }
 }
 

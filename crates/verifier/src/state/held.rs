@@ -17,6 +17,9 @@ pub(crate) enum Resource {
     Lock(Region),
     Rcu,
     Preemption,
+    /// A debt to a word of the heap, which is how a kflex lock is held. All are alike. Messages
+    /// blame this call, which is the outermost that has returned with it.
+    Claim(InsnId),
     /// The helper that runs the current callback, and what it lends.
     Callback {
         may_sleep: bool,
@@ -35,6 +38,7 @@ impl Resource {
             Self::Lock(_) => "lock",
             Self::Rcu => "RCU section",
             Self::Preemption => "section without preemption",
+            Self::Claim(_) => "kflex lock",
             Self::Callback { .. } => "callback",
         }
     }
@@ -54,6 +58,7 @@ impl Resource {
             Self::Lock(_) => ("released", "call `bpf_spin_unlock`"),
             Self::Rcu => ("ended", "call `bpf_rcu_read_unlock`"),
             Self::Preemption => ("ended", "call `bpf_preempt_enable`"),
+            Self::Claim(_) => ("released", "call `kflex_spin_unlock`"),
             Self::Callback { .. } => ("left", "return from the callback"),
         }
     }
@@ -75,6 +80,15 @@ impl Held {
 
     pub fn is_callback(&self) -> bool {
         matches!(self.resource, Resource::Callback { .. })
+    }
+
+    pub fn is_claim(&self) -> bool {
+        matches!(self.resource, Resource::Claim(_))
+    }
+
+    /// The call that a message names as the one that took it.
+    pub fn blamed(&self) -> InsnId {
+        if let Resource::Claim(call) = self.resource { call } else { self.since }
     }
 
     pub fn forbids_sleep(&self) -> bool {
@@ -101,7 +115,7 @@ impl State {
 
     /// Whether the two hold the same resources, without which they cannot be merged at all.
     pub fn holds_same(&self, other: &Self) -> bool {
-        let key = |held: &Held| (held.resource, held.since);
+        let key = |held: &Held| (!held.is_claim()).then_some((held.resource, held.since));
         self.held.iter().map(key).eq(other.held.iter().map(key))
     }
 

@@ -119,7 +119,9 @@ impl Joiner<'_> {
             (Value::Unset, _) | (_, Value::Unset) => Value::Unset,
             (faulted @ Value::Void(Voided::Faulted), _)
             | (_, faulted @ Value::Void(Voided::Faulted)) => *faulted,
-            (Value::Number(a), Value::Number(b)) => Value::Number(self.number(a, b)),
+            (Value::Number(x), Value::Number(y)) => {
+                Value::Number(Number { taint: a.taint().max(b.taint()), ..self.number(x, y) })
+            }
             (Value::Pointer(a), Value::Pointer(b)) if a.region == b.region => {
                 Value::Pointer(Pointer {
                     identity: self.identity([Some(a.identity), Some(b.identity)]),
@@ -135,7 +137,7 @@ impl Joiner<'_> {
             | (number @ Value::Number(_), Value::Void(Voided::Untyped))
                 if !number.is_zero() =>
             {
-                Value::Number(Number::ANY)
+                Value::Number(Number { taint: a.taint().max(b.taint()), ..Number::ANY })
             }
             (Value::Void(Voided::Untyped), Value::Void(why)) => Value::Void(*why),
             (Value::Void(why), _) | (_, Value::Void(why)) => Value::Void(*why),
@@ -186,7 +188,7 @@ impl Joiner<'_> {
             }
             _ => a.scalar.join(&b.scalar),
         };
-        Number { scalar, form, low: None }
+        Number { scalar, form, ..Number::ANY }
     }
 
     /// An expression over the result's symbols that is `a` on the left and `b` on the right.

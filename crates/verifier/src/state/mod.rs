@@ -21,7 +21,7 @@ pub(crate) use self::held::{Held, Resource};
 pub(crate) use self::join::Merge;
 pub(crate) use self::region::{Region, Resident, Slice, Tenure};
 pub(crate) use self::stack::Stack;
-pub(crate) use self::value::{Identity, LowBits, Number, Pointer, Value, Voided};
+pub(crate) use self::value::{Identity, LowBits, Number, Pointer, Taint, Value, Voided};
 pub(crate) use self::widen::Widening;
 use crate::domain::{Infeasible, Linear, Range, Relations, Scalar, Sym, View};
 use crate::limits::{MAX_METADATA, MAX_PACKET};

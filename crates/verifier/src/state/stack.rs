@@ -56,6 +56,9 @@ pub(crate) struct Stack {
     cells: Rc<Vec<Cell>>,
     /// The bytes that every path has written.
     pub written: FrameBytes,
+    /// The bytes that may hold parts of a kernel address, whatever their cells say. It is empty in
+    /// an object with no heap.
+    pub tainted: FrameBytes,
     big_endian: bool,
     /// Whether a cell has ever held a [`Resident`].
     has_residents: bool,
@@ -66,6 +69,7 @@ impl Stack {
         Self {
             cells: Rc::default(),
             written: FrameBytes::default(),
+            tainted: FrameBytes::default(),
             big_endian,
             has_residents: false,
         }
@@ -282,6 +286,7 @@ impl Stack {
         Self {
             cells: if is_same { self.cells.clone() } else { Rc::new(cells) },
             written: self.written.intersection(&other.written),
+            tainted: self.tainted.union(&other.tainted),
             big_endian: self.big_endian,
             has_residents: self.has_residents || other.has_residents,
         }

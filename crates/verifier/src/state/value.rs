@@ -13,6 +13,25 @@ pub(crate) struct Number {
     pub scalar: Scalar,
     pub form: Option<Linear>,
     pub low: Option<LowBits>,
+    /// This bears on no number's value, and is set only in an object with a heap.
+    pub taint: Option<Taint>,
+}
+
+/// Why a number is taken for a mistake rather than for an address in the heap. A merge keeps the
+/// greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Taint {
+    /// If it is 0, it is a pointer that failed its check for NULL.
+    Null,
+    /// It was computed from such a pointer.
+    FromNull,
+    /// It was read from stack that nothing has written.
+    Unwritten,
+    /// It is a part or a hash of a kernel address, or a word of the kernel's that may be one. It can
+    /// still serve as an index.
+    Derived,
+    /// It is a kernel address with a few bits changed.
+    Address,
 }
 
 /// What is left of a form that may have wrapped around: the number's low `bits` are those of
@@ -39,7 +58,7 @@ impl LowBits {
 }
 
 impl Number {
-    pub const ANY: Self = Self { scalar: Scalar::ANY, form: None, low: None };
+    pub const ANY: Self = Self { scalar: Scalar::ANY, form: None, low: None, taint: None };
     pub const ANY_WORD: Self = Self { scalar: Scalar::ANY_WORD, ..Self::ANY };
     /// A form leaves room for one more term, so that it can be compared with the packet's length.
     pub const MAX_TERMS: usize = 3;
@@ -61,7 +80,7 @@ impl Number {
 
 impl From<Scalar> for Number {
     fn from(scalar: Scalar) -> Self {
-        Self { scalar, form: None, low: None }
+        Self { scalar, ..Self::ANY }
     }
 }
 
@@ -188,6 +207,27 @@ impl Value {
         match self {
             Self::Number(number) | Self::Pointer(Pointer { offset: number, .. }) => Some(number),
             Self::Unset | Self::Void(_) => None,
+        }
+    }
+
+    /// Why it is no address in the heap, unless it may be one.
+    pub fn taint(&self) -> Option<Taint> {
+        match self {
+            Self::Number(Number { taint: Some(Taint::Null), scalar, .. }) => {
+                scalar.contains(0).then_some(Taint::Null)
+            }
+            Self::Number(number) => number.taint,
+            Self::Void(Voided::Untyped) => Some(Taint::Derived),
+            Self::Pointer(_) | Self::Void(_) => Some(Taint::Address),
+            Self::Unset => None,
+        }
+    }
+
+    /// The same, with this taint if it is a number.
+    pub fn tainted(self, taint: Option<Taint>) -> Self {
+        match self {
+            Self::Number(number) => Self::Number(Number { taint, ..number }),
+            other => other,
         }
     }
 

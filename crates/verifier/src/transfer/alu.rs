@@ -39,7 +39,7 @@ impl Step<'_> {
             a = self.read_shared(Operand::Reg(dst))?;
         }
         let is_half = |value: &Value| value.pointer().is_some() && !value.is_address();
-        self.state[dst] = match (op, width, &a, &b) {
+        let result = match (op, width, &a, &b) {
             (AluOp::Sub, _, Value::Pointer(x), Value::Pointer(y))
                 if x.same_low_base(y) && (width == Width::W32 || !is_half(&a) && !is_half(&b)) =>
             {
@@ -79,6 +79,7 @@ impl Step<'_> {
                 Value::Number(derived.flatten().unwrap_or(result))
             }
         };
+        self.state[dst] = self.computed(op, [&a, &b], result);
         Ok(())
     }
 
@@ -103,7 +104,7 @@ impl Step<'_> {
             {
                 Value::Pointer(Pointer { region: Region::PacketLowHalf, ..pointer })
             }
-            _ => Value::Number(self.convert(op, value.bits())),
+            _ => self.converted(&value, Value::Number(self.convert(op, value.bits()))),
         };
         Ok(())
     }
@@ -192,9 +193,9 @@ impl Step<'_> {
         match exact {
             Some(form) if form.len() == 0 => Number::constant(form.constant as u64),
             Some(form) if form.len() <= Number::MAX_TERMS => {
-                Number { scalar, form: Some(form), low }
+                Number { scalar, form: Some(form), low, taint: None }
             }
-            _ => Number { scalar, form: None, low: low.or_else(|| LowBits::of(&form?, bits)) },
+            _ => Number { low: low.or_else(|| LowBits::of(&form?, bits)), ..scalar.into() },
         }
     }
 }

@@ -5,14 +5,14 @@ use kopsc_isa::{Cond, Operand, Reg, Width};
 use super::{Result, Step};
 use crate::domain::{Infeasible, Linear, Order, Range, Scalar, Sym, Test, View};
 use crate::limits::{MARGIN, PACKET_MARGIN};
-use crate::state::{Number, Pointer, Region, State, Value, Voided};
+use crate::state::{Number, Pointer, Region, State, Taint, Value, Voided};
 
 /// What a branch compares, as far as the verifier can learn from it.
 pub(crate) enum Comparison {
     /// Two numbers, or the offsets of two pointers with one base. Each has a form or is constant.
     Numbers { tests: [Test; 2], operands: [Number; 2] },
-    /// A pointer with NULL.
-    Null { pointer: Pointer, jumps_if_null: bool },
+    /// A pointer with NULL. If it `taints`, the pointer does not become a plain 0.
+    Null { pointer: Pointer, jumps_if_null: bool, taints: bool },
     /// A pointer that may be NULL with one that is not.
     Same { pointer: Pointer, jumps_if_same: bool },
     /// Anything else.
@@ -72,7 +72,8 @@ impl Step<'_> {
                     && number.scalar.as_constant() == Some(0)
                     && self.is_null_only_by_base(&pointer) =>
             {
-                Comparison::Null { pointer, jumps_if_null: cond == Cond::Eq }
+                let taints = self.subject.has_heap();
+                Comparison::Null { pointer, jumps_if_null: cond == Cond::Eq, taints }
             }
             (Value::Pointer(a), Value::Pointer(b))
                 if is_equality
@@ -92,7 +93,7 @@ impl Step<'_> {
         for reg in [Some(lhs), rhs.reg()].into_iter().flatten() {
             let is_ordered = width == Width::W32 || !matches!(cond, Cond::Eq | Cond::Ne);
             if is_ordered && matches!(self.state[reg], Value::Void(Voided::Untyped)) {
-                self.state[reg] = Value::Number(Number::ANY);
+                self.state[reg] = self.of_kernel(Value::Number(Number::ANY));
             }
         }
     }
@@ -124,8 +125,8 @@ impl Comparison {
     pub fn outcomes(&self, state: State) -> [Option<State>; 2] {
         match self {
             Self::Opaque => [Some(state.clone()), Some(state)],
-            Self::Null { pointer, jumps_if_null } => {
-                let null = pointer.nullable.then(|| assume_null(state.clone(), pointer));
+            Self::Null { pointer, jumps_if_null, taints } => {
+                let null = pointer.nullable.then(|| assume_null(state.clone(), pointer, *taints));
                 let real = Some(assume_real(state, pointer));
                 if *jumps_if_null { [null, real] } else { [real, null] }
             }
@@ -161,10 +162,12 @@ fn assume_real(mut state: State, checked: &Pointer) -> State {
 }
 
 /// Every copy is then just its offset, and a reference that was not granted need not be given back.
-fn assume_null(mut state: State, checked: &Pointer) -> State {
+fn assume_null(mut state: State, checked: &Pointer, taints: bool) -> State {
     for value in state.values_mut(|value| value.pointer().is_some_and(|p| p.same_base(checked))) {
         if let Value::Pointer(pointer) = *value {
-            *value = Value::Number(pointer.offset);
+            let offset = Value::Number(pointer.offset);
+            let taint = if offset.is_zero() { Taint::Null } else { Taint::FromNull };
+            *value = offset.tainted(taints.then_some(taint));
         }
     }
     state.held.retain(|held| held.is_lock() || held.identity != checked.identity);

@@ -3,7 +3,7 @@
 use kopsc_platform::typed::Trust;
 
 use super::{Result, Step};
-use crate::state::{Pointer, Region, Value, Voided};
+use crate::state::{Number, Pointer, Region, Value, Voided};
 use crate::subject::Subject;
 use crate::{ErrorCode, Finding};
 
@@ -32,6 +32,15 @@ impl Step<'_> {
                     )
                     .help("compare the pointer with NULL before using it")
             }
+            Value::Number(Number { taint: Some(taint), .. }) if self.subject.has_heap() => {
+                self.not_in_heap(taint)
+            }
+            Value::Void(Voided::Mixed) if self.subject.has_heap() => self
+                .error(
+                    ErrorCode::MixedMemory,
+                    "this pointer leads to different kinds of memory on different paths",
+                )
+                .help("keep each pointer to one kind of memory"),
             _ if value.is_zero() => self.error(ErrorCode::MaybeNull, "this pointer is NULL"),
             Value::Void(Voided::PacketMoved(at)) => stale(
                 "this pointer is from before the packet moved",

@@ -15,6 +15,8 @@ impl Step<'_> {
         if self.state.depth() > 0 {
             return Ok(());
         }
+        let effects = &mut self.scope.effects;
+        effects.result = effects.result.max(self.state[Reg::R0].taint());
         for held in self.state.held.clone() {
             let note = format!("the {} returns here and still holds it", self.scope.noun);
             self.tolerate(Err(self.leak(&held, &note)))?;
@@ -26,7 +28,7 @@ impl Step<'_> {
         let (noun, (ended, how)) = (held.resource.noun(), held.resource.ending());
         Finding::new(
             ErrorCode::Leak,
-            held.since,
+            held.blamed(),
             format!("this {noun} is not {ended} on every path"),
         )
         .note(self.at, note)

@@ -9,7 +9,7 @@ use super::fields::untyped;
 use super::memory::Span;
 use super::{Result, Step};
 use crate::domain::{Bits, Scalar};
-use crate::state::{Number, Pointer, Region, Value, Voided};
+use crate::state::{Number, Pointer, Region, Taint, Value, Voided};
 use crate::{Agreed, ErrorCode};
 
 /// A load whose address varies reads every place that it could, if there are at most this many.
@@ -66,19 +66,23 @@ impl Step<'_> {
         let mut value = if matches!(self.state[address.base], Value::Void(Voided::Untyped)) {
             self.facts.insns[self.at].may_fault = true;
             self.see_memory(None).map(|()| untyped(size))?
+        } else if self.touches_heap(address.base)? {
+            Scalar::of_bytes(size.bytes()).into()
         } else {
             let pointer = self.address(address)?;
             match self.load_field(&pointer, size, signed)? {
+                Some(value) if size == Size::B8 => self.of_kernel(value),
                 Some(value) => value,
                 None => {
                     let span = self.access(&pointer, size, Access::Read)?;
-                    self.contents(&pointer, &span, size)
+                    let value = self.contents(&pointer, &span, size);
+                    self.filled(&span, value)
                 }
             }
         };
         if signed {
-            value =
-                Value::Number(self.convert(UnaryOp::SignExtend(size, Width::W64), value.bits()));
+            let wide = self.convert(UnaryOp::SignExtend(size, Width::W64), value.bits());
+            value = self.converted(&value, Value::Number(wide));
         }
         self.see_pointers([&value, &Value::Unset]);
         self.state[dst] = value;
@@ -148,8 +152,12 @@ impl Step<'_> {
     }
 
     pub(super) fn store(&mut self, size: Size, address: Address, src: Operand) -> Result<()> {
-        let (value, pointer) = (self.operand(src)?, self.address(address)?);
+        let value = self.operand(src)?;
         self.see_pointers([&value, &Value::Unset]);
+        if self.touches_heap(address.base)? {
+            return self.check_stored(src.reg());
+        }
+        let pointer = self.address(address)?;
         if self.store_field(&pointer, size, &value)? {
             return Ok(());
         }
@@ -158,6 +166,7 @@ impl Step<'_> {
             self.forget(&span);
             return Ok(());
         };
+        self.spilled(&span, size.bytes(), &value);
         let bytes = span.frame_bytes();
         let exact =
             (bytes.len() == size.bytes() as usize).then(|| self.read_shared(src)).transpose()?;
@@ -173,6 +182,11 @@ impl Step<'_> {
         Ok(())
     }
 
+    fn check_stored(&self, src: Option<Reg>) -> Result<()> {
+        let Some(src) = src else { return Ok(()) };
+        self.check_storable(&self.state[src]).map_err(|finding| finding.about(self.at, src))
+    }
+
     pub(super) fn atomic(
         &mut self,
         op: AtomicOp,
@@ -184,7 +198,15 @@ impl Step<'_> {
         if op == AtomicOp::CompareExchange {
             self.read(Reg::R0)?;
         }
-        let (pointer, size) = (self.address(address)?, width.size());
+        let size = width.size();
+        if self.touches_heap(address.base)? {
+            self.check_stored(Some(src))?;
+            if let Some(result) = op.result(src) {
+                self.state[result] = Scalar::of_bytes(size.bytes()).into();
+            }
+            return Ok(());
+        }
+        let pointer = self.address(address)?;
         if pointer.region.may_be_packet()
             || matches!(pointer.region, Region::Context | Region::View(_))
         {
@@ -194,11 +216,14 @@ impl Step<'_> {
         }
         let old = if let Region::Kernel { .. } = pointer.region {
             self.store_field(&pointer, size, &Value::Unset)?;
-            Scalar::of_bytes(size.bytes())
+            Scalar::of_bytes(size.bytes()).into()
         } else {
             let span = self.access(&pointer, size, Access::ReadWrite)?;
             let old = self.contents(&pointer, &span, size).bits().scalar;
+            let old = self.filled(&span, old.into());
             self.forget(&span);
+            let stored = if old.taint() >= Some(Taint::Derived) { old } else { self.state[src] };
+            self.spilled(&span, size.bytes(), &stored);
             old
         };
         self.check_aligned(&pointer, size.bytes(), ErrorCode::Atomic)?;
@@ -212,7 +237,7 @@ impl Step<'_> {
             _ => false,
         };
         if let Some(result) = op.result(src) {
-            self.state[result] = old.into();
+            self.state[result] = old;
         }
         Ok(())
     }

@@ -212,10 +212,16 @@ impl Step<'_> {
         self.see_memory(memory)
     }
 
-    /// An access to a context's field is rewritten, so it must be to that field on every path.
+    /// An access to a context's field or to the heap is rewritten, so it must be that on every path.
     pub(super) fn see_memory(&mut self, memory: Option<Memory>) -> Result<()> {
+        let seen = self.facts.insns[self.at].memory;
+        if seen != Agreed::Nothing
+            && (seen.one() == Some(Memory::Heap)) != (memory == Some(Memory::Heap))
+        {
+            return Err(self.mixed("this touches"));
+        }
         let is_field = |memory| matches!(memory, Some(Memory::Context(_)));
-        let is_mixed = match self.facts.insns[self.at].memory {
+        let is_mixed = match seen {
             Agreed::Nothing => false,
             Agreed::One(seen) if Some(seen) == memory => return Ok(()),
             Agreed::One(seen) => is_field(Some(seen)) || is_field(memory),

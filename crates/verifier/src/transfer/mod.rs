@@ -8,10 +8,12 @@ mod derive;
 mod describe;
 mod exit;
 mod fields;
+mod heap;
 mod load_store;
 mod memory;
 mod recover;
 mod scope;
+mod taint;
 
 use kopsc_elf::{Extern, Unlinked};
 use kopsc_isa::{ExternId, FuncId, Insn, InsnId, MapId, Operand, Reg, Unmodelled, Wide};
@@ -158,7 +160,7 @@ impl Step<'_> {
             Some(Extern::Function(_)) => {
                 return Ok(self.new_pointer(Region::Slice(Slice::plain(0, false)), false));
             }
-            Some(Extern::Address(_)) => return Ok(Value::Number(Number::ANY)),
+            Some(Extern::Address(_)) => return Ok(self.of_kernel(Value::Number(Number::ANY))),
             None => {
                 return Err(
                     self.error(ErrorCode::Undefined, format!("the object has no extern {id}"))

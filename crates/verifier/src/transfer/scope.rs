@@ -3,6 +3,8 @@
 use kopsc_isa::{FuncId, InsnId, MapId};
 use kopsc_platform::{Callback, Returns};
 
+use crate::state::Taint;
+
 /// The rules of the outermost frame, and what has been seen to happen below it.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
@@ -41,6 +43,8 @@ pub(crate) struct Effects {
     pub tail_calls: bool,
     /// Whether it uses what the hook has set up for this run.
     pub needs_run: bool,
+    /// The taint of what it returns.
+    pub result: Option<Taint>,
     pub deferred: Vec<Deferred>,
 }
 

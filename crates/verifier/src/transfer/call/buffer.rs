@@ -4,6 +4,7 @@ use kopsc_isa::{FRAME_SIZE, Reg};
 use kopsc_platform::{Access, Arg, Helper};
 
 use super::Call;
+use super::heap::Buffer;
 use super::resident::DYNPTR_SIZE;
 use crate::domain::{Range, View};
 use crate::state::{Number, Pointer, Region, Tenure, Value, Voided};
@@ -56,6 +57,9 @@ impl Step<'_> {
         access: Access,
         call: &mut Call,
     ) -> Result<()> {
+        if self.heap_address(value).is_some() {
+            return self.heap_buffer(row, value, size, call);
+        }
         let pointer = self.real_pointer(value)?;
         if pointer.region == Region::Packet && !self.subject.hook.passes_packet(row) {
             return Err(self
@@ -137,6 +141,7 @@ impl Step<'_> {
         call.size.get_or_insert(size);
         let checked =
             if size.scalar.as_constant() == Some(0) { value.unless_null() } else { Some(*value) };
+        call.buffer = checked.is_none().then_some(Buffer::Absent);
         checked.map_or(Ok(()), |value| self.buffer(row, &value, &size, access, call))
     }
 
@@ -148,7 +153,10 @@ impl Step<'_> {
         access: Access,
         call: &mut Call,
     ) -> Result<()> {
-        self.check_aligned(&self.real_pointer(value)?, align, ErrorCode::Argument)?;
+        match self.heap_address(value) {
+            Some(address) => self.check_aligned_in_heap(&address, align)?,
+            None => self.check_aligned(&self.real_pointer(value)?, align, ErrorCode::Argument)?,
+        }
         self.buffer(row, value, &Number::constant(size.into()), access, call)
     }
 

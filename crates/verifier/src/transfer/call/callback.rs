@@ -20,13 +20,15 @@ pub(crate) struct Round {
     pub callback: &'static Callback,
     /// What must hold for that, where the calls are counted. Its first outcome is the one to take.
     pub condition: Option<Comparison>,
+    /// The most calls of the callback that it makes in all.
+    pub most: i128,
     row: &'static Helper,
     call: Call,
 }
 
 impl Step<'_> {
     pub(super) fn callback(
-        &self,
+        &mut self,
         value: &Value,
         callback: &'static Callback,
         call: &mut Call,
@@ -34,6 +36,7 @@ impl Step<'_> {
         let pointer =
             self.base(value, "a function", |region| matches!(region, Region::Function(_)))?;
         if let Region::Function(function) = pointer.region {
+            self.facts.insns[self.at].callback.see(function);
             call.callback = Some((function, callback));
         }
         Ok(())
@@ -68,7 +71,15 @@ impl Step<'_> {
             let tests = [true, false].map(|holds| Test::new(Cond::Lt, Width::W32, holds));
             Comparison::Numbers { tests, operands: [made, wanted] }
         });
-        Ok(Some(Round { function, callback, condition, row, call }))
+        let most = match callback.runs {
+            Runs::Counted => {
+                let wanted = self.state[Reg::ARGS[0]].bits();
+                let related = wanted.scalar.congruent(self.state.bounds(wanted));
+                related.unwrap_or(wanted.scalar).range(View::U32).hi.min(MAX_LOOPS)
+            }
+            _ => i128::MAX,
+        };
+        Ok(Some(Round { function, callback, condition, most, row, call }))
     }
 
     /// The callback's arguments. From here until [`end_round`](Self::end_round) it is running.

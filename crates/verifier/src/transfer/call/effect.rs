@@ -23,6 +23,8 @@ impl Step<'_> {
             Effect::DisablePreemption => drop(self.hold(Resource::Preemption)),
             Effect::LeaveRcu => self.end_section(Resource::Rcu)?,
             Effect::EnablePreemption => self.end_section(Resource::Preemption)?,
+            Effect::Claim => return self.claim(),
+            Effect::Settle => self.settle()?,
         }
         Ok(Next::Instruction)
     }

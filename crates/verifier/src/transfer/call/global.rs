@@ -36,6 +36,26 @@ impl Step<'_> {
         }
     }
 
+    /// Which parameters for memory a call gives pointers to the heap. It is `None` if the function
+    /// must be verified at this call: a signature would let a kernel pointer come or go as a number,
+    /// which would then pass for one of the heap's.
+    pub fn heap_parameters(&self, signature: &Signature) -> Option<[bool; 5]> {
+        let mut in_heap = [false; 5];
+        for ((reg, param), in_heap) in
+            Reg::ARGS.into_iter().zip(&signature.params).zip(&mut in_heap)
+        {
+            let value = &self.state[reg];
+            match param {
+                _ if !self.subject.has_heap() => {}
+                Param::Number if value.taint().is_some() => return None,
+                Param::Memory { .. } if value.is_zero() => return None,
+                Param::Memory { .. } => *in_heap = self.heap_address(value).map(|_| true)?,
+                _ => {}
+            }
+        }
+        Some(in_heap)
+    }
+
     /// Runs a call to a function that is safe for its signature, and has these effects.
     pub fn call_global(
         &mut self,
@@ -56,6 +76,11 @@ impl Step<'_> {
         if effects.tail_calls && self.state.held.iter().any(Held::is_callback) {
             let message = format!("`{name}` may make a tail call, so a callback may not call it");
             return Err(self.error(ErrorCode::Helper, message));
+        }
+        if let Some(claim) =
+            self.state.held.iter().find(|held| held.is_claim() && effects.tail_calls)
+        {
+            return Err(self.leak(claim, "this function may make a tail call"));
         }
         effects.throws.map_or(Ok(()), |thrown| self.check_may_throw(thrown))?;
         let mut call = Call::default();
@@ -78,8 +103,9 @@ impl Step<'_> {
             self.move_packet();
         }
         self.spoil_arguments();
-        self.state[Reg::R0] =
-            if signature.is_void { Value::Unset } else { Value::Number(Number::ANY) };
+        let result =
+            Value::Number(Number::ANY).tainted(effects.result.filter(|_| self.subject.has_heap()));
+        self.state[Reg::R0] = if signature.is_void { Value::Unset } else { result };
         Ok(())
     }
 

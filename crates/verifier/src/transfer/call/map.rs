@@ -9,7 +9,7 @@ use super::Call;
 use crate::domain::View;
 use crate::state::{Number, Pointer, Region, Value};
 use crate::transfer::{Result, Step};
-use crate::{ErrorCode, Finding};
+use crate::{ErrorCode, Finding, Memory};
 
 impl<'a> Step<'a> {
     pub(super) fn map_of(&self, call: &Call) -> Result<(MapId, &'a Map)> {
@@ -65,6 +65,11 @@ impl<'a> Step<'a> {
         let size = Number::constant(map.def.key_size.into());
         if row.map_op != Some(MapOp::Lookup) || map.def.map_type.storage().is_none() {
             return self.buffer(row, value, &size, Access::Read, call);
+        }
+        if let Some(address) = self.heap_address(value) {
+            self.see_base(&address);
+            self.facts.see_memory(self.function(), self.at, Some(Memory::Heap));
+            return self.heap_buffer(row, value, &size, call);
         }
         let pointer = self.real_pointer(value)?;
         self.check_alive(&pointer)?;

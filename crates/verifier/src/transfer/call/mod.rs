@@ -6,6 +6,7 @@ mod callback;
 mod effect;
 mod global;
 mod graph;
+mod heap;
 mod kernel;
 mod map;
 mod resident;
@@ -39,6 +40,10 @@ struct Call {
     /// Whether a buffer is a slice that may lie in the packet.
     takes_slice: bool,
     moves_packet: bool,
+    /// The index of the argument that is being checked.
+    index: usize,
+    /// What that is, if it is a plain buffer.
+    buffer: Option<heap::Buffer>,
     /// What the first argument lives by.
     first_owner: Option<Identity>,
     released: Option<Identity>,
@@ -67,6 +72,7 @@ impl Step<'_> {
         let (row, call) = self.check_call()?;
         for span in &call.written {
             self.forget(span);
+            self.overwritten(span, row.gives_addresses);
         }
         self.effect_on_residents(row, &call);
         self.effect_on_graphs(&call);
@@ -102,6 +108,11 @@ impl Step<'_> {
             self.tolerate(Err(
                 finding.help("declare one: `char LICENSE[] SEC(\"license\") = \"GPL\";`")
             ))?;
+        }
+        if helpers::needs_heap(row.id) && !self.subject.has_heap() {
+            let message = format!("`{}` needs a heap, and the object has none", row.c_name());
+            let finding = self.error(ErrorCode::Helper, message).because_of("heap");
+            return Err(finding.help("declare one, as with `kflex_heap(1);`"));
         }
         if !row.under_lock {
             self.tolerate(self.check_unlocked(|| format!("`{}`", row.c_name())))?;
@@ -227,15 +238,16 @@ impl Step<'_> {
 
     fn argument(&mut self, row: &Helper, index: usize, arg: Arg, call: &mut Call) -> Result<()> {
         let value = match arg {
-            Arg::Unused => return Ok(()),
-            Arg::Optional | Arg::CallbackData => self.state[Reg::ARGS[index]],
+            Arg::Unused | Arg::Optional | Arg::CallbackData => self.state[Reg::ARGS[index]],
             _ => self.read(Reg::ARGS[index])?,
         };
-        if index == 0 {
+        if index == 0 && arg != Arg::Unused {
             let owned = value.pointer().filter(|p| !matches!(p.region, Region::Value(_)));
             call.first_owner = owned.map(|pointer| pointer.owner);
         }
-        self.check_argument(row, index, arg, &value, call)
+        (call.index, call.buffer) = (index, None);
+        self.check_argument(row, index, arg, &value, call)?;
+        self.see_argument(row, call)
     }
 
     fn check_argument(
@@ -315,6 +327,9 @@ impl Step<'_> {
             Arg::NextOf(kind) => self.iterator(value, kind, false, call),
             Arg::EndIterator(kind) => self.iterator(value, kind, true, call),
             Arg::Callback(callback) => self.callback(value, callback, call),
+            Arg::HeapWord => self.heap_word(index, value),
+            Arg::HeapValue => self.check_storable(value),
+            Arg::Heap => self.heap_map(value, call),
         }
     }
 
@@ -330,7 +345,11 @@ impl Step<'_> {
     fn pointer_to(&self, value: &Value, what: &str) -> Result<Pointer> {
         match value {
             Value::Number(_) => {
-                let found = if value.is_zero() { "NULL" } else { "a number" };
+                let found = match self.heap_address(value) {
+                    _ if value.is_zero() => "NULL",
+                    Some(_) => "a number or a pointer to the heap",
+                    None => "a number",
+                };
                 Err(self.wrong(format!("expected {what}, found {found}")))
             }
             _ => self.real_pointer(value),

@@ -2,7 +2,7 @@
 
 use kopsc_isa::{Insn, Wide};
 use kopsc_platform::typed::Trust;
-use kopsc_platform::{Dynptr, Helper, Link, Lookup, MapOp, Ret};
+use kopsc_platform::{Dynptr, Effect, Helper, Link, Lookup, MapOp, Ret};
 
 use super::Call;
 use super::resident::kind_of;
@@ -35,6 +35,11 @@ impl Step<'_> {
         let mut offset = 0;
         let (region, nullable, life) = match row.ret {
             Ret::Nothing => return Ok(Value::Unset),
+            // The path on which it fails has been parted off.
+            Ret::Number if row.effect == Effect::Claim => return Ok(Value::constant(1)),
+            Ret::Number if row.gives_addresses => {
+                return Ok(self.of_kernel(Value::Number(Number::ANY)));
+            }
             Ret::Number => return Ok(Value::Number(Number::ANY)),
             Ret::Length => return Ok(Value::Number(self.length(call.size))),
             Ret::Cpu => return Ok(Scalar::of_range(Range::new(0, MAX_CPUS - 1)).into()),
