@@ -170,6 +170,11 @@ pub enum FaultKind {
     Unset(Reg),
     #[error("the program ends and still holds this {0}")]
     Leaked(&'static str),
+    #[error("a pointer of the kernel is stored in the heap")]
+    PointerInHeap,
+    /// Where a run can be cancelled, this cancels it instead.
+    #[error(transparent)]
+    NoMemory(#[from] NoMemory),
     #[error("a spin lock is already held")]
     Deadlock,
     #[error("calls nest more than {MAX_FRAMES} deep")]

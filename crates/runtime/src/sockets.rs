@@ -24,6 +24,26 @@ pub struct Socket {
     pub port: u16,
 }
 
+impl Socket {
+    /// The value of a field of its `struct bpf_sock`.
+    pub(crate) fn field(self, name: &str) -> u32 {
+        const TCP_CLOSE: u32 = 7;
+        const TCP_LISTEN: u32 = 10;
+        let is_tcp = self.protocol == Protocol::Tcp;
+        match name {
+            "family" => libc::AF_INET6 as u32,
+            "type" if is_tcp => libc::SOCK_STREAM as u32,
+            "type" => libc::SOCK_DGRAM as u32,
+            "protocol" => self.protocol as u32,
+            "src_port" => self.port.into(),
+            "state" if is_tcp => TCP_LISTEN,
+            "state" => TCP_CLOSE,
+            "rx_queue_mapping" => u32::MAX,
+            _ => 0,
+        }
+    }
+}
+
 /// Text that names no [`Socket`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a socket is `udp:PORT` or `tcp:PORT`, with a port from 1 to 65535")]

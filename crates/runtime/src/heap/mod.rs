@@ -160,12 +160,12 @@ impl Heap {
         };
         let wanted = Some(wanted).filter(|it| !it.is_empty() && it.start >= first)?;
         let start = self.taken.gaps(&wanted).find(|gap| gap.end - gap.start >= len)?.start;
-        // A freed page may have kept its memory, and been written since.
+        // A freed page may have been written since.
         self.memory.clear(&(start..start + len));
         self.take(start..start + len).then(|| self.pointer(start))
     }
 
-    /// `bpf_arena_free_pages`. The pages need not be allocated.
+    /// `bpf_arena_free_pages`. The pages need not be allocated. Those that were read as zeros afterwards.
     pub(crate) fn free_pages(&mut self, pointer: u64, count: u32) {
         let start = self.offset(pointer) / PAGE_BYTES * PAGE_BYTES;
         let range = start..self.size().min(start + u64::from(count) * PAGE_BYTES);
@@ -173,12 +173,7 @@ impl Heap {
             return;
         }
         self.memory.clear(&range);
-        self.taken.remove(range.clone());
-        // A page of the host may be larger, and hold neighbours.
-        let around = start.saturating_sub(PAGE as u64)..self.size().min(range.end + PAGE as u64);
-        if let Some(gap) = self.taken.gaps(&around).find(|gap| gap.contains(&start)) {
-            self.memory.withdraw(&gap);
-        }
+        self.taken.remove(range);
     }
 
     fn take(&mut self, range: Range<u64>) -> bool {

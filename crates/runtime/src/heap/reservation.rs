@@ -76,19 +76,6 @@ impl Reservation {
         }
     }
 
-    /// Makes the host's pages within some offsets fault, unless that takes too many mappings.
-    pub fn withdraw(&mut self, range: &Range<u64>) {
-        let Some(range) = self.whole_pages(range) else { return };
-        let around = self.backed.get(&range.start);
-        let splits = around.is_some_and(|run| run.start < range.start && range.end < run.end);
-        if splits && self.backed.len() >= MAX_RUNS {
-            return;
-        }
-        if self.pages.protect(in_pages(&range), PROT_NONE).is_ok() {
-            self.backed.remove(range);
-        }
-    }
-
     /// Gives memory to the margins outside the guards, and returns them.
     pub fn surroundings(&mut self) -> io::Result<[&mut [u8]; 2]> {
         let len = MARGIN - (GUARD_BYTES as usize).next_multiple_of(self.grain as usize);

@@ -72,8 +72,8 @@ helpers! {
         if ![0, IFINDEX].contains(&(ifindex as u32)) {
             return status(Err(Errno::ENODEV));
         }
-        // SAFETY: the helpers' contract.
-        let given = unsafe { (word as *mut i32).replace(LOOPBACK_MTU) };
+        // SAFETY: the helpers' contract. A word of the heap need not be aligned.
+        let given = i32::from_ne_bytes(unsafe { (word as *mut [u8; 4]).replace(LOOPBACK_MTU.to_ne_bytes()) });
         let (header, own) = (MIN_PACKET as i32, machine.packet().len() as i32);
         let len = if given == 0 { own } else { given.wrapping_add(header) };
         u64::from(len.wrapping_add(growth as i32) > LOOPBACK_MTU + header)

@@ -1,6 +1,6 @@
 //! Checks each argument of a call against its row, and translates addresses.
 
-use kopsc_isa::{FuncId, MapId};
+use kopsc_isa::{FuncId, MapId, Reg};
 use kopsc_platform::{Access, Arg, MapDef};
 
 use super::Run;
@@ -20,6 +20,7 @@ impl Run<'_> {
         let size = |size: fn(&MapDef) -> u32| {
             call.map.map_or(0, |map| size(self.machine.maps[map].def()).into())
         };
+        let is_in_heap = self.reaches_heap(Reg::ARGS[index]);
         let (size, access) = match arg {
             Arg::OrNull(_) | Arg::SliceBuffer if value == 0 => return Ok(0),
             Arg::OrNull(&arg) => return self.argument(call, index, arg),
@@ -27,6 +28,7 @@ impl Run<'_> {
             Arg::Value(access) => (size(|def| def.value_size), access),
             Arg::BufferOrNull(_) if value == 0 && next == 0 => return Ok(0),
             Arg::Buffer(access) | Arg::BufferOrNull(access) => (next, access),
+            Arg::DynptrSource | Arg::SliceBuffer if is_in_heap => return Err(call.lacking()),
             Arg::DynptrSource if region(value) == Some(Region::Stack) => {
                 return Err(call.bad(index, "in a map value or a global"));
             }
@@ -34,15 +36,22 @@ impl Run<'_> {
             Arg::Word(access) => (4, access),
             Arg::Fixed { size, access, .. } => (size.into(), access),
             Arg::Text => (1, Access::Read),
+            _ if is_in_heap && !takes_numbers(arg) => {
+                return Err(call.bad(index, "a pointer of the kernel"));
+            }
             _ => return self.plain_argument(call, index, arg),
         };
         let is_struct = matches!(region(value), Some(Region::Context | Region::Kernel));
-        if is_struct && !self.hook.is_native() {
+        if is_struct && !is_in_heap && !self.hook.is_native() {
             // Linux lets some hooks pass these as plain memory.
             return Err(call.lacking());
         }
-        let host = self.memory.resolve(self.machine, value, size, access)?;
-        if matches!(arg, Arg::Word(_)) && !host.cast::<u32>().is_aligned() {
+        let host = if is_in_heap {
+            self.in_heap(self.guard(value), size)?
+        } else {
+            self.memory.resolve(self.machine, value, size, access)?
+        };
+        if matches!(arg, Arg::Word(_)) && !is_in_heap && !host.cast::<u32>().is_aligned() {
             return Err(call.bad(index, "aligned"));
         }
         if access.writes() || call.buffer.is_none_or(|buffer| !buffer.access.writes()) {
@@ -132,6 +141,13 @@ impl Run<'_> {
     pub(super) fn map_at(&self, address: u64) -> Option<MapId> {
         start_of(address, Region::Map).map(MapId).filter(|&id| self.machine.maps.get(id).is_some())
     }
+}
+
+/// Whether an argument that is no buffer may be other than a pointer.
+fn takes_numbers(arg: Arg) -> bool {
+    use Arg::*;
+    matches!(arg, Number | Optional | Unused | Zero | Size(_) | RecordSize | CallbackData)
+        || matches!(arg, KernelType | OwnType | NewKptr)
 }
 
 fn region(address: u64) -> Option<Region> {

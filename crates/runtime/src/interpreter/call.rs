@@ -5,8 +5,9 @@ use std::cell::RefCell;
 use kopsc_isa::{ExternId, FuncId, HelperId, InsnId, MapId, Reg};
 use kopsc_platform::{Access, Arg, Callback, Dynptr, Helper, Ret, helpers as table, kfuncs};
 
-use super::Run;
+use super::cancel::CALL_NS;
 use super::resident::Span;
+use super::{Run, heap};
 use crate::helpers::{self, print};
 use crate::{FaultKind, Lacking};
 
@@ -31,6 +32,13 @@ pub(super) struct Buffer {
     pub host: *mut u8,
     pub size: usize,
     pub access: Access,
+}
+
+impl Buffer {
+    pub fn to_vec(self) -> Vec<u8> {
+        // SAFETY: it was checked for the call that is being made.
+        unsafe { std::slice::from_raw_parts(self.host, self.size) }.to_vec()
+    }
 }
 
 impl Call {
@@ -59,6 +67,9 @@ impl Call {
 impl Run<'_> {
     /// Returns the next instruction.
     pub(super) fn call_helper(&mut self, at: InsnId, id: HelperId) -> Result<InsnId, FaultKind> {
+        if let Some(signature) = heap::signature(id) {
+            return self.call_heap(at, id, signature);
+        }
         let map = self.map_at(self.regs[Reg::ARGS[0]]).map(|map| self.machine.maps[map].def());
         let row = match map {
             Some(def) => table::find_for_map(self.hook, id, def.map_type),
@@ -74,6 +85,7 @@ impl Run<'_> {
     }
 
     fn call(&mut self, at: InsnId, row: &'static Helper) -> Result<InsnId, FaultKind> {
+        self.charged_ns += CALL_NS;
         let (given, host) = (Reg::ARGS.map(|reg| self.regs[reg]), [0; 5]);
         let (map, buffer, dynptr, callback, data) = Default::default();
         let mut call = Call { row, at, given, host, map, buffer, dynptr, callback, data };
@@ -91,13 +103,14 @@ impl Run<'_> {
             self.memory.void_packet_pointers();
         }
         self.give((row.ret != Ret::Nothing).then_some(result));
+        self.mark_result(row.ret);
         Ok(at.next())
     }
 
     /// Calls the runtime's own code for a helper.
     pub(super) fn built_in(&mut self, call: &Call) -> Result<u64, FaultKind> {
         if call.row.id == table::TRACE_PRINTK {
-            return Ok(self.trace(call.given));
+            return Ok(self.trace(call));
         }
         let ([r1, r2, r3, r4, r5], function) = (call.host, helpers::find(call.row.id)?);
         // SAFETY: each argument has been checked against the row.
@@ -119,16 +132,19 @@ impl Run<'_> {
         record
     }
 
-    /// The operands of a format may be addresses, which only this engine can read.
-    fn trace(&mut self, [format, size, args @ ..]: [u64; 5]) -> u64 {
+    /// The operands of a format may be addresses, which only this engine can read. As in a kernel,
+    /// one in the heap cannot be read.
+    fn trace(&mut self, call: &Call) -> u64 {
+        let [_, _, args @ ..] = call.given;
+        let numbers = Reg::ARGS[2..].iter().filter(|&&reg| self.reaches_heap(reg));
+        let numbers: Vec<u64> = numbers.map(|&reg| self.regs[reg]).collect();
         let (memory, machine) = (RefCell::new(&mut self.memory), &*self.machine);
         let peek = |address| {
-            let host = memory.borrow_mut().resolve(machine, address, 1, Access::Read).ok()?;
+            let host = memory.borrow_mut().resolve(machine, address, 1, Access::Read).ok();
             // SAFETY: `resolve` found the byte.
-            Some(unsafe { host.read() })
+            host.filter(|_| !numbers.contains(&address)).map(|host| unsafe { host.read() })
         };
-        let format: Vec<u8> = (format..format + size).map_while(peek).collect();
-        let message = print::message(&format, args, &peek);
+        let message = print::message(&call.buffer.map_or(vec![], Buffer::to_vec), args, &peek);
         print::emit(self.machine, message)
     }
 }

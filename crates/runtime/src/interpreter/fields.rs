@@ -74,6 +74,19 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Whether a load that has succeeded, and not from a frame, gave a pointer.
+    pub(super) fn field_holds_pointer(&self, address: u64, at: Pointer, size: Size) -> bool {
+        let is_packet = |field: &ContextField| {
+            matches!(
+                field.value,
+                FieldValue::PacketStart | FieldValue::PacketEnd | FieldValue::PacketMeta
+            )
+        };
+        at.region == Region::Context
+            && self.field(at.offset, size, Access::Read).is_ok_and(is_packet)
+            || size == Size::B8 && self.context.pointers.contains_key(&address)
+    }
+
     fn field(
         &self,
         at: i64,

@@ -52,7 +52,20 @@ pub(super) fn address(region: Region, number: u32, offset: usize) -> u64 {
 }
 
 #[repr(align(8))]
-struct Frame([u8; FRAME_SIZE]);
+struct Bytes([u8; FRAME_SIZE]);
+
+struct Frame {
+    number: u32,
+    bytes: Bytes,
+    /// A bit for each word that holds a pointer, from the lowest address up.
+    spills: u64,
+}
+
+/// The bits of the words that some bytes of a frame touch.
+fn words(offset: i64, size: u64) -> u64 {
+    let start = offset + FRAME_SIZE as i64;
+    (start / 8..(start + size as i64 + 7) / 8).fold(0, |bits, word| bits | 1 << word)
+}
 
 /// Host memory that a program was handed.
 #[derive(Clone, Copy)]
@@ -64,8 +77,8 @@ struct Grant {
 /// The regions of one run.
 #[derive(Default)]
 pub(super) struct Memory {
-    /// The live frames and their numbers, the entry's first.
-    frames: Vec<(u32, Frame)>,
+    /// The live frames, the entry's first.
+    frames: Vec<Frame>,
     calls: u32,
     moves: u32,
     values: Vec<(Grant, MapId)>,
@@ -86,16 +99,48 @@ impl Memory {
             return Err(FaultKind::TooDeep);
         }
         self.calls = wrap(self.calls + 1);
-        while self.frames.iter().any(|frame| frame.0 == self.calls) {
+        while self.frames.iter().any(|frame| frame.number == self.calls) {
             self.calls = wrap(self.calls + 1);
         }
-        self.frames.push((self.calls, Frame([0; FRAME_SIZE])));
+        self.frames.push(Frame { number: self.calls, bytes: Bytes([0; FRAME_SIZE]), spills: 0 });
         Ok(address(Region::Stack, self.calls, 0))
     }
 
     pub fn leave(&mut self) {
-        if let Some((number, _)) = self.frames.pop() {
+        if let Some(Frame { number, .. }) = self.frames.pop() {
             self.residents.leave(address(Region::Stack, number, 0));
+        }
+    }
+
+    fn frame(&mut self, number: u32) -> Option<&mut Frame> {
+        self.frames.iter_mut().rfind(|frame| frame.number == number)
+    }
+
+    /// Notes that the word which was just stored at `address` is a pointer, if it is in a frame.
+    pub fn mark_spill(&mut self, address: u64) {
+        if let Some((frame, bit)) = self.word_at(address) {
+            self.frames[frame].spills |= bit;
+        }
+    }
+
+    /// Whether the word which was just loaded from `address` is a pointer in a frame.
+    pub fn is_spill(&self, address: u64) -> bool {
+        self.word_at(address).is_some_and(|(frame, bit)| self.frames[frame].spills & bit != 0)
+    }
+
+    fn word_at(&self, address: u64) -> Option<(usize, u64)> {
+        let at = Pointer::of(address).filter(|p| p.region == Region::Stack && p.offset % 8 == 0)?;
+        Some((
+            self.frames.iter().rposition(|frame| frame.number == at.number)?,
+            words(at.offset, 8),
+        ))
+    }
+
+    /// Makes each NULL in the frames a number.
+    pub fn unmark_nulls(&mut self) {
+        for frame in &mut self.frames {
+            let words = frame.bytes.0.as_chunks::<8>().0.iter();
+            frame.spills &= words.rfold(0, |bits, word| bits << 1 | u64::from(*word != [0; 8]));
         }
     }
 
@@ -161,8 +206,8 @@ impl Memory {
                 (bytes.as_mut_ptr(), 0, bytes.len() as i64)
             }
             Region::Stack => {
-                let frame = self.frames.iter_mut().rfind(|frame| frame.0 == number).ok_or(stale)?;
-                (frame.1.0.as_mut_ptr_range().end, -(FRAME_SIZE as i64), 0)
+                let frame = self.frame(number).ok_or(stale)?;
+                (frame.bytes.0.as_mut_ptr_range().end, -(FRAME_SIZE as i64), 0)
             }
             Region::Packet if number != self.moves => return Err(stale),
             Region::Packet if self.is_packet_read_only && access.writes() => {
@@ -190,6 +235,8 @@ impl Memory {
         }
         if region == Region::Stack {
             self.residents.touch(address, size, access)?;
+            let frame = self.frame(number).filter(|frame| frame.spills != 0 && access.writes());
+            frame.into_iter().for_each(|frame| frame.spills &= !words(offset, size));
         }
         Ok(origin.wrapping_offset(offset as isize))
     }

@@ -3,30 +3,32 @@
 
 mod arguments;
 mod call;
+mod cancel;
 mod fields;
 mod frames;
+mod heap;
 mod loan;
 mod memory;
+mod provenance;
 mod resident;
 mod results;
 mod script;
+mod step;
 
 use std::ops::{ControlFlow, Index, IndexMut};
 use std::time::{Duration, Instant};
 
 use kopsc_elf::{Extern, KernelLink, Object, Program};
-use kopsc_isa::{
-    Address, AtomicOp, Code, ExternId, FuncId, IdVec, Insn, InsnId, MapId, Operand, Reg, RegSet,
-    Size, Wide, Width, eval,
-};
-use kopsc_platform::{Access, Hook, MapType, ProgramType};
-use kopsc_scenario::{Outcome, Scenario};
+use kopsc_isa::{Code, ExternId, FuncId, IdVec, InsnId, MapId, Reg, RegSet};
+use kopsc_platform::{Hook, ProgramType};
+use kopsc_scenario::Scenario;
 
 use self::fields::Context;
 use self::frames::Caller;
-use self::memory::{Memory, address};
+use self::heap::Debt;
+use self::memory::Memory;
 use self::script::{Script, Turns};
-use crate::{Ending, Error, Fault, FaultKind, Lacking, Machine, Region, Timed};
+use crate::{Ending, Error, Fault, FaultKind, Lacking, Machine, Timed};
 
 /// What a call leaves in a register that may not be read. It is no address.
 const GARBAGE: u64 = 0x0bad_c0de_0bad_c0de;
@@ -55,6 +57,7 @@ pub struct Interpreter {
     name: String,
     code: Code,
     hook: Hook,
+    on_cancel: Option<FuncId>,
     step_limit: u64,
     is_strict: bool,
     script: Script,
@@ -83,9 +86,11 @@ impl Interpreter {
     ) -> Result<Self, Error> {
         let hook = program.hook.filter(|hook| hook.program_type != ProgramType::Ext);
         let hook = hook.ok_or_else(|| Lacking::Section(program.section.clone()))?;
+        let code = program.code()?;
         Ok(Self {
             name: program.name.clone(),
-            code: program.code()?,
+            on_cancel: program.cancel_callback.and_then(|start| code.function_at(start)),
+            code,
             hook,
             step_limit: Self::STEP_LIMIT,
             is_strict: false,
@@ -108,7 +113,8 @@ impl Interpreter {
         Self { is_strict: true, ..self }
     }
 
-    /// Sets how many instructions one run may execute.
+    /// Sets how many instructions one run may execute, besides those that the time limit allows one
+    /// that can be cancelled.
     pub fn with_step_limit(self, step_limit: u64) -> Self {
         Self { step_limit, ..self }
     }
@@ -142,19 +148,27 @@ impl Interpreter {
         machine: &mut Machine,
         mut observer: impl FnMut(InsnId, &Registers),
     ) -> Result<u64, Fault> {
+        machine.begin();
+        if machine.is_stopped(&self.name) {
+            machine.watch.ending = Ending::Skipped;
+            return Ok(self.cancelled_verdict());
+        }
+        let allowed = if machine.cancels { machine.watch.limit_ns() } else { 0 };
+        let step_limit = self.step_limit.saturating_add(allowed);
         let mut at = self.code.functions()[FuncId::ENTRY].start;
         let mut run = Run::new(self, machine).map_err(|kind| Fault { at, kind })?;
-        for _ in 0..self.step_limit {
+        for _ in 0..step_limit {
             observer(at, &run.regs);
-            if self.is_strict {
-                run.track_registers(at).map_err(|kind| Fault { at, kind })?;
-            }
-            match run.step(at).map_err(|kind| Fault { at, kind })? {
+            match run.advance(at).map_err(|kind| Fault { at, kind })? {
                 ControlFlow::Continue(next) => at = next,
                 ControlFlow::Break(()) => return run.finish(),
             }
         }
-        Err(Fault { at, kind: FaultKind::StepLimit(self.step_limit) })
+        Err(Fault { at, kind: FaultKind::StepLimit(step_limit) })
+    }
+
+    fn cancelled_verdict(&self) -> u64 {
+        self.hook.cancelled_verdict().cast_unsigned().into()
     }
 }
 
@@ -175,178 +189,13 @@ struct Run<'a> {
     rounds: u64,
     /// The address of the spin lock that is held.
     lock: Option<u64>,
-}
-
-impl<'a> Run<'a> {
-    fn new(program: &'a Interpreter, machine: &'a mut Machine) -> Result<Self, FaultKind> {
-        let (mut regs, mut memory) = (Registers::default(), Memory::default());
-        regs[Reg::ARGS[0]] = address(Region::Context, 0, 0);
-        regs[Reg::FP] = memory.enter()?;
-        memory.is_packet_read_only = program.hook.packet() != Some(Access::ReadWrite);
-        machine.begin();
-        Ok(Self {
-            program,
-            code: &program.code,
-            hook: program.hook,
-            machine,
-            regs,
-            written: RegSet::from_iter([Reg::ARGS[0], Reg::FP]),
-            memory,
-            context: Context::new(&program.script),
-            turns: Turns::new(&program.script),
-            callers: Vec::new(),
-            rounds: 0,
-            lock: None,
-        })
-    }
-
-    fn track_registers(&mut self, at: InsnId) -> Result<(), FaultKind> {
-        let insn = self.code[at];
-        // A function, or a program that the kernel's types describe, may return nothing.
-        if insn == Insn::Exit && (!self.callers.is_empty() || self.hook.has_typed_context()) {
-            return Ok(());
-        }
-        self.ensure_written(insn.reads())?;
-        if !matches!(insn, Insn::CallHelper(_) | Insn::CallKernel(_) | Insn::CallLocal(_)) {
-            self.written = self.written.union(insn.writes());
-        }
-        Ok(())
-    }
-
-    fn ensure_written(&self, regs: RegSet) -> Result<(), FaultKind> {
-        let unset = regs.without(self.written);
-        if !self.program.is_strict || unset == RegSet::NONE {
-            return Ok(());
-        }
-        Reg::all().find(|&reg| unset.contains(reg)).map(FaultKind::Unset).map_or(Ok(()), Err)
-    }
-
-    fn finish(&self) -> Result<u64, Fault> {
-        match self.memory.held.values().min().filter(|_| self.program.is_strict) {
-            Some(&(at, what)) => Err(Fault { at, kind: FaultKind::Leaked(what) }),
-            None => Ok(self.regs[Reg::R0]),
-        }
-    }
-
-    #[inline]
-    fn step(&mut self, at: InsnId) -> Result<ControlFlow<(), InsnId>, FaultKind> {
-        let mut next = at.next();
-        match self.code[at] {
-            Insn::Alu { op, width, dst, src } => {
-                self.regs[dst] = eval::alu(op, width, self.regs[dst], self.operand(src));
-            }
-            Insn::Unary { op, dst, src } => self.regs[dst] = eval::unary(op, self.regs[src]),
-            Insn::Set { dst, value } => {
-                self.regs[dst] = self.wide(dst, value)?;
-                if self.code[next] == Insn::Filler {
-                    next = next.next();
-                }
-            }
-            Insn::Filler => {}
-            Insn::Load { size, signed, dst, address } => {
-                let value = self.load(self.locate(address), size, signed)?;
-                self.regs[dst] = if signed { size.sign_extend(value) as u64 } else { value };
-            }
-            Insn::Store { size, address, src } => {
-                self.store(self.locate(address), size, self.operand(src))?;
-            }
-            Insn::Atomic { op, width, address, src } => self.atomic(op, width, address, src)?,
-            Insn::Jump { target } => next = target,
-            Insn::Branch { cond, width, lhs, rhs, target } => {
-                if eval::compare(cond, width, self.regs[lhs], self.operand(rhs)) {
-                    next = target;
-                }
-            }
-            Insn::MayGoto { target } if self.rounds == Outcome::MAX_ROUNDS => next = target,
-            Insn::MayGoto { .. } => self.rounds += 1,
-            Insn::CallHelper(id) => next = self.call_helper(at, id)?,
-            Insn::CallKernel(id) => next = self.call_kernel(at, id)?,
-            Insn::CallLocal(function) => next = self.enter(function, next, None)?,
-            Insn::LoadPacket { size, index, offset } => {
-                let value = self.load_packet(size, index, offset)?;
-                self.give(Some(value.unwrap_or(0)));
-                if value.is_none() {
-                    return self.exit();
-                }
-            }
-            Insn::Exit => return self.exit(),
-            insn @ Insn::Unmodelled(_) => return Err(Lacking::Insn(insn).into()),
-        }
-        Ok(ControlFlow::Continue(next))
-    }
-
-    /// A legacy load. It gives nothing if the packet is too short.
-    fn load_packet(
-        &self,
-        size: Size,
-        index: Option<Reg>,
-        offset: i32,
-    ) -> Result<Option<u64>, FaultKind> {
-        if !self.hook.has_legacy_loads() || self.regs[Reg::R6] != address(Region::Context, 0, 0) {
-            return Err(FaultKind::Forbidden(Region::Context));
-        }
-        let start = offset.wrapping_add(index.map_or(0, |reg| self.regs[reg] as i32));
-        let start = usize::try_from(start)
-            .map_err(|_| Lacking::Model("a legacy load at a negative offset".into()))?;
-        let bytes = self.machine.packet().get(start..start + size.bytes() as usize);
-        Ok(bytes.map(|bytes| read(bytes).swap_bytes() >> (64 - size.bits())))
-    }
-
-    fn operand(&self, operand: Operand) -> u64 {
-        match operand {
-            Operand::Reg(reg) => self.regs[reg],
-            Operand::Imm(imm) => i64::from(imm) as u64,
-        }
-    }
-
-    fn locate(&self, address: Address) -> u64 {
-        self.regs[address.base].wrapping_add_signed(address.offset.into())
-    }
-
-    fn wide(&mut self, dst: Reg, value: Wide) -> Result<u64, FaultKind> {
-        match value {
-            Wide::Const(number) => Ok(number),
-            Wide::Map(id) if self.machine.maps.get(id).is_none() => Err(FaultKind::BadMap(id)),
-            Wide::Map(id) => Ok(address(Region::Map, id.0, 0)),
-            Wide::MapValue(id, offset) => Ok(self.only_value(id)? + u64::from(offset)),
-            Wide::Function(function) => Ok(address(Region::Function, function.0, 0)),
-            Wide::Extern(_) => Err(Lacking::Insn(Insn::Set { dst, value }).into()),
-        }
-    }
-
-    fn only_value(&mut self, id: MapId) -> Result<u64, FaultKind> {
-        let map = self.machine.usable_map(id).ok_or(FaultKind::BadMap(id))??;
-        if map.def().map_type != MapType::ARRAY || map.def().max_entries != 1 {
-            return Err(FaultKind::BadMap(id));
-        }
-        Ok(self.memory.grant_value(map.address(0), id, map.def()))
-    }
-
-    fn bytes(&mut self, address: u64, size: Size, access: Access) -> Result<&mut [u8], FaultKind> {
-        let host = self.memory.resolve(self.machine, address, size.bytes().into(), access)?;
-        // SAFETY: `resolve` found the bytes, and nothing else reaches them while `self` is borrowed.
-        Ok(unsafe { std::slice::from_raw_parts_mut(host, size.bytes() as usize) })
-    }
-
-    fn atomic(
-        &mut self,
-        op: AtomicOp,
-        width: Width,
-        at: Address,
-        src: Reg,
-    ) -> Result<(), FaultKind> {
-        let (operand, r0) = (self.regs[src], self.regs[Reg::R0]);
-        let bytes = self.bytes(self.locate(at), width.size(), Access::ReadWrite)?;
-        if !bytes.as_ptr().addr().is_multiple_of(bytes.len()) {
-            return Err(FaultKind::Misaligned);
-        }
-        let old = read(bytes);
-        write(bytes, eval::atomic(op, width, old, operand, r0));
-        if let Some(reg) = op.result(src) {
-            self.regs[reg] = old;
-        }
-        Ok(())
-    }
+    has_heap: bool,
+    /// The registers that hold pointers. Only a run with a heap keeps it up.
+    pointers: RegSet,
+    debts: Vec<Debt>,
+    is_cancellable: bool,
+    /// The time that the steps so far stand for.
+    charged_ns: u64,
 }
 
 fn read(bytes: &[u8]) -> u64 {

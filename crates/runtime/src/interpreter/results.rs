@@ -6,11 +6,12 @@ use kopsc_isa::MapId;
 use kopsc_platform::{Arg, Effect, Link, Lookup, Ret, Special};
 use kopsc_scenario::{self as scenario, Outcome, Patch, is_built_in};
 
-use super::Run;
 use super::call::{Buffer, Call};
 use super::loan::Lent;
 use super::memory::address;
-use crate::{BadScenario, Errno, FaultKind, Lacking, Region};
+use super::{Run, write};
+use crate::helpers::socket::protocol_of;
+use crate::{BadScenario, Errno, FaultKind, Lacking, Protocol, Region};
 
 /// `BPF_F_RECOMPUTE_CSUM | BPF_F_INVALIDATE_HASH`.
 const STORE_FLAGS: u64 = 3;
@@ -46,7 +47,12 @@ impl Run<'_> {
                 Err(refused(call, "its arguments, the packet and the maps decide what it gives"))
             }
             Some(turn) => self.scripted(call, turn),
-            None if is_built_in => self.built_in(call),
+            // Its argument has given the reference back.
+            None if matches!(row.args, [Arg::ReleaseSocket]) => Ok(0),
+            None if is_built_in => match protocol_of(row.id) {
+                Some(protocol) => self.find_socket(call, protocol),
+                None => self.built_in(call),
+            },
             None => match outcome {
                 Outcome::CopiesPacket(errno) => {
                     let flags = if row.args.len() == 5 { call.given[4] } else { 0 };
@@ -59,7 +65,6 @@ impl Run<'_> {
                 Outcome::SteadyHalves { least, .. } => Ok(least << 32 | least),
                 // The packet is linear already, and no program array has an entry.
                 _ if is_determined => Ok(0),
-                _ if matches!(row.args, [Arg::ReleaseSocket]) => Ok(0),
                 _ => Err(map.err().unwrap_or(Lacking::Result(row.c_name())).into()),
             },
         }
@@ -106,7 +111,11 @@ impl Run<'_> {
             }
             _ => return Err(call.lacking()),
         };
-        if is_present(call, turn, nullable)? { self.lend(call, turn, what, link) } else { Ok(0) }
+        if is_present(call, turn, nullable)? {
+            self.lend(call, &turn.data, what, link)
+        } else {
+            Ok(0)
+        }
     }
 
     fn scripted_number(&mut self, call: &Call, turn: &scenario::Call) -> Result<u64, FaultKind> {
@@ -157,19 +166,34 @@ impl Run<'_> {
                 return Ok(address(Region::Map, inner.ok_or_else(|| call.lacking())?.0, 0));
             }
         };
-        self.lend(call, turn, what, if acquires { Link::Acquires } else { Link::None })
+        self.lend(call, &turn.data, what, if acquires { Link::Acquires } else { Link::None })
+    }
+
+    /// A lookup among the machine's sockets.
+    fn find_socket(&mut self, call: &Call, protocol: Protocol) -> Result<u64, FaultKind> {
+        let Ret::View { view, link } = call.row.ret else { return Err(call.lacking()) };
+        let tuple = call.buffer.map_or(vec![], Buffer::to_vec);
+        let found = self.machine.sockets.find(protocol, &tuple, call.given[3], call.given[4]);
+        let Some(socket) = found.map(|entry| entry.socket) else { return Ok(0) };
+        let pointer = self.lend(call, &Patch::default(), Lent::Socket(view), link)?;
+        let loan = self.memory.loans.find(pointer, &self.memory.held)?;
+        for field in view.record().fields {
+            let bytes = &mut loan.bytes[field.offset as usize..][..field.size.bytes() as usize];
+            write(bytes, socket.field(field.name).into());
+        }
+        Ok(pointer)
     }
 
     fn lend(
         &mut self,
         call: &Call,
-        turn: &scenario::Call,
+        data: &Patch,
         what: Lent,
         link: Link,
     ) -> Result<u64, FaultKind> {
         let shared = if link == Link::SharesFirst { self.lent_argument(call, 0)? } else { None };
         let (pointer, loan) = self.memory.loans.lend(what)?;
-        fill(call, &mut loan.bytes, &turn.data)?;
+        fill(call, &mut loan.bytes, data)?;
         loan.owner = shared;
         if link == Link::Acquires {
             loan.owner = Some(pointer);

@@ -19,6 +19,7 @@ use self::prefixes::Prefixes;
 use self::queue::Queue;
 pub(crate) use self::ring::Ring;
 use self::table::Table;
+pub(crate) use self::walk::Walk;
 use crate::pages::Pages;
 use crate::{Errno, Lacking};
 
