@@ -97,7 +97,8 @@ fn maps_persist_and_each_entry_is_the_first_repeat() {
     let folder = Folder::new(COUNTER);
     let run = |action: u32, count: &str| {
         json!({"return": action, "packet": count.to_owned() + &"aa".repeat(13), "cancelled": false,
-            "leaked": 0, "metadata": "", "records": [{"map": "seen", "data": count}]})
+            "leaked": 0, "metadata": "", "records": [{"map": "seen", "data": count}],
+ "cancellation": null, "skipped": false})
     };
     for level in ["-O0", "-O2", ""] {
         let runs =

@@ -6,66 +6,28 @@
 
 #![allow(unsafe_code)]
 
+mod canaries;
 pub mod cross;
+mod input;
+mod outcome;
 mod remote;
 
-use std::collections::BTreeMap;
 use std::sync::mpsc::channel;
 
 use anyhow::{Context, Result};
+pub use canaries::CANARIES;
+use canaries::Canaries;
+pub use input::{Input, Interruption, Setup};
 use kopsc_elf::{Native, Object};
 use kopsc_platform::{Arch, Layouts};
 use kopsc_runtime::{Image, Interpreter, Machine};
 pub use kopsc_scenario::Hex;
+pub use outcome::Outcome;
 pub use remote::serve;
-use serde::{Deserialize, Serialize};
-
-/// What one run starts from, besides the maps as the run before left them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Input {
-    /// The packet.
-    pub packet: Hex,
-    /// What is put into maps first: the map's name, a key and a value.
-    pub entries: Vec<(String, Hex, Hex)>,
-}
-
-impl Input {
-    /// Only a packet.
-    pub fn packet(bytes: impl Into<Vec<u8>>) -> Self {
-        Self { packet: Hex(bytes.into()), entries: Vec::new() }
-    }
-
-    /// Gives it to a machine.
-    pub fn apply(&self, machine: &mut Machine) -> Result<()> {
-        for (name, key, value) in &self.entries {
-            let map = machine.map(name).with_context(|| format!("there is no map `{name}`"))?;
-            map.update(&key.0, &value.0, 0)?;
-        }
-        Ok(machine.set_packet(&self.packet.0)?)
-    }
-}
-
-/// All that a run leaves behind.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub struct Outcome {
-    /// All of `r0`.
-    pub result: u64,
-    pub packet: Hex,
-    pub metadata: Hex,
-    /// The keys and values of each map that the runtime can hold, by its name.
-    pub maps: BTreeMap<String, Vec<(Hex, Hex)>>,
-    /// Each with the index of its map.
-    pub records: Vec<(u32, Hex)>,
-    pub messages: Vec<String>,
-    /// How many records and locks are still held.
-    pub leaked: u64,
-}
 
 /// Runs the object's first program in the interpreter.
 pub fn interpret(object: &Object, inputs: &[Input]) -> Result<Vec<Outcome>> {
-    let interpreter = Interpreter::new(object.programs.first().context("it has no program")?)?;
-    observe(object, Machine::new(object)?, inputs, |machine| Ok(interpreter.run(machine)?))
+    Setup::default().interpret(object, inputs)
 }
 
 /// Runs the object's first program as native code of any architecture.
@@ -80,44 +42,88 @@ pub unsafe fn execute(
     layouts: &Layouts,
     inputs: &[Input],
 ) -> Result<Vec<Outcome>> {
-    let program = &object.programs.first().context("it has no program")?.name;
-    if Arch::HOST != Some(native.arch) {
-        return remote::execute(object, program, native, layouts, inputs);
-    }
-    let machine = Machine::with_layouts(object, layouts.clone())?;
     // SAFETY: this function's contract.
-    let image = unsafe { Image::load(native, &machine) }?;
-    observe(object, machine, inputs, |machine| Ok(image.run(program, machine)?))
+    unsafe { Setup::default().execute(object, native, layouts, inputs) }
 }
 
 /// Calls `run` for each input, on a new machine for the object.
 pub fn observe(
     object: &Object,
-    mut machine: Machine,
+    machine: Machine,
     inputs: &[Input],
     mut run: impl FnMut(&mut Machine) -> Result<u64>,
 ) -> Result<Vec<Outcome>> {
-    let (sender, trace) = channel();
-    machine.on_trace(move |message| drop(sender.send(message.into())));
-    machine.seed(1);
-    let outcomes = inputs.iter().map(|input| {
-        input.apply(&mut machine)?;
-        let result = run(&mut machine)?;
-        let maps = object.maps.values().iter().filter_map(|map| {
-            let entries = machine.map(&map.name)?.entries().into_iter();
-            Some((map.name.clone(), entries.map(|(key, value)| (Hex(key), Hex(value))).collect()))
-        });
-        let maps = maps.collect();
-        let records = machine.drain_records().into_iter();
-        Ok(Outcome {
-            result,
-            packet: Hex(machine.packet().into()),
-            metadata: Hex(machine.metadata().into()),
-            maps,
-            records: records.map(|record| (record.map.0, Hex(record.bytes))).collect(),
-            messages: trace.try_iter().collect(),
-            leaked: machine.leaked(),
+    Setup::default().observe(object, machine, inputs, |machine, _| run(machine))
+}
+
+impl Setup {
+    /// As [`interpret`].
+    pub fn interpret(&self, object: &Object, inputs: &[Input]) -> Result<Vec<Outcome>> {
+        let interpreter = Interpreter::new(object.programs.first().context("it has no program")?)?;
+        self.observe(object, Machine::new(object)?, inputs, |machine, _| {
+            Ok(interpreter.run(machine)?)
         })
-    });
-    outcomes.collect()
+    }
+
+    /// As [`execute`].
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    pub unsafe fn execute(
+        &self,
+        object: &Object,
+        native: &Native,
+        layouts: &Layouts,
+        inputs: &[Input],
+    ) -> Result<Vec<Outcome>> {
+        let program = &object.programs.first().context("it has no program")?.name;
+        if Arch::HOST != Some(native.arch) {
+            return remote::execute(self, object, native, layouts, inputs);
+        }
+        let machine = Machine::with_layouts(object, layouts.clone())?;
+        // SAFETY: this function's contract.
+        let (mut image, mut trapped) = (unsafe { Image::load(native, &machine) }?, None);
+        self.observe(object, machine, inputs, |machine, input| {
+            let site = match input.interruption {
+                Some(Interruption::Fault(site)) => Some(site),
+                _ => None,
+            };
+            if std::mem::replace(&mut trapped, site) != site {
+                image.trap(site)?;
+            }
+            Ok(image.run(program, machine)?)
+        })
+    }
+
+    /// As [`observe`]. A run with a heap fails if it changes a canary.
+    pub fn observe(
+        &self,
+        object: &Object,
+        mut machine: Machine,
+        inputs: &[Input],
+        mut run: impl FnMut(&mut Machine, &Input) -> Result<u64>,
+    ) -> Result<Vec<Outcome>> {
+        let (sender, trace) = channel();
+        machine.on_trace(move |message| drop(sender.send(message.into())));
+        machine.seed(1);
+        self.apply(&mut machine)?;
+        let canaries = object.heap.as_ref().map(|_| Canaries::plant(&mut machine)).transpose()?;
+        let outcomes = inputs.iter().map(|input| {
+            input.apply(&mut machine)?;
+            if input.tells_addresses {
+                let addresses =
+                    canaries.as_ref().context("there is no heap")?.addresses(&mut machine)?;
+                let bytes = addresses.into_iter().flat_map(u64::to_le_bytes);
+                machine.set_packet(&Vec::from_iter(input.packet.0.iter().copied().chain(bytes)))?;
+            }
+            let result = run(&mut machine, input)?;
+            canaries.iter().try_for_each(|canaries| canaries.check(&mut machine))?;
+            let heap =
+                machine.heap().filter(|_| self.shows_heap).map(outcome::words).transpose()?;
+            let (messages, heap) = (trace.try_iter().collect(), heap.unwrap_or_default());
+            Ok(Outcome { messages, heap, ..Outcome::of(object, &mut machine, result) })
+        });
+        outcomes.collect()
+    }
 }

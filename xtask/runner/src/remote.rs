@@ -3,16 +3,18 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
-use kopsc_elf::{Map, MapData, Native, Object, Program};
+use kopsc_elf::{FaultSite, Heap, HeapKind, Map, MapData, Native, Object, Program};
+use kopsc_isa::MapId;
 use kopsc_platform::{Arch, Import, Layouts, MapDef};
 use serde::{Deserialize, Serialize};
 
-use crate::{Hex, Input, Outcome, cross};
+use crate::{Hex, Input, Outcome, Setup, cross};
 
 /// A request that takes longer is taken for an endless loop.
 const SECONDS: u32 = 300;
@@ -23,13 +25,51 @@ type Contents = (Hex, bool);
 #[derive(Serialize, Deserialize)]
 struct Request {
     maps: Vec<(String, MapDef, Option<Contents>)>,
+    heap: Option<Layout>,
+    allows_open_loops: bool,
+    /// The names of the programs. The first runs.
+    programs: Vec<String>,
     /// A relocatable object.
     code: Hex,
     imports: Vec<Import>,
     /// The symbol of the entry.
     entry: String,
+    /// The offset and the fixup of each exception entry.
+    faults: Vec<(u32, u32)>,
     layouts: Layouts,
+    setup: Setup,
     inputs: Vec<Input>,
+}
+
+/// What a run needs of a [`Heap`].
+#[derive(Serialize, Deserialize)]
+struct Layout {
+    map: u32,
+    is_arena: bool,
+    size: u64,
+    address: u64,
+    base: u64,
+    contents: Vec<(u64, Hex)>,
+    fixed: Range<u64>,
+    locks: Vec<(u64, u64, u64)>,
+}
+
+impl From<Heap> for Layout {
+    fn from(heap: Heap) -> Self {
+        let Heap { map, kind, size, address, base, contents, fixed, locks, .. } = heap;
+        let contents = contents.into_iter().map(|(offset, bytes)| (offset, Hex(bytes))).collect();
+        let (map, is_arena) = (map.0, kind == HeapKind::Arena);
+        Self { map, is_arena, size, address, base, contents, fixed, locks }
+    }
+}
+
+impl From<Layout> for Heap {
+    fn from(layout: Layout) -> Self {
+        let Layout { map, is_arena, size, address, base, contents, fixed, locks } = layout;
+        let contents = contents.into_iter().map(|(offset, bytes)| (offset, bytes.0)).collect();
+        let (map, kind) = (MapId(map), if is_arena { HeapKind::Arena } else { HeapKind::Kflex });
+        Self { map, kind, size, address, base, contents, fixed, globals: Vec::new(), locks }
+    }
 }
 
 type Answer = Result<Vec<Outcome>, String>;
@@ -54,11 +94,16 @@ fn answer(request: Request) -> Result<Vec<Outcome>> {
         let data = data.map(|(bytes, frozen)| MapData { bytes: bytes.0, frozen, globals: vec![] });
         object.maps.push(Map { data, ..Map::new(&name, def) });
     }
-    object.programs.push(Program::default());
-    let entries = HashMap::from([(request.entry, String::new())]);
-    let native = Native::from_object(&request.code.0, request.imports, &entries)?;
+    object.heap = request.heap.map(Heap::from);
+    object.allows_open_loops = request.allows_open_loops;
+    let entries = HashMap::from([(request.entry, request.programs[0].clone())]);
+    let programs = request.programs.into_iter();
+    object.programs = programs.map(|name| Program { name, ..Program::default() }).collect();
+    let mut native = Native::from_object(&request.code.0, request.imports, &entries)?;
+    native.faults =
+        request.faults.iter().map(|&(offset, fixup)| FaultSite { offset, fixup }).collect();
     // SAFETY: the request comes from a call to this same function, under the same contract.
-    unsafe { crate::execute(&object, &native, &request.layouts, &request.inputs) }
+    unsafe { request.setup.execute(&object, &native, &request.layouts, &request.inputs) }
 }
 
 /// It ends when its input is closed.
@@ -98,8 +143,8 @@ impl Drop for Runner {
 }
 
 pub(crate) fn execute(
+    setup: &Setup,
     object: &Object,
-    program: &str,
     native: &Native,
     layouts: &Layouts,
     inputs: &[Input],
@@ -112,12 +157,18 @@ pub(crate) fn execute(
         let data = map.data.as_ref().map(|data| (Hex(data.bytes.clone()), data.frozen));
         (map.name.clone(), map.def.clone(), data)
     };
+    let programs: Vec<String> = object.programs.iter().map(|it| it.name.clone()).collect();
     let request = Request {
+        heap: object.heap.clone().map(Layout::from),
+        allows_open_loops: object.allows_open_loops,
         maps: object.maps.values().iter().map(map).collect(),
         code: Hex(kopsc_elf::write_object(native)),
         imports: native.imports(),
-        entry: native.entry(program).context("the code has no entry")?.name.clone(),
+        entry: native.entry(&programs[0]).context("the code has no entry")?.name.clone(),
+        programs,
+        faults: native.faults.iter().map(|site| (site.offset, site.fixup)).collect(),
         layouts: layouts.clone(),
+        setup: setup.clone(),
         inputs: inputs.into(),
     };
     let mut runner = RUNNER.take().map_or_else(|| Runner::start(native.arch), Ok)?;

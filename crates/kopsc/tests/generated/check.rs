@@ -32,7 +32,8 @@ fn input(seed: u64, run: u64) -> Input {
     let most = [4, 16, AREA + 2][rng.usize(..3)];
     let input = |_| if run.is_multiple_of(2) { edgy(&mut rng) } else { rng.i64(0..most) };
     let inputs: Vec<u8> = (0..AREA / 8).map(input).flat_map(i64::to_le_bytes).collect();
-    Input { packet: Hex(packet), entries: vec![("inputs".into(), Hex(vec![0; 4]), Hex(inputs))] }
+    let entries = vec![("inputs".into(), Hex(vec![0; 4]), Hex(inputs))];
+    Input { entries, ..Input::packet(packet) }
 }
 
 /// Sets each probe's constant to the least or the greatest value that its register really takes.

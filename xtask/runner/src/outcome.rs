@@ -1,0 +1,77 @@
+//! What runs leave behind.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use kopsc_elf::Object;
+use kopsc_platform::cancel::Cause;
+use kopsc_runtime::{Ending, Heap, Machine};
+use serde::{Deserialize, Serialize};
+
+use crate::Hex;
+
+/// All that a run leaves behind.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Outcome {
+    /// All of `r0`.
+    pub result: u64,
+    pub packet: Hex,
+    pub metadata: Hex,
+    /// The keys and values of each map that the runtime can hold, by its name.
+    pub maps: BTreeMap<String, Vec<(Hex, Hex)>>,
+    /// Each with the index of its map.
+    pub records: Vec<(u32, Hex)>,
+    pub messages: Vec<String>,
+    /// How many records, references and locks are still held.
+    pub leaked: u64,
+    /// Why it was cancelled.
+    pub cancelled: Option<Cause>,
+    /// At which instruction, if that is known.
+    pub cancelled_at: Option<u32>,
+    /// Whether the program was stopped already, and did not run.
+    pub skipped: bool,
+    /// Each word of the heap that is not 0, by offset, if the [setup](crate::Setup) asks for them.
+    pub heap: BTreeMap<u64, u64>,
+}
+
+impl Outcome {
+    /// It has no messages, and no words of the heap.
+    pub(crate) fn of(object: &Object, machine: &mut Machine, result: u64) -> Self {
+        let maps = object.maps.values().iter().filter_map(|map| {
+            let entries = machine.map(&map.name)?.entries().into_iter();
+            Some((map.name.clone(), entries.map(|(key, value)| (Hex(key), Hex(value))).collect()))
+        });
+        let maps = maps.collect();
+        let records = machine.drain_records().into_iter();
+        let point =
+            if let Ending::Cancelled(point) = machine.ending() { Some(point) } else { None };
+        Self {
+            result,
+            packet: Hex(machine.packet().into()),
+            metadata: Hex(machine.metadata().into()),
+            maps,
+            records: records.map(|record| (record.map.0, Hex(record.bytes))).collect(),
+            messages: Vec::new(),
+            leaked: machine.leaked(),
+            cancelled: point.map(|point| point.cause),
+            cancelled_at: point.and_then(|point| point.insn).map(|insn| insn.0),
+            skipped: machine.ending() == Ending::Skipped,
+            heap: BTreeMap::new(),
+        }
+    }
+}
+
+pub(crate) fn words(heap: &Heap) -> Result<BTreeMap<u64, u64>> {
+    static ZEROS: [u8; 4096] = [0; 4096];
+    let mut words = BTreeMap::new();
+    for page in heap.backed().flat_map(|range| range.step_by(ZEROS.len())) {
+        let bytes = heap.read(page, ZEROS.len())?;
+        if *bytes != ZEROS[..] {
+            let all = (page..).step_by(8).zip(bytes.as_chunks().0);
+            let all = all.map(|(offset, word)| (offset, u64::from_le_bytes(*word)));
+            words.extend(all.filter(|&(_, word)| word != 0));
+        }
+    }
+    Ok(words)
+}
