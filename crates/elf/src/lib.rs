@@ -15,6 +15,7 @@ mod read;
 mod reloc;
 mod source;
 mod text;
+mod users_lines;
 mod write;
 
 pub use debug::{Home, InlinedCall, Layout, SourceFile, Variable};
@@ -24,8 +25,8 @@ pub use instruction::{Instruction, Reference};
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};
 pub use module::{
-    Description, LISTING_SECTION, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleMap,
-    ModuleProgram, NotAModule, VENEER_BYTES, module_name, write_module,
+    Description, LISTING_SECTION, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleHeap,
+    ModuleMap, ModuleProgram, NotAModule, SourceLines, VENEER_BYTES, module_name, write_module,
 };
 pub use native::{FaultSite, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target};
 pub use object::{Extern, GlobalError, Object};

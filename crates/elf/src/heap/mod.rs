@@ -42,7 +42,8 @@ pub struct Heap {
 }
 
 /// How a heap was declared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum HeapKind {
     /// By `kflex_heap`. Plain writable globals live in it.
     Kflex,

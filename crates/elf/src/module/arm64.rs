@@ -27,6 +27,9 @@ pub(super) const PORT: Port = Port {
     guard: &[],
     landing_pads: &[BTI_C.to_le_bytes(), PACIASP.to_le_bytes()],
     modinfo: &[],
+    // `EX_TYPE_KACCESS_ERR_ZERO`, with `wzr` for both the registers that it sets.
+    fault_handler: 3 | (31 | 31 << 5) << 16,
+    distance: R_AARCH64_PREL32,
     link,
     hand_over,
 };

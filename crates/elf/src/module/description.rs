@@ -9,8 +9,8 @@ use kopsc_platform::{Arch, Hook, Import, Layouts, MapDef, MapType, Profile, Prog
 use object::SectionKind;
 use serde::{Deserialize, Serialize};
 
-use super::ModuleError;
 use super::map_types::MapTypes;
+use super::{ModuleError, ModuleHeap, SourceLines};
 use crate::write::Writer;
 use crate::{Map, Native, Object};
 
@@ -50,6 +50,8 @@ pub struct Description {
     pub programs: Vec<ModuleProgram>,
     /// All the object's maps.
     pub maps: Vec<ModuleMap>,
+    /// The heap that its programs share.
+    pub heap: Option<ModuleHeap>,
     /// What the loader must bind, in ascending order.
     pub imports: Vec<Import>,
 }
@@ -60,6 +62,8 @@ pub struct Description {
 pub struct ModuleProgram {
     pub name: String,
     pub hook: Hook,
+    /// If it can be cancelled.
+    pub lines: Option<SourceLines>,
 }
 
 /// A map of a module.
@@ -137,14 +141,19 @@ impl<'a> Module<'a> {
         cpu_features: &[String],
         profile: &Profile,
     ) -> Result<Self, ModuleError> {
-        let programs = object.programs.iter().map(|program| match program.hook {
-            Some(hook) => Ok(ModuleProgram { name: program.name.clone(), hook }),
-            None => Err(ModuleError::NoEntry(program.name.clone())),
+        let mut imports = native.imports();
+        imports.retain(|import| !matches!(import, Import::Export(_) | Import::Pad(_)));
+        let programs = (0..).zip(&object.programs).map(|(index, program)| {
+            let name = program.name.clone();
+            let Some(hook) = program.hook else { return Err(ModuleError::NoEntry(name)) };
+            let lines = imports.contains(&Import::Control(index)).then(|| SourceLines::of(program));
+            Ok(ModuleProgram { name, hook, lines })
         });
         let types = MapTypes::of(object).filter(|_| !object.maps.is_empty()).unwrap_or_default();
         let mut data = Vec::new();
         let maps = object.maps.values().iter();
-        let imports = native.imports().into_iter();
+        let maps = maps.map(|map| ModuleMap::describe(map, &types, &mut data)).collect();
+        let heap = object.heap.as_ref().map(|heap| ModuleHeap::describe(heap, &mut data));
         let description = Description {
             version: VERSION,
             name,
@@ -154,8 +163,9 @@ impl<'a> Module<'a> {
             cpu_features: cpu_features.into(),
             layouts: profile.layouts.clone(),
             programs: programs.collect::<Result<_, _>>()?,
-            maps: maps.map(|map| ModuleMap::describe(map, &types, &mut data)).collect(),
-            imports: imports.filter(|import| !matches!(import, Import::Export(_))).collect(),
+            maps,
+            heap: heap.transpose()?,
+            imports,
         };
         Ok(Self { description, btf: types.btf.into(), data: data.into() })
     }
@@ -199,6 +209,10 @@ impl<'a> Module<'a> {
         if !module.description.maps.iter().all(is_whole) {
             return Err(damaged(&"a map's contents do not fit it"));
         }
+        let Description { heap, maps, .. } = &module.description;
+        if heap.iter().any(|it| it.map.0 as usize >= maps.len() || !it.is_whole(&module.data)) {
+            return Err(damaged(&"its heap has no map, or its contents do not fit it"));
+        }
         if super::module_name(&module.description.name) != module.description.name {
             return Err(damaged(&"its name is not one that a module can have"));
         }
@@ -208,5 +222,11 @@ impl<'a> Module<'a> {
     /// The first value of one of its maps, unless that is all zero.
     pub fn contents(&self, map: &ModuleMap) -> Option<&[u8]> {
         self.data.get(map.contents.clone()?)
+    }
+
+    /// The offset and the bytes of each run that its heap starts with.
+    pub fn heap_contents(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let runs = self.description.heap.iter().flat_map(|heap| &heap.contents);
+        runs.filter_map(|(offset, place)| Some((*offset, self.data.get(place.clone())?)))
     }
 }

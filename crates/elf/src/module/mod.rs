@@ -3,22 +3,27 @@
 mod arm64;
 mod description;
 mod entries;
+mod heap;
+mod lines;
 mod map_types;
 mod table;
 #[cfg(test)]
 mod tests;
 mod x86;
 
+use kopsc_platform::heap::MAX_KERNEL_BYTES;
 use kopsc_platform::{Arch, Import, ModuleLayout, Profile, is_gpl_compatible};
 use object::write::{SectionId, SymbolId};
 use object::{SectionKind, SymbolScope};
 
 pub use arm64::VENEER_BYTES;
 pub use description::{Description, Module, ModuleMap, ModuleProgram, NotAModule};
+pub use heap::ModuleHeap;
+pub use lines::SourceLines;
 pub use map_types::LockTypes;
 
 use crate::write::Writer;
-use crate::{Native, Object};
+use crate::{Native, Object, Target};
 
 /// The most programs in one module, which is how many kfuncs Linux lets a module have.
 pub const MAX_MODULE_PROGRAMS: usize = 256;
@@ -38,6 +43,10 @@ struct Port {
     /// What an entry may start with.
     landing_pads: &'static [[u8; 4]],
     modinfo: &'static [(&'static str, &'static str)],
+    /// The last word of an exception entry that only moves the program counter.
+    fault_handler: u32,
+    /// The ELF type of a 32-bit word that holds the distance from itself to a symbol.
+    distance: u32,
     /// Relocates the code, given the imports of the table and their section.
     link: fn(&mut Writer, &Native, &[Import], SectionId) -> Result<(), ModuleError>,
     /// Adds a function, and returns its section and size.
@@ -66,6 +75,12 @@ impl Port {
 pub enum ModuleError {
     #[error("a module holds at most {MAX_MODULE_PROGRAMS} programs, and the object has {0}")]
     TooManyPrograms(usize),
+    #[error(
+        "the heap has {} GiB, and a kernel holds at most {} GiB; declare a smaller one, or run the program with `kopsc run`",
+        .0.div_ceil(1 << 30),
+        MAX_KERNEL_BYTES >> 30
+    )]
+    HeapTooLarge(u64),
     #[error("the program `{0}` has no native code; this is a bug in kopsc")]
     NoEntry(String),
     #[error(
@@ -114,6 +129,11 @@ pub fn write_module(
     if object.programs.len() > MAX_MODULE_PROGRAMS {
         return Err(ModuleError::TooManyPrograms(object.programs.len()));
     }
+    for reloc in &native.relocs {
+        if let Target::Import(pad @ Import::Pad(_)) = reloc.target {
+            return Err(ModuleError::BadImport(reloc.offset, pad));
+        }
+    }
     let module = Module::describe(module_name(name), object, native, cpu_features, profile)?;
     let description = &module.description;
     let port = Port::of(native.arch);
@@ -121,6 +141,7 @@ pub fn write_module(
     entries::write(&mut writer, description, native)?;
     let (table, imports) = table::write(&mut writer, description);
     (port.link)(&mut writer, native, &description.imports, imports)?;
+    exception_table(&mut writer, native, &port);
     this_module(&mut writer, &description.name, profile, table);
     modinfo(&mut writer, description, profile);
     versions(&mut writer, profile)?;
@@ -129,6 +150,21 @@ pub fn write_module(
         writer.section(LISTING_SECTION, SectionKind::Other, listing, 1);
     }
     Ok(writer.finish())
+}
+
+/// Adds a `struct exception_table_entry` for each instruction that may fault.
+fn exception_table(writer: &mut Writer, native: &Native, port: &Port) {
+    if native.faults.is_empty() {
+        return;
+    }
+    let entry = [0, 0, port.fault_handler];
+    let entries = words(&entry.repeat(native.faults.len()));
+    let section = writer.section("__ex_table", SectionKind::ReadOnlyData, &entries, 4);
+    let text = writer.section_symbol(writer.text);
+    for (start, site) in (0..).step_by(size_of_val(&entry)).zip(&native.faults) {
+        writer.relocate((section, start), port.distance, text, site.offset.into());
+        writer.relocate((section, start + 4), port.distance, text, site.fixup.into());
+    }
 }
 
 /// Adds the `struct module`, whose `init` and `exit` hand the module to the loader.

@@ -1,16 +1,20 @@
-//! The table that the loader reads: `struct kops_table` and its parts, in `loader/kops.c`.
+//! The table that the loader reads: `struct kops_table` and its parts, in `loader/table.h`.
 
 use kopsc_platform::{Import, MapDef, MapType, Special, helpers};
 use object::write::SectionId;
 use object::{SectionKind, SymbolScope};
 
-use super::{Description, entries, words};
+use super::{Description, ModuleHeap, entries, words};
+use crate::HeapKind;
 use crate::write::Writer;
 
 const VERSION: u32 = 1;
 const IMPORT_BYTES: u64 = 32;
 /// For a lock's offset or a map's index.
 const NONE: u32 = u32::MAX;
+/// `enum kops_on_cancel`.
+const STOP: u32 = 1;
+const CONTINUE: u32 = 2;
 
 /// Where an import's cell or static-call key lies in the section of imports.
 pub(super) fn slot(index: usize) -> u64 {
@@ -19,17 +23,20 @@ pub(super) fn slot(index: usize) -> u64 {
 
 /// Returns the sections of the table's head and of its imports.
 pub(super) fn write(writer: &mut Writer, description: &Description) -> (SectionId, SectionId) {
-    let Description { programs, maps, imports, .. } = description;
+    let Description { programs, maps, heap, imports, .. } = description;
     let counts = [programs.len(), maps.len(), imports.len()].map(|count| count as u32);
     let head = [VERSION, counts[0], counts[1], counts[2], 0, 0, 0, 0, 0, 0];
+    let head = [&head[..], &heap.as_ref().map_or([0; 12], heap_row)].concat();
     let program_rows = programs.iter().enumerate().flat_map(|(index, program)| {
         let hook = program.hook;
-        [entries::btf_id(index), hook.program_type as u32, hook.attach as u32, program.flags()]
+        let (program_type, attach) = (hook.program_type as u32, hook.attach as u32);
+        let on_cancel = if hook.stops_when_cancelled() { STOP } else { CONTINUE };
+        [entries::btf_id(index), program_type, attach, program.flags(), on_cancel]
     });
     let map_rows = maps.iter().flat_map(|map| map_row(&map.def));
     let import_rows = imports.iter().flat_map(|&import| import_row(import, description));
     let mut add = |name, kind, rows: Vec<u32>| writer.section(name, kind, &words(&rows), 8);
-    let head = add(".kops.table", SectionKind::ReadOnlyData, head.into());
+    let head = add(".kops.table", SectionKind::ReadOnlyData, head);
     let parts = [
         add(".kops.programs", SectionKind::ReadOnlyData, program_rows.collect()),
         add(".kops.maps", SectionKind::ReadOnlyData, map_rows.collect()),
@@ -42,6 +49,13 @@ pub(super) fn write(writer: &mut Writer, description: &Description) -> (SectionI
         writer.define(&import.to_string(), (parts[2], slot(index)), 16, SymbolScope::Compilation);
     }
     (head, parts[2])
+}
+
+fn heap_row(heap: &ModuleHeap) -> [u32; 12] {
+    let kind = if heap.kind == HeapKind::Kflex { 1 } else { 2 };
+    let (which, usable, fixed) = (kind | u64::from(heap.map.0) << 32, heap.usable(), &heap.fixed);
+    let fields = [which, heap.base, usable.start, usable.end, fixed.start, fixed.end];
+    std::array::from_fn(|half| (fields[half / 2] >> (half % 2 * 32)) as u32)
 }
 
 /// The map as the kernel holds it once it is created.
@@ -62,7 +76,7 @@ fn map_row(def: &MapDef) -> [u32; 10] {
 
 fn import_row(import: Import, description: &Description) -> [u32; 8] {
     let program_type = description.program_type();
-    let (kind, map, helper) = match import {
+    let (kind, map, number) = match import {
         Import::Map(map) => (1, map.0, 0),
         Import::Storage(map) => (2, map.0, 0),
         Import::Helper(helper) => (3, NONE, helper.0),
@@ -74,5 +88,5 @@ fn import_row(import: Import, description: &Description) -> [u32; 8] {
         Import::Service(service) => (6, NONE, service as u32),
         Import::Export(_) | Import::Pad(_) => unreachable!("`{import}` is linked, and has no row"),
     };
-    [kind, map, helper, program_type as u32, 0, 0, 0, 0]
+    [kind, map, number, program_type as u32, 0, 0, 0, 0]
 }

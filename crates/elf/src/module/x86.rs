@@ -2,7 +2,7 @@
 
 use kopsc_platform::{Export, Import};
 use object::SectionKind;
-use object::elf::R_X86_64_PLT32;
+use object::elf::{R_X86_64_PC32, R_X86_64_PLT32};
 use object::write::SectionId;
 
 use super::{HandOver, ModuleError, Port, table};
@@ -21,6 +21,9 @@ pub(super) const PORT: Port = Port {
     landing_pads: &[ENDBR64],
     // Native code has no indirect branch at all.
     modinfo: &[("retpoline", "Y")],
+    // `EX_TYPE_DEFAULT`.
+    fault_handler: 1,
+    distance: R_X86_64_PC32,
     link,
     hand_over,
 };

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use kopsc::load::{self, Settings};
 
+use super::cancel::{CancelArgs, OnCancel};
 use super::common::{Format, Outcome};
 use super::status::report;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("time_limit", |arg| arg.help("Cancel a run that takes longer than this, from 10us to 1s")))]
 pub struct Args {
     /// A module that kopsc wrote
     #[arg(value_name = "MODULE")]
@@ -17,6 +20,14 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     pin: PathBuf,
 
+    #[command(flatten)]
+    cancel: CancelArgs,
+
+    /// Give this much of the heap memory before it is asked for, such as 512K, 64M or 1G
+    /// [default: 8M, and more as the heap fills]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    heap_reserve: Option<u64>,
+
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -25,6 +36,40 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let name = || args.path.display().to_string();
     let bytes = kopsc::read_file(&args.path).with_context(name)?;
-    let loaded = kopsc::load::load(&bytes, &args.pin).with_context(name)?;
+    let mut settings = Settings::default();
+    settings.time_limit = args.cancel.time_limit;
+    settings.on_cancel = args.cancel.on_cancel.map(|what| match what {
+        OnCancel::Stop => load::OnCancel::Stop,
+        OnCancel::Continue => load::OnCancel::Continue,
+    });
+    settings.heap_reserve = args.heap_reserve;
+    let loaded = load::load_with(&bytes, &args.pin, &settings).with_context(name)?;
     report(args.format, &[loaded])
+}
+
+/// Every unit is a power of 1024.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let shift = match unit.trim_start().to_ascii_lowercase().as_str() {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        _ => None,
+    };
+    let bytes = || digits.parse::<u64>().ok()?.checked_mul(1 << shift?);
+    bytes().ok_or("write it as a whole number of bytes, or as `512K`, `64M` or `1G`")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_size_has_a_binary_unit_or_none() {
+        let size = |text| super::size(text).ok();
+        assert_eq!(
+            ["0", "512K", "64 MiB", "4g"].map(size),
+            [0, 1 << 19, 1 << 26, 1 << 32].map(Some)
+        );
+        assert_eq!(["", "M", "-1", "1.5G", "1T", "é", "99999999999G"].map(size), [None; 7]);
+    }
 }

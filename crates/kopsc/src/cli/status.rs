@@ -1,8 +1,10 @@
 //! `kopsc status`, whose report `load` and `unload` share.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
-use kopsc::load::{LoadError, Loaded, Pinned};
+use indicatif::HumanBytes;
+use kopsc::load::{CancelStatus, Cause, LoadError, Loaded, Pinned};
 use kopsc::printable;
 
 use super::common::{Format, Outcome};
@@ -48,11 +50,49 @@ fn describe(out: &mut impl Write, module: &Loaded) -> io::Result<()> {
         if module.pin.is_some() { "" } else { " (inserted, but not by a complete `kopsc load`)" };
     writeln!(out, "{}{state}", printable(&module.name))?;
     for (kind, list) in [("program", &module.programs), ("map", &module.maps)] {
-        for Pinned { name, id, pin, users } in list {
+        for Pinned { name, id, pin, users, cancel, .. } in list {
             let usage = if users.is_some_and(|users| users > 0) { ", in use" } else { "" };
             let line = format!("{kind:7} {name} (id {id}{usage}) at {}", pin.display());
             writeln!(out, "  {}", printable(&line))?;
+            if let Some(cancel) = cancel {
+                writeln!(out, "          {}", printable(&cancellations(cancel)))?;
+            }
         }
     }
+    if let Some(heap) = &module.heap {
+        let [size, used, supplied] = [heap.size, heap.used, heap.supplied].map(HumanBytes);
+        let starved = if heap.starved { "; there was no memory for more" } else { "" };
+        let address = heap.address;
+        writeln!(
+            out,
+            "  heap    {size} at {address:#x}: {used} used, {supplied} supplied{starved}"
+        )?;
+    }
     Ok(())
+}
+
+fn cancellations(status: &CancelStatus) -> String {
+    let limit = Duration::from_nanos(status.time_limit_ns);
+    let count = match status.count {
+        0 => "never cancelled".into(),
+        1 => "cancelled once".into(),
+        count => format!("cancelled {count} times"),
+    };
+    let Some(last) = &status.last else {
+        return match status.stopped {
+            true => format!("{count}; stopped with another program of its heap"),
+            false => format!("{count}; the time limit is {limit:?}"),
+        };
+    };
+    let cause = match last.cause {
+        Cause::Time => format!("ran for more than {limit:?}"),
+        Cause::Fault => "touched a part of the heap that has no memory".into(),
+    };
+    let place = match (last.file.as_ref().zip(last.line), last.insn) {
+        (Some((file, line)), _) => format!(", at {file}:{line}"),
+        (None, Some(insn)) => format!(", at instruction {insn}"),
+        (None, None) => String::new(),
+    };
+    let outcome = if status.stopped { "stopped, since it" } else { "still running; last it" };
+    format!("{count}; {outcome} {cause}{place}")
 }

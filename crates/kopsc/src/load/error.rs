@@ -2,14 +2,17 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use kopsc_elf::NotAModule;
 use kopsc_platform::Arch;
 
+use super::TIME_LIMITS;
 use crate::kernel::KernelError;
 
 /// Why a module cannot be loaded, listed or unloaded.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum LoadError {
     #[error(transparent)]
@@ -48,6 +51,26 @@ pub enum LoadError {
     MapMismatch,
     #[error("this kernel has no function for a helper or a map operation that the code calls")]
     NoFunction,
+    #[error(
+        "the time limit is {0:?}, and a kernel takes from {least:?} to {most:?}",
+        least = TIME_LIMITS.start(),
+        most = TIME_LIMITS.end()
+    )]
+    TimeLimit(Duration),
+    #[error("the heap's reserve is {0} bytes, and no heap in a kernel has more than 4 GiB")]
+    Reserve(u64),
+    #[error(
+        "the machine or this memory cgroup has too little memory for the heap's variables and its reserve; see --heap-reserve"
+    )]
+    NoMemory,
+    #[error("a heap needs a kernel with kprobes and pages of 4 KiB")]
+    NoHeaps,
+    #[error("this kernel's arenas differ from those that the loader knows")]
+    OtherArenas,
+    #[error(
+        "the kernel's clock stands still while interrupts are off, so it cannot end a run; choose another clocksource than jiffies"
+    )]
+    NoClock,
     #[error("{} is not in a BPF file system; one is usually mounted at /sys/fs/bpf", .0.display())]
     NotBpffs(PathBuf),
     #[error("{} is not UTF-8", .0.display())]

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use kopsc_platform::ModuleLayout;
 
-use super::LoadError;
+use super::{LoadError, Settings};
 
 const DEVICE: &str = "/dev/kops";
 
@@ -17,6 +17,28 @@ const ADMIT: u32 = 2;
 const SET_NOTE: u32 = 3;
 const GET_NOTE: u32 = 4;
 const COUNT_USERS: u32 = 5;
+const WRITE_HEAP: u32 = 6;
+const GET_STATE: u32 = 7;
+
+/// `struct kops_program_state`.
+#[derive(Clone, Default)]
+#[repr(C)]
+pub struct ProgramState {
+    pub time_limit_ns: u64,
+    pub cancellations: u64,
+    pub point: u32,
+    pub on_cancel: u16,
+    pub is_stopped: u16,
+}
+
+/// `struct kops_heap_state`.
+#[derive(Default)]
+#[repr(C)]
+pub struct HeapState {
+    pub used: u64,
+    pub supplied: u64,
+    pub is_starved: u64,
+}
 
 fn checked(result: i64) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
@@ -78,14 +100,46 @@ impl Loader {
         module: &str,
         maps: &[Option<&OwnedFd>],
         probes: &[Option<&OwnedFd>],
+        supplier: Option<&OwnedFd>,
+        settings: &Settings,
     ) -> io::Result<()> {
-        let [maps, probes] = [maps, probes].map(|list| -> Vec<i32> {
-            list.iter().map(|fd| fd.map_or(-1, AsRawFd::as_raw_fd)).collect()
-        });
-        let counts = maps.len() as u64 | (probes.len() as u64) << 32;
-        let argument = about(module, [maps.as_ptr() as u64, probes.as_ptr() as u64, counts]);
+        #[repr(C)]
+        struct Bind {
+            arrays: [u64; 2],
+            counts: [u32; 2],
+            time_limit_ns: u64,
+            reserve: u64,
+            on_cancel: u32,
+            supplier: i32,
+        }
+        let raw = |fd: &Option<&OwnedFd>| fd.map_or(-1, AsRawFd::as_raw_fd);
+        let arrays = [maps, probes].map(|list| Vec::from_iter(list.iter().map(raw)));
+        let bind = Bind {
+            arrays: arrays.each_ref().map(|array| array.as_ptr() as u64),
+            counts: arrays.each_ref().map(|array| array.len() as u32),
+            time_limit_ns: settings.time_limit.as_nanos() as u64,
+            reserve: settings.heap_reserve.unwrap_or(u64::MAX),
+            on_cancel: settings.on_cancel.map_or(0, |what| what as u32),
+            supplier: raw(&supplier),
+        };
         // SAFETY: the loader reads both arrays, which have the lengths given.
-        unsafe { self.request(BIND, argument).map(drop) }
+        unsafe { self.request(BIND, about(module, bind)).map(drop) }
+    }
+
+    /// Writes to the fixed part of a module's heap.
+    pub fn write_heap(&self, module: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let argument = about(module, [bytes.as_ptr() as u64, bytes.len() as u64, offset]);
+        // SAFETY: the loader reads the bytes, which have the length given.
+        unsafe { self.request(WRITE_HEAP, argument).map(drop) }
+    }
+
+    /// Of a module that is bound, and has this many programs.
+    pub fn state(&self, module: &str, count: usize) -> io::Result<(HeapState, Vec<ProgramState>)> {
+        let (mut heap, mut programs) = (HeapState::default(), vec![ProgramState::default(); count]);
+        let rest = [&raw mut heap as u64, programs.as_mut_ptr() as u64, count as u64];
+        // SAFETY: the loader writes one heap's state, and as many programs' as there is room for.
+        unsafe { self.request(GET_STATE, about(module, rest))? };
+        Ok((heap, programs))
     }
 
     /// Lets this thread load one stub, for as long as `self` is open.

@@ -2,11 +2,15 @@
 
 mod bpf;
 mod error;
+mod heap;
 pub(crate) mod image;
 mod loader;
 mod maps;
 mod pins;
 mod probe;
+mod settings;
+mod state;
+mod supplier;
 mod unload;
 
 use std::ffi::CString;
@@ -17,20 +21,30 @@ use std::{fs, io};
 use kopsc_btf::Btf;
 use kopsc_elf::{Description, Module};
 use kopsc_isa::Slot;
+pub use kopsc_platform::cancel::Cause;
 use kopsc_platform::{Arch, Import, Layouts, helpers};
 
 use crate::kernel::{self, KernelError, Problem, RUNNING_BTF};
 use bpf::{Map, Program};
 use error::Doing;
 pub use error::LoadError;
+pub use heap::{Heap, HeapError, SpinGuard, SpinLock, Variable};
 use loader::Loader;
 use pins::Record;
 pub use pins::{Loaded, Pinned};
+pub use settings::{OnCancel, Settings, TIME_LIMITS};
+pub use state::{CancelStatus, Cancellation, HeapStatus};
 pub use unload::{status, unload};
 
 /// Inserts the module whose file holds `bytes`, creates its maps and a stub for each program, and
 /// pins them all under `folder`. After a failure nothing of it remains.
 pub fn load(bytes: &[u8], folder: &Path) -> Result<Loaded, LoadError> {
+    load_with(bytes, folder, &Settings::default())
+}
+
+/// As [`load`], with other settings than the default ones.
+pub fn load_with(bytes: &[u8], folder: &Path, settings: &Settings) -> Result<Loaded, LoadError> {
+    settings.check()?;
     let module = Module::read(bytes)?;
     let description = &module.description;
     if Arch::HOST != Some(description.arch) {
@@ -43,22 +57,43 @@ pub fn load(bytes: &[u8], folder: &Path) -> Result<Loaded, LoadError> {
         Ok(_) => return Err(LoadError::NameTaken(description.name.clone())),
     }
     check_cpu(description)?;
-    let kernel_types = check_layouts(description)?;
+    let kernel = check_layouts(description)?;
     let maps = maps::create(&module)?;
-    let programs: Vec<&str> = description.programs.iter().map(|program| &*program.name).collect();
-    let created = description.maps.iter().zip(&maps).filter(|(_, map)| map.is_some());
-    let map_names: Vec<&str> = created.map(|(map, _)| &*map.name).collect();
-    let mut record = Record::plan(&description.name, folder, &programs, &map_names)?;
+    let mut record = plan(description, &maps, folder)?;
     let probes = probes(description)?;
+    let arena = description.heap.as_ref().and_then(|heap| maps[heap.map.0 as usize].as_ref());
+    let supplier = arena.map(|arena| supplier::load(arena, &kernel)).transpose();
+    let supplier = supplier.doing("load the program that gives the heap memory")?;
     insert(bytes, description)?;
-    let inserted = Inserted { loader, description, kernel_types, maps };
-    match inserted.bind(&probes).and_then(|()| inserted.publish(&mut record)) {
+    let inserted =
+        Inserted { loader, description, kernel_types: kernel.ids().count() as u32, maps };
+    let bound = inserted.bind(&probes, supplier.as_ref(), settings);
+    match bound.and_then(|()| inserted.fill(&module)).and_then(|()| inserted.publish(&mut record)) {
         Ok(()) => Ok(record.loaded),
         Err(error) => Err(match unload::remove(&record) {
             Ok(()) => error,
             Err(cleanup) => LoadError::Cleanup { error: error.into(), cleanup: cleanup.into() },
         }),
     }
+}
+
+fn plan(
+    description: &Description,
+    maps: &[Option<Map>],
+    folder: &Path,
+) -> Result<Record, LoadError> {
+    let Description { name, programs, heap, .. } = description;
+    let program_names: Vec<&str> = programs.iter().map(|program| &*program.name).collect();
+    let created = description.maps.iter().zip(maps).filter(|(_, map)| map.is_some());
+    let map_names: Vec<&str> = created.map(|(map, _)| &*map.name).collect();
+    let mut record = Record::plan(name, folder, &program_names, &map_names)?;
+    record.lines = programs.iter().map(|program| program.lines.clone()).collect();
+    record.loaded.heap = heap.as_ref().and_then(|heap| {
+        let place = maps[..heap.map.0 as usize].iter().flatten().count();
+        let pin = record.loaded.maps.get(place)?.pin.clone();
+        Some(HeapStatus { pin, address: heap.address, size: heap.size, ..HeapStatus::default() })
+    });
+    Ok(record)
 }
 
 fn check_cpu(description: &Description) -> Result<(), LoadError> {
@@ -77,13 +112,12 @@ fn missing_feature<'a>(cpuinfo: &str, features: &'a [String]) -> Option<&'a Stri
     features.iter().find(|feature| cpus.is_empty() || !cpus.iter().all(|cpu| has(cpu, feature)))
 }
 
-/// Returns how many types the running kernel's BTF has.
-fn check_layouts(description: &Description) -> Result<u32, LoadError> {
+/// Returns the running kernel's types.
+fn check_layouts(description: &Description) -> Result<Btf, LoadError> {
     let read = || -> Result<_, Problem> {
-        let bytes = fs::read(RUNNING_BTF)?;
-        let btf = Btf::parse(&bytes)?;
+        let btf = Btf::from_vec(fs::read(RUNNING_BTF)?)?;
         let layouts = Layouts::from_btf(&btf).map_err(kopsc_platform::Unserved::from)?;
-        Ok((layouts, btf.ids().count() as u32))
+        Ok((layouts, btf))
     };
     let (layouts, types) =
         read().map_err(|problem| KernelError { path: RUNNING_BTF.into(), problem })?;
@@ -141,16 +175,29 @@ struct Inserted<'a> {
 }
 
 impl Inserted<'_> {
-    fn bind(&self, probes: &[Option<OwnedFd>]) -> Result<(), LoadError> {
+    fn bind(
+        &self,
+        probes: &[Option<OwnedFd>],
+        supplier: Option<&OwnedFd>,
+        settings: &Settings,
+    ) -> Result<(), LoadError> {
         let maps: Vec<_> = self.maps.iter().map(|map| map.as_ref().map(|map| &map.fd)).collect();
         let probes: Vec<_> = probes.iter().map(Option::as_ref).collect();
-        self.loader.bind(&self.description.name, &maps, &probes).map_err(|error| {
-            match error.raw_os_error() {
-                Some(libc::EMEDIUMTYPE) => LoadError::MapMismatch,
-                Some(libc::ENOLINK) => LoadError::NoFunction,
-                _ => LoadError::system("bind the module", error),
-            }
+        let bound = self.loader.bind(&self.description.name, &maps, &probes, supplier, settings);
+        bound.map_err(|error| match error.raw_os_error() {
+            Some(libc::EMEDIUMTYPE) => LoadError::MapMismatch,
+            Some(libc::ENOLINK) => LoadError::NoFunction,
+            Some(libc::ETIME) => LoadError::NoClock,
+            Some(libc::EOPNOTSUPP) => LoadError::NoHeaps,
+            Some(libc::EPROTO) => LoadError::OtherArenas,
+            Some(libc::ENOMEM) if supplier.is_some() => LoadError::NoMemory,
+            _ => LoadError::system("bind the module", error),
         })
+    }
+
+    fn fill(&self, module: &Module) -> Result<(), LoadError> {
+        let write = |(offset, bytes)| self.loader.write_heap(&self.description.name, offset, bytes);
+        module.heap_contents().try_for_each(write).doing("give the heap its first contents")
     }
 
     /// Loads the stubs, and pins them and the maps.
@@ -168,6 +215,7 @@ impl Inserted<'_> {
         for (pinned, fd) in maps.iter_mut().chain(programs).zip(&descriptors) {
             pinned.id = bpf::type_and_id(fd).doing(format_args!("examine `{}`", pinned.name))?.1;
         }
+        state::refresh(record, &self.loader)?;
         let note = serde_json::to_vec(record).map_err(io::Error::from);
         note.and_then(|note| self.loader.set_note(name, &note)).doing("record the pins")?;
         record.pin(&descriptors)

@@ -6,13 +6,15 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use kopsc_elf::SourceLines;
 use serde::{Deserialize, Serialize};
 
 use super::error::Doing;
-use super::{LoadError, bpf};
+use super::{CancelStatus, HeapStatus, LoadError, bpf};
 
 /// A module that is in the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Loaded {
     /// Its name.
     pub name: String,
@@ -22,10 +24,14 @@ pub struct Loaded {
     pub programs: Vec<Pinned>,
     /// Its maps.
     pub maps: Vec<Pinned>,
+    /// Its heap, which is one of those maps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heap: Option<HeapStatus>,
 }
 
 /// A program or a map of a loaded module.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Pinned {
     /// Its name in the object.
     pub name: String,
@@ -36,6 +42,9 @@ pub struct Pinned {
     /// For a program, how many attachments, links, maps, other pins and descriptors hold it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub users: Option<usize>,
+    /// For a program that can be cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancel: Option<CancelStatus>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -43,11 +52,17 @@ pub(super) struct Record {
     pub loaded: Loaded,
     /// The folders that the load made, outermost first.
     pub folders: Vec<PathBuf>,
+    /// Of each program that can be cancelled.
+    pub lines: Vec<Option<SourceLines>>,
 }
 
 /// How the kernel names the descriptors of each kind of object.
 pub(super) const PROGRAM: &str = "anon_inode:bpf-prog";
-const MAP: &str = "anon_inode:bpf-map";
+pub(super) const MAP: &str = "anon_inode:bpf-map";
+
+pub(super) fn is_of_kind(fd: &OwnedFd, kind: &str) -> io::Result<bool> {
+    Ok(fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()))? == Path::new(kind))
+}
 
 /// bpffs forbids dots, and a name must not lead out of its folder.
 fn file_name(name: &str) -> String {
@@ -78,15 +93,13 @@ impl Record {
         let mut place = |folder: &Path, name: &str| match folder.join(file_name(name)) {
             pin if !taken.insert(pin.clone()) => Err(LoadError::PinTwice(pin)),
             pin if pin.symlink_metadata().is_ok() => Err(LoadError::PinTaken(pin)),
-            pin => Ok(Pinned { name: name.into(), id: 0, pin, users: None }),
+            pin => Ok(Pinned { name: name.into(), id: 0, pin, users: None, cancel: None }),
         };
         let programs =
             programs.iter().map(|name| place(&folder, name)).collect::<Result<_, _>>()?;
         let maps = maps.iter().map(|name| place(&map_folder, name)).collect::<Result<_, _>>()?;
-        Ok(Self {
-            loaded: Loaded { name: module.into(), pin: Some(folder), programs, maps },
-            folders,
-        })
+        let loaded = Loaded { name: module.into(), pin: Some(folder), programs, maps, heap: None };
+        Ok(Self { loaded, folders, lines: Vec::new() })
     }
 
     /// Takes the maps' descriptors and then the programs', so that whoever sees a program finds
@@ -125,8 +138,7 @@ impl Pinned {
     /// Whether its pin exists, and has not been replaced by something else.
     pub(super) fn is_in_place(&self, kind: &str) -> bool {
         let is_same = |fd: OwnedFd| -> io::Result<bool> {
-            let link = fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()))?;
-            Ok(link == Path::new(kind) && bpf::type_and_id(&fd)?.1 == self.id)
+            Ok(is_of_kind(&fd, kind)? && bpf::type_and_id(&fd)?.1 == self.id)
         };
         bpf::pinned(&self.pin).ok().flatten().is_some_and(|fd| is_same(fd).unwrap_or(false))
     }

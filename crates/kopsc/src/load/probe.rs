@@ -8,9 +8,10 @@ use std::os::fd::OwnedFd;
 use kopsc_elf::LockTypes;
 use kopsc_isa::text::{NoNames, assemble};
 use kopsc_platform::helpers::{
-    KTIME_GET_NS, MAP_LOOKUP_ELEM, RINGBUF_DISCARD, RINGBUF_RESERVE, SPIN_LOCK, SPIN_UNLOCK,
+    KTIME_GET_NS, MAP_LOOKUP_ELEM, RINGBUF_DISCARD, RINGBUF_RESERVE, SK_LOOKUP_UDP, SK_RELEASE,
+    SPIN_LOCK, SPIN_UNLOCK,
 };
-use kopsc_platform::{Arg, Helper, Hook, MapDef, MapType, Ret};
+use kopsc_platform::{Arg, Helper, Hook, Link, MapDef, MapOp, MapType, Ret};
 
 use super::bpf::{self, Map, Program};
 
@@ -57,8 +58,12 @@ fn map_for(helper: &Helper) -> io::Result<Option<Map>> {
     Ok(None)
 }
 
-/// `r6` is the context, `r7` a number that the verifier cannot know, and `r8` a lock or a record.
+/// `r6` is the context, `r7` a number that the verifier cannot know, and `r8` what is held.
 fn text(helper: &Helper) -> String {
+    // The kernel always calls the map's own function, so the loader must take the generic one.
+    if helper.map_op == Some(MapOp::ForEach) {
+        return "mov %r9, %r10\n mov %r0, 0\n exit".into();
+    }
     let has = |arg| helper.args.contains(&arg);
     let keep = "jeq %r0, 0, done\n mov %r8, %r0";
     let mut lines = vec![format!("mov %r6, %r1\n call {KTIME_GET_NS}\n mov %r7, %r0")];
@@ -75,7 +80,11 @@ fn text(helper: &Helper) -> String {
             "lddw %r1, map 0\n mov %r2, 8\n mov %r3, 0\n call {RINGBUF_RESERVE}\n {keep}"
         ));
     }
-    lines.extend((1..).zip(helper.args).map(|(register, &arg)| argument(register, arg)));
+    if has(Arg::ReleaseSocket) {
+        let lookup = [Arg::Context, Arg::Key, Arg::Size(0), Arg::Number, Arg::Number];
+        lines.push(format!("{}\n call {SK_LOOKUP_UDP}\n {keep}", arguments(&lookup)));
+    }
+    lines.push(arguments(helper.args));
     lines.push(format!("mov %r9, %r10\n call {}", helper.id));
     if has(Arg::Lock) {
         lines.push(format!("mov %r1, %r8\n call {SPIN_UNLOCK}"));
@@ -83,8 +92,15 @@ fn text(helper: &Helper) -> String {
     if helper.ret == Ret::RecordOrNull {
         lines.push(format!("{keep}\n mov %r1, %r8\n mov %r2, 0\n call {RINGBUF_DISCARD}"));
     }
+    if matches!(helper.ret, Ret::View { link: Link::Acquires, .. }) {
+        lines.push(format!("{keep}\n mov %r1, %r8\n call {SK_RELEASE}"));
+    }
     lines.push("done:\n mov %r0, 0\n exit".into());
     lines.join("\n")
+}
+
+fn arguments(args: &[Arg]) -> String {
+    Vec::from_iter((1..).zip(args).map(|(register, &arg)| argument(register, arg))).join("\n")
 }
 
 fn argument(register: u8, arg: Arg) -> String {
@@ -98,7 +114,9 @@ fn argument(register: u8, arg: Arg) -> String {
             format!("mov {r}, %r10\n add {r}, -{SCRATCH}")
         }
         Arg::Size(_) | Arg::RecordSize => format!("mov {r}, {SCRATCH}"),
-        Arg::ReleaseRecord | Arg::Lock | Arg::Unlock => format!("mov {r}, %r8"),
+        Arg::ReleaseRecord | Arg::ReleaseSocket | Arg::Lock | Arg::Unlock => {
+            format!("mov {r}, %r8")
+        }
         _ => unreachable!("no native helper takes {arg:?}"),
     }
 }

@@ -6,7 +6,7 @@ use std::{fs, io, thread};
 use super::error::Doing;
 use super::loader::{self, Loader};
 use super::pins::{PROGRAM, Record};
-use super::{LoadError, Loaded, bpf};
+use super::{LoadError, Loaded, bpf, state};
 
 /// The kernel lists here the modules that use the loader's exports.
 const HOLDERS: &str = "/sys/module/kops/holders";
@@ -71,7 +71,7 @@ fn retry<T>(
     }
 }
 
-/// A module's record, with its programs' users as they are now.
+/// A module's record, with its programs and its heap as they are now.
 fn record(loader: &Loader, name: &str) -> Result<Record, LoadError> {
     let read = |note: Vec<u8>| match note.as_slice() {
         [] => Ok(Record::default()),
@@ -93,6 +93,9 @@ fn record(loader: &Loader, name: &str) -> Result<Record, LoadError> {
         let references =
             references.doing(format_args!("examine the program `{}`", program.name))?;
         program.users = Some(references.saturating_sub(own_pin));
+    }
+    if record.loaded.pin.is_some() {
+        state::refresh(&mut record, loader)?;
     }
     Ok(record)
 }
