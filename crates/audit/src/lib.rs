@@ -5,25 +5,35 @@
 //! only its own functions and imports, returns as the kernel asks, and keeps its stack balanced
 //! with nothing below the stack pointer. It measures the stack that each entry can take.
 //! [`Import`](kopsc_platform::Import) states the rules for each architecture.
+//!
+//! Gates, polls and pads do leave their functions. They have rules of their own, in `sealed`.
 
 mod arm64;
+mod auditor;
+mod sealed;
 mod summary;
 mod x86;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kopsc_elf::{Native, NativeFunction};
-use kopsc_platform::Arch;
+use kopsc_elf::{Native, NativeFunction, Target};
+use kopsc_platform::Import;
 
-use crate::summary::Summary;
+use crate::auditor::Auditor;
+pub use crate::summary::{Site, SiteKind, Summary, reached};
 
 /// What is wrong with an instruction, as the end of a sentence about it.
 type Problem = &'static str;
 
+const BAD_TRANSFER: Problem = "transfers control in a way that kernel code may not";
+const OUTSIDE: Problem = "is outside the function, yet can be reached";
+const NO_LANDING_PAD: Problem = "is an entry without a landing pad";
+
 /// What the code needs of the machine that runs it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
-    /// For each program, the most stack that its own functions take, return addresses included.
+    /// For each program, the most stack that its own functions take, with their return addresses
+    /// and with the callbacks that they hand to helpers.
     pub stack: BTreeMap<String, u32>,
     /// The CPU features beyond the baseline, by their names in `/proc/cpuinfo`.
     pub cpu_features: BTreeSet<&'static str>,
@@ -45,33 +55,60 @@ impl Violation {
     fn new(function: &NativeFunction, offset: u32, problem: Problem) -> Self {
         Self { function: function.name.clone(), offset, problem }
     }
+
+    /// At an offset in the text.
+    fn at(native: &Native, offset: u32, problem: Problem) -> Self {
+        match holder(native, offset.into()).map(|index| &native.functions[index]) {
+            Some(function) => Self::new(function, offset - function.offset, problem),
+            None => Self { function: ".text".into(), offset, problem },
+        }
+    }
+}
+
+/// Why the visit of an instruction failed.
+enum Failure {
+    Here(Problem),
+    /// In a function that it refers to.
+    Elsewhere(Violation),
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::Here(problem)
+    }
+}
+
+impl Failure {
+    fn at(self, function: &NativeFunction, offset: u32) -> Violation {
+        match self {
+            Self::Here(problem) => Violation::new(function, offset, problem),
+            Self::Elsewhere(violation) => violation,
+        }
+    }
+}
+
+/// The index of the function that has the byte at this offset in the text.
+fn holder(native: &Native, at: i64) -> Option<usize> {
+    let index = native.functions.partition_point(|it| i64::from(it.offset) <= at).checked_sub(1)?;
+    let function = &native.functions[index];
+    (at - i64::from(function.offset) < function.size.into()).then_some(index)
 }
 
 /// Checks all of the code.
 pub fn audit(native: &Native) -> Result<Report, Violation> {
-    let check = match native.arch {
-        Arch::X86_64 => x86::check,
-        Arch::Aarch64 => arm64::check_text(native).map(|()| arm64::check)?,
-    };
-    let summaries = native.functions.iter().map(|function| check(native, function));
-    let summaries: Vec<Summary> = summaries.collect::<Result<_, _>>()?;
-    // After n passes, each figure covers the chains of up to n calls. Only recursion never settles.
-    let mut depths = vec![0; summaries.len()];
-    for pass in 0.. {
-        let deeper: Vec<u32> = summaries.iter().map(|summary| summary.depth(&depths)).collect();
-        let Some(index) = deeper.iter().zip(&depths).position(|(new, old)| new != old) else {
-            break;
-        };
-        if pass == summaries.len() {
-            return Err(Violation::new(&native.functions[index], 0, "reaches a recursive call"));
-        }
-        depths = deeper;
+    let mut relocs = native.relocs.iter();
+    if let Some(reloc) = relocs.find(|it| matches!(it.target, Target::Import(Import::Pad(_)))) {
+        return Err(Violation::at(native, reloc.offset, "refers to a pad, and was not sealed"));
     }
-    let entries = native.functions.iter().zip(depths);
-    Ok(Report {
-        stack: entries
-            .filter_map(|(function, depth)| Some((function.entry_of.clone()?, depth)))
-            .collect(),
-        cpu_features: summaries.into_iter().flat_map(|summary| summary.cpu_features).collect(),
-    })
+    let auditor = Auditor::walk_all(native)?;
+    sealed::check_whole(&auditor)?;
+    let entries = native.functions.iter().enumerate().filter_map(|(index, function)| {
+        Some((function.entry_of.clone()?, auditor.summary(index).stack))
+    });
+    Ok(Report { stack: entries.collect(), cpu_features: auditor.cpu_features.clone() })
+}
+
+/// Checks code that is yet to be sealed, and tells what each of [`Native::functions`] does.
+pub fn survey(native: &Native) -> Result<Vec<Summary>, Violation> {
+    Ok(Auditor::walk_all(native)?.into_summaries())
 }

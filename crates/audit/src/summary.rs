@@ -1,22 +1,75 @@
-//! What the walk of one function leaves for the checks of the whole.
+//! What the walk of one function leaves for the checks of the whole, and for sealing.
 
-use std::collections::BTreeSet;
+use kopsc_platform::cancel::Pad;
 
-#[derive(Default)]
-pub(crate) struct Summary {
-    /// What a call to it puts on the stack.
-    pub return_address: u32,
+/// What a function does on the paths from its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The general registers that it writes, even if it restores them: a bit for each, by the
+    /// number that instructions have for it.
+    pub written: u32,
+    /// Whether it may read the register in which a body gets its record.
+    pub reads_record: bool,
+    /// By ascending offset.
+    pub sites: Vec<Site>,
+    pub(crate) returns: bool,
     /// The most that it moves the stack pointer.
-    pub frame: u32,
-    /// Each function that it calls, by index, with the depth at the call.
-    pub calls: Vec<(usize, u32)>,
-    pub cpu_features: BTreeSet<&'static str>,
+    pub(crate) frame: u32,
+    /// The most stack that a call to it takes.
+    pub(crate) stack: u32,
+}
+
+/// An instruction that may pass control to other code of the object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// Its offset in the text.
+    pub offset: u32,
+    /// That of the next instruction.
+    pub end: u32,
+    /// How far the stack pointer is below that of the function's start, before it.
+    pub depth: u32,
+    /// What it does.
+    pub kind: SiteKind,
+}
+
+/// A function is named by its index, and a place by its offset in the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteKind {
+    /// It touches memory that is not known to be the stack, a cell, a constant or the record.
+    Access,
+    /// It calls this function.
+    Call(usize),
+    /// It calls a pad, or takes its address.
+    Pad(Pad),
+    /// It takes the address of this function, which is the gate of a callback.
+    Callback(usize),
+    /// It jumps to this place in another function.
+    Exit(u32),
 }
 
 impl Summary {
-    /// The stack that a call to it takes, given what calls to every function take.
-    pub fn depth(&self, others: &[u32]) -> u32 {
-        let calls = self.calls.iter().map(|&(callee, depth)| depth.saturating_add(others[callee]));
-        calls.fold(self.frame, u32::max).saturating_add(self.return_address)
+    /// Each function that it calls, with the site.
+    pub fn calls(&self) -> impl Iterator<Item = (usize, Site)> {
+        self.sites.iter().filter_map(|&site| match site.kind {
+            SiteKind::Call(callee) => Some((callee, site)),
+            _ => None,
+        })
     }
+}
+
+/// `root` and every function that it reaches by calls, each before those that it calls.
+pub fn reached<'a>(root: usize, summary: impl Fn(usize) -> &'a Summary) -> Vec<usize> {
+    let (mut order, mut seen) = (Vec::new(), std::collections::HashSet::from([root]));
+    let mut path = vec![(root, summary(root).calls())];
+    while let Some((function, calls)) = path.last_mut() {
+        match calls.find(|call| seen.insert(call.0)) {
+            Some((callee, _)) => path.push((callee, summary(callee).calls())),
+            None => {
+                order.push(*function);
+                path.pop();
+            }
+        }
+    }
+    order.reverse();
+    order
 }

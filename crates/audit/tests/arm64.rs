@@ -147,10 +147,10 @@ fn the_frame_record_is_kept() {
 fn addresses_come_only_from_relocations_that_suit_them() {
     refused("is an `adrp` without a relocation", &[".inst 0x90000000; ret"]);
     refused("takes an address in the code", &["adr x0, .; ret"]);
+    refused("takes an address in the code that is no callback's gate", &["adrp x0, f0"]);
     refused("reads the code as data", &["ldr x0, .; ret"]);
     let unsuited = [
         "adrp x0, memset",
-        "adrp x0, f0",
         "bl kops.map0",
         "bl memset+4",
         "bl table",

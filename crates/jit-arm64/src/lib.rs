@@ -15,6 +15,7 @@ mod memory;
 mod neighbours;
 mod registers;
 mod routine;
+mod seal;
 pub mod text;
 
 use kopsc_elf::{Native, NativeFunction};
@@ -25,6 +26,7 @@ use kopsc_recognizer::EInsn;
 
 use crate::asm::Asm;
 pub use crate::registers::{SCRATCH, X, machine_register, registers};
+pub use crate::seal::seal;
 
 /// An ARM64 processor, as a plan's target.
 #[derive(Clone, Copy, Debug)]

@@ -8,6 +8,7 @@ mod link;
 mod memory;
 mod regs;
 mod routine;
+mod seal;
 pub mod text;
 
 use kopsc_elf::Native;
@@ -18,6 +19,7 @@ use kopsc_recognizer::EInsn;
 
 use crate::asm::Asm;
 pub use crate::regs::{SCRATCH, machine_register, registers};
+pub use crate::seal::seal;
 
 /// What an x86-64 processor offers to the planner.
 #[derive(Clone, Copy, Debug)]

@@ -4,12 +4,13 @@
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode as O, Operand, SizeCode};
 
-use crate::Problem;
+use crate::{BAD_TRANSFER, Problem};
 
 /// A register's number. The zero register is none.
 pub(super) type Register = u16;
 
 const SHADOW_STACK: Register = 18;
+pub(super) const RECORD: Register = 28;
 pub(super) const FP: Register = 29;
 pub(super) const LR: Register = 30;
 pub(super) const SP: Register = 31;
@@ -17,12 +18,12 @@ pub(super) const SP: Register = 31;
 pub(super) const BTI_C: u32 = 0xd503_245f;
 pub(super) const PACIASP: u32 = 0xd503_233f;
 const NOP: u32 = 0xd503_201f;
+const YIELD: u32 = 0xd503_203f;
 const RET: u32 = 0xd65f_03c0;
 /// `mrs x0, tpidr_el1`.
 const READ_CPU_OFFSET: u32 = 0xd538_d080;
 
 const NOT_GENERAL: Problem = "is not a general-purpose instruction";
-const BAD_TRANSFER: Problem = "transfers control in a way that kernel code may not";
 
 /// Distances are from the instruction's own address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +59,8 @@ pub(super) struct Access {
     pub stored: u32,
     /// Whether it moves `x29` and `x30`, as a pair.
     pub is_record: bool,
+    /// A prefetch never faults.
+    pub is_prefetch: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +70,8 @@ pub(super) struct Insn {
     pub results: [Option<Register>; 2],
     /// Whether it is one of the Large System Extensions.
     pub is_lse: bool,
+    /// Whether [`RECORD`] is among its operands.
+    pub names_record: bool,
 }
 
 fn register(operand: Operand) -> Option<Register> {
@@ -79,7 +84,8 @@ fn register(operand: Operand) -> Option<Register> {
     }
 }
 
-fn check_operand(operand: Operand) -> Result<(), Problem> {
+/// Returns whether it names [`RECORD`].
+fn check_operand(operand: Operand) -> Result<bool, Problem> {
     let registers = match operand {
         Operand::Register(_, one)
         | Operand::RegisterOrSP(_, one)
@@ -97,16 +103,22 @@ fn check_operand(operand: Operand) -> Result<(), Problem> {
         | Operand::PrefetchOp(_)
         | Operand::SystemReg(_)
         | Operand::ControlReg(_)
-        | Operand::PstateField(_) => return Ok(()),
+        | Operand::PstateField(_) => return Ok(false),
         _ => return Err(NOT_GENERAL),
     };
-    if registers.contains(&SHADOW_STACK) { Err("uses x18, which is the kernel's") } else { Ok(()) }
+    if registers.contains(&SHADOW_STACK) {
+        return Err("uses x18, which is the kernel's");
+    }
+    Ok(registers.contains(&RECORD))
 }
 
 pub(super) fn decode(word: u32) -> Result<Insn, Problem> {
     let insn = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes()));
     let insn = insn.map_err(|_| "is invalid")?;
-    insn.operands.into_iter().try_for_each(check_operand)?;
+    let mut names_record = false;
+    for operand in insn.operands {
+        names_record |= check_operand(operand)?;
+    }
     let first = register(insn.operands[0]);
     let distance = || {
         let mut operands = insn.operands.into_iter();
@@ -127,7 +139,7 @@ pub(super) fn decode(word: u32) -> Result<Insn, Problem> {
         | O::MADD | O::MSUB | O::SMADDL | O::SMSUBL | O::SMULH | O::UMADDL | O::UMSUBL | O::UMULH
         | O::UDIV | O::SDIV => (Action::Compute, first),
         O::CCMN | O::CCMP | O::DMB(_) | O::CLREX => (Action::Compute, None),
-        O::HINT if word == NOP || word == BTI_C => (Action::Compute, None),
+        O::HINT if matches!(word, NOP | YIELD | BTI_C) => (Action::Compute, None),
         O::MRS if word & !31 == READ_CPU_OFFSET => (Action::Compute, first),
         O::ADRP => (Action::Page, first),
         O::PACIASP => (Action::Sign, None),
@@ -139,9 +151,9 @@ pub(super) fn decode(word: u32) -> Result<Insn, Problem> {
         O::RET | O::RETAA | O::RETAB | O::BR | O::BLR | O::BRK | O::UDF => return Err(BAD_TRANSFER),
         O::MRS | O::MSR | O::SYS(_) | O::SYSL(_) | O::SVC | O::HVC | O::SMC | O::HLT | O::ERET
         | O::HINT => return Err("is a system instruction"),
-        _ => return access(&insn),
+        _ => return access(&insn, names_record),
     };
-    Ok(Insn { action, results: [result, None], is_lse: false })
+    Ok(Insn { action, results: [result, None], is_lse: false, names_record })
 }
 
 /// An `add` or a `sub` of a constant, in 64 bits.
@@ -171,7 +183,7 @@ fn address(operand: Operand) -> Option<(Register, Option<i64>, Option<i64>)> {
     })
 }
 
-fn access(insn: &Instruction) -> Result<Insn, Problem> {
+fn access(insn: &Instruction, names_record: bool) -> Result<Insn, Problem> {
     let [first, second, ..] = insn.operands;
     let bytes = |operand| if let Operand::Register(SizeCode::X, _) = operand { 8 } else { 4 };
     let [a, b] = [first, second].map(register);
@@ -208,6 +220,7 @@ fn access(insn: &Instruction) -> Result<Insn, Problem> {
     }
     let is_record = matches!(insn.opcode, O::LDP | O::STP)
         && [first, second] == [FP, LR].map(|number| Operand::Register(SizeCode::X, number));
-    let action = Action::Access(Access { base, offset, step, stored, is_record });
-    Ok(Insn { action, results, is_lse })
+    let is_prefetch = matches!(insn.opcode, O::PRFM | O::PRFUM);
+    let action = Action::Access(Access { base, offset, step, stored, is_record, is_prefetch });
+    Ok(Insn { action, results, is_lse, names_record })
 }

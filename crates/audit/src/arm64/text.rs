@@ -2,6 +2,7 @@
 
 use kopsc_elf::{Native, NativeFunction, Reloc, RelocKind, Section, Target};
 use kopsc_platform::Import;
+use kopsc_platform::cancel::Pad;
 
 use super::insn::{self, Action, FP, SP};
 use super::reloc_at;
@@ -79,6 +80,11 @@ fn suits_target(reloc: &Reloc) -> bool {
     match (reloc.kind, reloc.target) {
         (RelocKind::Call26, Target::Import(import)) => is_whole(Import::is_function, import),
         (RelocKind::Call26, Target::Section(section)) => section == Section::Text,
+        // The walk checks that it is the gate of a callback.
+        (RelocKind::Page21 | RelocKind::AddLow12, Target::Section(Section::Text)) => true,
+        (RelocKind::Page21 | RelocKind::AddLow12, Target::Import(Import::Pad(pad))) => {
+            matches!(pad, Pad::Callback(_)) && reloc.addend == 0
+        }
         (
             RelocKind::Page21 | RelocKind::AddLow12 | RelocKind::LoadLow12 { shift: 3 },
             Target::Import(import),

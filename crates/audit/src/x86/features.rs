@@ -5,7 +5,7 @@ use iced_x86::CpuidFeature as F;
 /// `Ok(None)` for what every x86-64 CPU runs, and the `/proc/cpuinfo` flag of an allowed extension.
 pub(crate) fn flag(feature: F) -> Result<Option<&'static str>, &'static str> {
     Ok(Some(match feature {
-        // `endbr64` and the long no-ops do nothing where they are unknown.
+        // `endbr64`, `pause` and the long no-ops do nothing where they are unknown.
         F::INTEL8086
         | F::INTEL186
         | F::INTEL286
@@ -14,6 +14,7 @@ pub(crate) fn flag(feature: F) -> Result<Option<&'static str>, &'static str> {
         | F::X64
         | F::CMOV
         | F::MULTIBYTENOP
+        | F::PAUSE
         | F::CET_IBT => return Ok(None),
         F::BMI1 => "bmi1",
         F::BMI2 => "bmi2",
