@@ -14,6 +14,7 @@ mod program;
 mod read;
 mod reloc;
 mod source;
+mod split;
 mod text;
 mod users_lines;
 mod write;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kopsc_isa::{InsnId, Slot};
+use kopsc_isa::{Id, InsnId, Slot};
 
 use crate::debug::{Dwarf, Home, Info, InlinedCall, SourceFile, Variable};
 
@@ -53,6 +53,29 @@ impl SourceMap {
         entries.take_while(move |entry| entry.0 >= start).map(|entry| &entry.1)
     }
 
+    /// The map of a program whose instructions are copies of these `origins`, and whose functions
+    /// have these `starts`.
+    pub(crate) fn rearranged(&self, origins: &[InsnId], starts: &[InsnId]) -> Self {
+        let mut new = Self { dwarf: self.dwarf.clone(), ..Self::default() };
+        let name = |at: InsnId| Some((at, self.function(origins[at.index()])?.into()));
+        new.functions = starts.iter().copied().filter_map(name).collect();
+        for (index, &origin) in origins.iter().enumerate() {
+            let at = InsnId::new(index);
+            let is_cut = starts.binary_search(&at).is_ok() || origins[index - 1].next() != origin;
+            if is_cut || last_before(&self.lines, origin).is_some_and(|line| line.0 == origin) {
+                new.lines.extend(self.source(origin).map(|source| (at, source.clone())));
+            }
+            new.addresses
+                .extend(self.address(origin).filter(|_| is_cut).map(|address| (at, address)));
+        }
+        new
+    }
+
+    fn address(&self, at: InsnId) -> Option<u64> {
+        let (start, address) = last_before(&self.addresses, at)?;
+        Some(address + u64::from(at.0 - start.0) * Slot::BYTES as u64)
+    }
+
     /// The sources of all the instructions.
     pub fn all(&self) -> impl Iterator<Item = &Source> {
         self.lines.iter().map(|entry| &entry.1)
@@ -62,8 +85,7 @@ impl SourceMap {
 /// The first of these that is called parses the object's DWARF. Without any, they find nothing.
 impl SourceMap {
     fn dwarf(&self, at: InsnId) -> Option<(&Info, u64)> {
-        let (start, address) = last_before(&self.addresses, at)?;
-        Some((self.dwarf.info(), address + u64::from(at.0 - start.0) * Slot::BYTES as u64))
+        self.address(at).map(|address| (self.dwarf.info(), address))
     }
 
     /// The source files.

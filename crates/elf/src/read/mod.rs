@@ -100,6 +100,7 @@ impl Object {
         let dwarf = Arc::new(Dwarf::new(bytes));
         let mut object = read(&dwarf.file, kernel.map(KernelLink::new).unwrap_or_default())?;
         object.programs.iter_mut().for_each(|program| program.sources.dwarf = dwarf.clone());
+        object.split_paths();
         Ok(object)
     }
 }
