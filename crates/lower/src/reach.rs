@@ -18,10 +18,7 @@ pub fn check_native(program: &Verified) -> Result<(), Finding> {
     };
     let reached = program.code().insns().ids().filter(|&at| program.facts().insns[at].reached);
     let parts = reached.filter_map(|at| Some((at, lacking(program, at)?)));
-    let shared = kopsc_sfi::shared_with_cancel_callback(program).map(|at| {
-        (at, "a function that holds a resource for both a program and its cancel callback".into())
-    });
-    let first = whole.map(|what| (InsnId(0), what)).into_iter().chain(parts).chain(shared).next();
+    let first = whole.map(|what| (InsnId(0), what)).into_iter().chain(parts).next();
     first.map_or(Ok(()), |(at, what)| {
         Err(Finding::new(ErrorCode::Unsupported, at, format!("kopsc cannot compile or run {what}"))
             .help("the program is safe, and `kopsc check` accepts it"))
@@ -35,7 +32,7 @@ fn lacking(program: &Verified, at: InsnId) -> Option<String> {
             "a call that is given different callbacks on different paths".into()
         }
         Insn::CallHelper(id) if HelperCall::plan(program, at, id).is_none() => {
-            format!("a call to `bpf_{}`", helpers::name(id).unwrap_or_default())
+            format!("a call to `{}`", helpers::c_name(id).unwrap_or_default())
         }
         Insn::CallKernel(id) | Insn::Set { value: Wide::Extern(id), .. } => {
             format!("a use of the kernel's `{}`", object.externs[id].name())

@@ -20,10 +20,9 @@ mod tables;
 use std::ops::Deref;
 
 use kopsc_elf::NativeFunction;
-use kopsc_isa::{FuncId, InsnId};
+use kopsc_isa::FuncId;
 use kopsc_platform::cancel::{Callback, Gate};
 use kopsc_recognizer::Recognized;
-use kopsc_verifier::Verified;
 
 use crate::calls::Calls;
 pub use crate::guards::{Confinement, Guard, GuardCounts, Guards};
@@ -66,17 +65,6 @@ pub fn confine(recognized: Recognized<'_>, sandbox: Sandbox, is_optimising: bool
     let polls = if has_polls { Polls::new(&recognized, &calls) } else { Polls::default() };
     let slots = Slots::new(program, &calls, &polls);
     Confined { recognized, calls, guards, polls, slots }
-}
-
-/// A call that takes or gives back a resource, in a function that both the program and its cancel
-/// callback run. The first needs a slot for it, and the second has none.
-pub fn shared_with_cancel_callback(program: &Verified) -> Option<InsnId> {
-    program.cancel_callback()?;
-    let calls = Calls::new(program);
-    let functions = program.code().functions().iter();
-    let shared = functions.filter(|&(id, _)| calls.in_run[id] && calls.after_run[id]);
-    let mut insns = shared.flat_map(|(_, function)| function.insns());
-    insns.find(|&at| program.facts().insns[at].reached && slots::effect(program, at).is_some())
 }
 
 impl<'a> Deref for Confined<'a> {

@@ -70,13 +70,14 @@ fn unseen(program: &Verified, calls: &Calls, kind: Release) -> IdVec<FuncId, usi
     unseen
 }
 
+pub(crate) fn touches_heap(program: &Verified, at: InsnId) -> bool {
+    let facts = &program.facts().cancel;
+    facts.bases.contains_key(&at) || facts.buffers.contains_key(&at)
+}
+
 /// Whether a run may be cancelled in an instruction itself.
 pub(crate) fn is_point(program: &Verified, polls: &Polls, at: InsnId) -> bool {
-    let facts = &program.facts().cancel;
-    facts.bases.contains_key(&at)
-        || facts.buffers.contains_key(&at)
-        || matches!(effect(program, at), Some((Release::Debt, _)))
-        || polls.back_to(at).or(polls.before(at)).is_some()
+    touches_heap(program, at) || polls.back_to(at).or(polls.before(at)).is_some()
 }
 
 impl Slots {

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kopsc_isa::{FuncId, IdVec, InsnId};
+use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
 use kopsc_platform::cancel::Release;
 
-use crate::slots::{effect, is_point};
+use crate::slots::{effect, is_point, touches_heap};
 use crate::{Confined, Guard};
 
 /// A place where a run can be cancelled.
@@ -91,8 +91,8 @@ pub(crate) fn points(confined: &Confined) -> Vec<Point> {
                 count,
             };
             let held: Vec<_> = held(confined, at, &unseen[id]).into_iter().map(row).collect();
-            let is_call = program.facts().cancel.buffers.contains_key(&at)
-                || matches!(effect(program, at), Some((Release::Debt, _)));
+            let is_call = matches!(program.code()[at], Insn::CallHelper(_) | Insn::CallKernel(_))
+                && touches_heap(program, at);
             let guard = confined.guards.as_ref().and_then(|guards| guards.of(at));
             let kinds = [
                 polls.back_to(at).map(|poll| (poll.at, PointKind::BackEdge(poll.weight))),

@@ -4,10 +4,9 @@
 //! first source. The verifier takes the two copies for equal, but a packet may change in between.
 //! So no `memcpy` from the stack may be one that LLVM can change.
 
-use kopsc_isa::{Address, Insn, InsnId, Reg, Size};
+use kopsc_isa::{Address, Insn, Reg, Size};
 use kopsc_lower::LargeBulk;
 use kopsc_recognizer::{Contents, Recognized};
-use kopsc_sfi::Guard;
 use kopsc_verifier::Memory;
 
 use super::builder::{Val, def, int, put};
@@ -29,9 +28,9 @@ pub(super) fn may_copy_stack(recognized: &Recognized) -> bool {
 
 impl Function<'_, '_> {
     pub fn bulk(&mut self, LargeBulk { bulk, load, store, .. }: LargeBulk) {
-        let to = self.stretch(store, bulk.to);
+        let to = self.place_of_many(store, bulk.to);
         let source = match bulk.contents {
-            Contents::Copy(from) => Ok(self.stretch(load.expect("a copy has loads"), from)),
+            Contents::Copy(from) => Ok(self.place_of_many(load.expect("a copy has loads"), from)),
             Contents::Fill(byte) => Err(byte),
         };
         let (target, bytes) = (to.address, bulk.bytes);
@@ -60,16 +59,6 @@ impl Function<'_, '_> {
                     byte as i8
                 )
             }
-        }
-    }
-
-    /// The guard of one instruction may not cover all the bytes.
-    fn stretch(&mut self, at: InsnId, address: Address) -> Place {
-        match self.facts(at).memory.one() {
-            memory @ Some(Memory::Heap) => {
-                Place { address: self.heap_address(address, Guard::Masked), memory }
-            }
-            _ => self.place(at, address),
         }
     }
 

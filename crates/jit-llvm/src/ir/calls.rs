@@ -4,12 +4,10 @@ use kopsc_isa::{Address, FuncId, HelperId, InsnId, MapId, Reg};
 use kopsc_lower::HelperCall;
 use kopsc_platform::cancel::{Release, Service};
 use kopsc_platform::{Arch, Arg, Export, Helper, Import, Ret, Storage};
-use kopsc_sfi::Guard;
-use kopsc_verifier::Memory;
 
 use super::builder::{Val, def, put};
 use super::function::Function;
-use super::memory::{INVARIANT, Place};
+use super::memory::INVARIANT;
 use super::regs::Kind;
 
 /// LLVM's address space for `%gs`.
@@ -126,12 +124,7 @@ impl Function<'_, '_> {
     fn array_lookup(&mut self, at: InsnId, map: MapId, storage: Storage) {
         let def = &self.program.object().maps[map].def;
         let key = Address { base: Reg::ARGS[1], offset: 0 };
-        let place = match self.buffers(at) {
-            [] => self.place(at, key),
-            _ => {
-                Place { address: self.heap_address(key, Guard::Masked), memory: Some(Memory::Heap) }
-            }
-        };
+        let place = self.place_of_many(at, key);
         let key = self.load_from(place, "i32");
         let index = def!(self.out, "zext i32 {key} to i64");
         let is_present = def!(self.out, "icmp ult i64 {index}, {}", def.max_entries);

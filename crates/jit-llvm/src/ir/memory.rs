@@ -7,6 +7,7 @@ use std::fmt::{self, Display};
 
 use kopsc_isa::{Address, AtomicOp, FRAME_SIZE, InsnId, Operand, Reg, Size, Width};
 use kopsc_platform::{Arch, ContextField, Feature, FieldValue, MissingField};
+use kopsc_sfi::Guard;
 use kopsc_verifier::Memory;
 
 use super::builder::{Val, def, int, put};
@@ -90,6 +91,16 @@ impl Function<'_, '_> {
             }
         };
         Place { address, memory }
+    }
+
+    /// As [`place`](Self::place), for a key or a run of bytes, which has no guard planned for it.
+    pub fn place_of_many(&mut self, at: InsnId, address: Address) -> Place {
+        match self.facts(at).memory.one() {
+            memory @ Some(Memory::Heap) => {
+                Place { address: self.heap_address(address, Guard::Masked), memory }
+            }
+            _ => self.place(at, address),
+        }
     }
 
     pub fn load_from(&mut self, place: Place, ty: &str) -> Val {

@@ -152,7 +152,7 @@ impl<'a> Recorder<'a> {
         let external = |id| self.object.externs.get(id).map(|symbol| symbol.name());
         let function = |id: kopsc_isa::FuncId| functions.get(id.0 as usize).map(|row| &row.1);
         let named = || match *insn {
-            Insn::CallHelper(id) => Some(format!("call bpf_{}", helpers::name(id)?)),
+            Insn::CallHelper(id) => Some(format!("call {}", helpers::c_name(id)?)),
             Insn::CallKernel(id) => Some(format!("call kfunc {}", external(id)?)),
             Insn::CallLocal(id) => Some(format!("call local {}", function(id)?)),
             Insn::Set { dst, value } => Some(match value {

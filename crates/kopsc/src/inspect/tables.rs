@@ -94,16 +94,12 @@ fn resource(confined: &Confined, &Holding { since, release, count }: &Holding) -
     let call = program.code()[since];
     let taken_by = match call {
         _ if release == Some(Release::Debt) => "kflex_spin_lock".into(),
-        Insn::CallHelper(id) => format!("bpf_{}", helpers::name(id).unwrap_or_default()),
+        Insn::CallHelper(id) => helpers::c_name(id).unwrap_or_default(),
         Insn::CallKernel(id) => SourceLine::clip(program.object().externs[id].name()).into(),
         _ => call.to_string(),
     };
-    let is_callback = program.facts().insns[since].callback.one().is_some();
-    let action = match release.map(Release::helper) {
-        Some(Some(helper)) => helpers::name(helper).map(|name| format!("bpf_{name}")),
-        Some(None) => Some("kflex_spin_unlock".into()),
-        None => is_callback.then(|| "returning from the callback".into()),
-    };
+    let action = release
+        .map(|kind| kind.helper().and_then(helpers::c_name).unwrap_or("kflex_spin_unlock".into()));
     let slots = release.into_iter().flat_map(|kind| confined.slots.offsets(kind)).collect();
     let place = place(program.program(), since);
     HeldResource { taken_by, insn: since.0, place, count, release: action, slots }

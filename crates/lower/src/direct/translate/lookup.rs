@@ -3,6 +3,7 @@
 use kopsc_isa::{Address, AluOp, BlockId, Cond, MapId, Operand, Reg, Size, Width};
 use kopsc_platform::{Import, Storage};
 use kopsc_sfi::Guard;
+use kopsc_verifier::Memory;
 
 use super::{Translator, binary};
 use crate::direct::{Block, End, Op, Place};
@@ -22,9 +23,10 @@ impl Translator<'_> {
     pub fn array_lookup(&mut self, map: MapId, storage: Storage) {
         let (def, [_, key, stride, ..]) = (&self.program.object().maps[map].def, Reg::ARGS);
         let [present, absent, rest] = self.new_blocks();
-        let from = match (Address { base: key, offset: 0 }, self.buffers()) {
-            (address, []) => self.place(address, Size::B4),
-            (address, _) => self.heap_place(address, Size::B4, Guard::Masked),
+        let address = Address { base: key, offset: 0 };
+        let from = match self.facts(self.at).memory.one() {
+            Some(Memory::Heap) => self.heap_place(address, Size::B4, Guard::Masked),
+            _ => self.place(address, Size::B4),
         };
         self.push(Op::Load { size: Size::B4, signed: false, dst: key, from });
         let (cond, rhs) = (Cond::Ge, Operand::Imm(def.max_entries as i32));
