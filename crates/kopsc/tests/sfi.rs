@@ -52,7 +52,7 @@ fn points(object: &Object) -> String {
 
 /// LLVM may report a fault at the instruction that it has merged the access into.
 fn comparable(outcome: Outcome, is_endless: bool) -> Outcome {
-    let heap = if is_endless { Vec::new() } else { outcome.heap };
+    let heap = if is_endless { Default::default() } else { outcome.heap };
     Outcome { cancelled_at: None, heap, ..outcome }
 }
 
@@ -62,7 +62,7 @@ fn compare(title: &str, whole: &Object, split: &Object, is_endless: bool) {
     setup.sockets.push("udp:53".parse().unwrap());
     let mut inputs = inputs(split);
     if is_endless {
-        setup.time_limit = Duration::from_micros(200);
+        setup.time_limit = Some(Duration::from_micros(200));
         inputs.truncate(3);
     }
     let run = |outcomes: Vec<Outcome>| {
