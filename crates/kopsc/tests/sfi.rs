@@ -92,7 +92,7 @@ fn compare(title: &str, whole: &Object, split: &Object, is_endless: bool) {
 
 /// Gives the case's part of the snapshot, and what is wrong with it.
 fn check(shared: &str, title: &str, body: &str) -> (String, Option<String>) {
-    let source = format!("{}\n{PROLOGUE}\n{body}\nexit", shared.trim_end()).replace(';', "\n");
+    let source = format!("{}\n{PROLOGUE}\n{body}\nend:\nexit", shared.trim_end()).replace(';', "\n");
     let whole = Object::from_text("case", &source).unwrap_or_else(|e| panic!("{title}: {e}"));
     let mut split = whole.clone();
     split.split_paths();
@@ -113,7 +113,8 @@ fn every_case_has_its_points_and_keeps_its_meaning() {
         let mut parts = text.split("\n=== ");
         let shared = parts.next().unwrap();
         for (title, body) in parts.map(|case| case.split_once('\n').unwrap()) {
-            let (text, fault) = check(shared, title, body);
+            let checked = std::panic::catch_unwind(|| check(shared, title, body));
+            let (text, fault) = checked.unwrap_or_else(|_| (String::new(), Some(title.into())));
             snapshot += &text;
             wrong.extend(fault);
         }

@@ -106,7 +106,7 @@ fn resource(confined: &Confined, &Holding { since, release, count }: &Holding) -
 }
 
 fn place(program: &Program, at: InsnId) -> String {
-    let line = program.sources.source(at).map(|it| (&*it.file, it.line));
+    let line = program.sources.users_line(at);
     let name = |file| SourceLine::clip(file).rsplit('/').next().unwrap_or_default();
     line.map(|(file, line)| format!("{}:{line}", name(file))).unwrap_or_default()
 }
