@@ -81,12 +81,30 @@ impl Guest {
     }
 
     pub fn program_from(&self, source: &Path, name: &str) {
+        self.object(source, name);
+        self.compile(name, true);
+    }
+
+    /// Makes the module `NAME_LEVEL.ko` for each level, with more flags for kopsc.
+    pub fn program_at(&self, source: &Path, name: &str, levels: &[&str], flags: &[&str]) {
+        self.object(source, name);
+        for level in levels {
+            let mut kopsc = Command::new(&*KOPSC);
+            kopsc.current_dir(&self.folder).arg(format!("{name}.o")).arg(format!("-{level}"));
+            kopsc.args(["-o", &format!("{name}_{level}.ko"), "--kernel"]).arg(&self.kernel.root);
+            host::output(kopsc.args(flags)).unwrap();
+        }
+    }
+
+    fn object(&self, source: &Path, name: &str) {
         let mut clang = Command::new(host::program("clang-19", "clang-19").unwrap());
         clang.args(["-O2", "-g", "-Wall", "-Werror", "--target=bpf", "-mcpu=v3", "-c"]);
         clang.arg("-idirafter/usr/include/x86_64-linux-gnu");
-        clang.arg("-I").arg(host::workspace().join("include")).arg(source);
+        for folder in ["include", "fixtures/cases"] {
+            clang.arg("-I").arg(host::workspace().join(folder));
+        }
+        clang.arg(source);
         host::output(clang.arg("-o").arg(self.path(&format!("{name}.o")))).unwrap();
-        self.compile(name, true);
     }
 
     pub fn filter(&self, name: &str) {
@@ -124,11 +142,17 @@ impl Guest {
         vm.args(["--", command]).output().unwrap()
     }
 
-    pub fn passes(&self, script: &str, Mode { flags, proof }: Mode) {
-        for name in ["common.sh", script] {
+    pub fn passes(&self, script: &str, mode: Mode) {
+        self.passes_all(&[script], mode);
+    }
+
+    /// One shell runs the scripts in turn.
+    pub fn passes_all(&self, scripts: &[&str], Mode { flags, proof }: Mode) {
+        for name in scripts.iter().chain(&["common.sh"]) {
             fs::copy(fixture("scripts").join(name), self.path(name)).unwrap();
         }
-        let command = format!(". ./common.sh; set -x; {proof}; . ./{script}; set +x");
+        let scripts = scripts.join("; . ./");
+        let command = format!(". ./common.sh; set -x; {proof}; . ./{scripts}; set +x");
         let output = self.run(flags, &command);
         let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
         println!("{stdout}");

@@ -1,10 +1,11 @@
-//! Compiled modules in a real kernel. Each test boots one guest, which runs a script of
+//! Compiled modules in a real kernel. Each test boots one guest, which runs scripts of
 //! `fixtures/guest/scripts`.
 
 #[allow(dead_code)]
 #[path = "../../src/apt.rs"]
 mod apt;
 mod guest;
+mod heaps;
 #[allow(dead_code)]
 #[path = "../../src/host.rs"]
 mod host;
