@@ -5,7 +5,7 @@ use kopsc_platform::{Export, Hook, MapDef, MapType, helpers};
 
 use super::x86::{CALL, ENDBR64, JUMP};
 use super::*;
-use crate::{Map, MapData, NativeFunction, Program, Reloc, RelocKind, Target};
+use crate::{FaultSite, Map, MapData, NativeFunction, Program, Reloc, RelocKind, Target};
 
 const CLOCK: Import = Import::Helper(helpers::KTIME_GET_NS);
 
@@ -142,4 +142,52 @@ fn arm64_code_needs_its_own_kernel_and_calls_only_functions() {
     );
     native.relocs[1].target = Target::Import(CLOCK);
     assert_eq!(write(&object, &native), Err(ModuleError::BadImport(8, CLOCK)));
+}
+
+/// The example's program, with a heap of this many pages.
+fn with_heap(pages: u32) -> Object {
+    let text = format!(".heap pages={pages}\n.global answer 1 2a\nmov %r0, 0\nexit");
+    Object { programs: example().0.programs, ..Object::from_text("heap.s", &text).unwrap() }
+}
+
+#[test]
+fn a_module_holds_its_heaps_first_contents() {
+    let object = with_heap(1 << 20);
+    let bytes = write(&object, &example().1).unwrap();
+    let (module, heap) = (Module::read(&bytes).unwrap(), object.heap.unwrap());
+    let contents: Vec<_> = module.heap_contents().map(|(at, run)| (at, run.to_vec())).collect();
+    assert_eq!(contents, heap.contents);
+    assert_eq!(contents.last().unwrap().1, [0x2a]);
+    let described = module.description.heap.as_ref().unwrap();
+    assert_eq!(described.usable(), 1 << 16..(1 << 32) - (1 << 16));
+    assert_eq!(module.description.maps[heap.map.0 as usize].def.extra, heap.address);
+
+    let mut damaged = bytes.clone();
+    let at = bytes.windows(13).position(|text| text == b"\"contents\":[[").unwrap();
+    damaged[at + 13] = b'1';
+    assert!(matches!(Module::read(&damaged), Err(NotAModule::Damaged(_))));
+}
+
+#[test]
+fn a_heap_that_no_kernel_holds_is_refused() {
+    assert_eq!(
+        write(&with_heap(5 << 18), &example().1).unwrap_err().to_string(),
+        "the heap has 5 GiB, and a kernel holds at most 4 GiB; declare a smaller one, or run the program with `kopsc run`"
+    );
+}
+
+#[test]
+fn a_fault_site_becomes_an_exception_entry() {
+    for ((object, mut native), handler) in [(example(), 1), (arm64_example(), 0x03ff_0003)] {
+        native.faults.push(FaultSite { offset: 12, fixup: 16 });
+        let bytes = write(&object, &native).unwrap();
+        let elf = goblin::elf::Elf::parse(&bytes).unwrap();
+        let is_table = |index: &usize| &elf.shdr_strtab[elf.section_headers[*index].sh_name] == "__ex_table";
+        let table = (0..elf.section_headers.len()).find(is_table).unwrap();
+        assert_eq!(bytes[elf.section_headers[table].file_range().unwrap()], words(&[0, 0, handler]));
+        let is_its = |index: usize| elf.section_headers[index].sh_info as usize == table;
+        let relocs = &elf.shdr_relocs.iter().find(|(index, _)| is_its(*index)).unwrap().1;
+        let places: Vec<_> = relocs.iter().map(|it| (it.r_offset, it.r_addend)).collect();
+        assert_eq!(places, [(0, Some(12)), (4, Some(16))]);
+    }
 }
