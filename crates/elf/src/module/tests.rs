@@ -182,9 +182,13 @@ fn a_fault_site_becomes_an_exception_entry() {
         native.faults.push(FaultSite { offset: 12, fixup: 16 });
         let bytes = write(&object, &native).unwrap();
         let elf = goblin::elf::Elf::parse(&bytes).unwrap();
-        let is_table = |index: &usize| &elf.shdr_strtab[elf.section_headers[*index].sh_name] == "__ex_table";
+        let is_table =
+            |index: &usize| &elf.shdr_strtab[elf.section_headers[*index].sh_name] == "__ex_table";
         let table = (0..elf.section_headers.len()).find(is_table).unwrap();
-        assert_eq!(bytes[elf.section_headers[table].file_range().unwrap()], words(&[0, 0, handler]));
+        assert_eq!(
+            bytes[elf.section_headers[table].file_range().unwrap()],
+            words(&[0, 0, handler])
+        );
         let is_its = |index: usize| elf.section_headers[index].sh_info as usize == table;
         let relocs = &elf.shdr_relocs.iter().find(|(index, _)| is_its(*index)).unwrap().1;
         let places: Vec<_> = relocs.iter().map(|it| (it.r_offset, it.r_addend)).collect();
