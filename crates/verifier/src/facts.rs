@@ -155,8 +155,8 @@ pub struct CancelFacts {
     /// before it, in any frame. A resource is named by the call that took it, and may be NULL.
     /// Claims are all alike: a list has as many as are held, each named by some call that claims.
     pub held: BTreeMap<InsnId, BTreeSet<Vec<InsnId>>>,
-    /// The functions that were verified by their signatures. `held` lacks, for them and for what
-    /// they call, what their callers hold.
+    /// The functions that were verified apart from some call, as by their signatures. `held` lacks,
+    /// for them and for what they call, what their callers hold.
     pub apart: BTreeSet<FuncId>,
 }
 

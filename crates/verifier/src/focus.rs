@@ -30,20 +30,22 @@ impl Doubts {
 }
 
 /// The values in focus on entry to each block.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Focus {
     functions: IdVec<FuncId, IdVec<BlockId, Live>>,
     pub packet: bool,
+    /// The heads of the loops that an earlier try found no bound for, and that need none.
+    pub open: BTreeSet<InsnId>,
 }
 
 impl Focus {
     /// `seen` tells where loads and stores through pointers went in an earlier try.
-    pub fn new(subject: &Subject, doubts: &Doubts, seen: &Facts) -> Self {
+    pub fn new(subject: &Subject, doubts: &Doubts, seen: &Facts, open: BTreeSet<InsnId>) -> Self {
         let functions = subject
             .functions
             .ids()
             .map(|function| Slicer { subject, doubts, seen, function }.solve());
-        Self { functions: functions.collect(), packet: doubts.packet }
+        Self { functions: functions.collect(), packet: doubts.packet, open }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -28,7 +28,7 @@ pub(crate) struct Strategy {
     pub is_exhaustive: bool,
 }
 
-const FIRST: Strategy = Strategy {
+pub(crate) const FIRST: Strategy = Strategy {
     width: 8,
     unrolled: 0,
     patient: false,
@@ -219,6 +219,10 @@ impl<'a> Search<'a> {
                 break;
             }
             blames_loop = failed.trail.widened;
+            if self.subject.object.cancels() {
+                let open = failed.seen.insns.iter().filter(|(_, seen)| seen.rounds == u32::MAX);
+                Rc::make_mut(&mut self.focus).open.extend(open.map(|(head, _)| head));
+            }
             // After one strategy has run out, a more precise one succeeds only by cutting paths short.
             if failed.code == ErrorCode::Limit {
                 self.budget /= 4;
@@ -280,7 +284,8 @@ impl<'a> Search<'a> {
         if pardons {
             (doubts.futile, self.has_pardoned) = (Default::default(), true);
         }
-        self.focus = Rc::new(Focus::new(self.subject, &doubts, seen));
+        let open = self.focus.open.clone();
+        self.focus = Rc::new(Focus::new(self.subject, &doubts, seen, open));
         self.doubts = doubts;
         has_more || is_crowded || pardons
     }

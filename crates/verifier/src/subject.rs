@@ -1,6 +1,6 @@
 //! A program with all that can be known of it before it is interpreted.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 
 use kopsc_elf::{Extern, Object, Param, Program, Signature};
@@ -10,7 +10,7 @@ use kopsc_isa::{
 };
 use kopsc_platform::typed::{self, Arguments};
 use kopsc_platform::{
-    Arg, Helper, Hook, ProgramType, Returns, Runs, heap, helpers, is_gpl_compatible, kfuncs,
+    Arg, Helper, Hook, ProgramType, Returns, Runs, helpers, is_gpl_compatible, kfuncs,
 };
 
 use crate::diagnose::Reported;
@@ -31,7 +31,6 @@ pub(crate) struct Subject<'a> {
     pub inner_maps: BTreeSet<MapId>,
     /// The rows that have been looked up, by whether the caller may sleep.
     kfuncs: RefCell<HashMap<(ExternId, bool), Option<&'static Helper>>>,
-    frees_pages: OnceCell<bool>,
     /// The faults to go past. It is empty for every try that can end in a proof.
     pub reported: Reported,
     pub code: Code,
@@ -46,6 +45,8 @@ pub(crate) struct Function {
     pub liveness: Liveness,
     /// How many of `r1` to `r5` it may read.
     pub argument_count: usize,
+    /// Whether it has a loop, or calls a function that has.
+    pub may_loop: bool,
 }
 
 const START: InsnId = InsnId(0);
@@ -109,7 +110,6 @@ impl<'a> Subject<'a> {
             types,
             inner_maps: object.maps.values().iter().filter_map(|map| map.inner).collect(),
             kfuncs,
-            frees_pages: OnceCell::new(),
             reported: Reported::default(),
             code,
             starts,
@@ -130,14 +130,6 @@ impl<'a> Subject<'a> {
 
     pub fn has_heap(&self) -> bool {
         self.object.heap.is_some()
-    }
-
-    /// Whether any program of the object may take memory away from the heap.
-    pub fn frees_pages(&self) -> bool {
-        let frees =
-            |code: Code| code.insns().values().contains(&Insn::CallHelper(heap::FREE_PAGES));
-        let programs = self.object.programs.iter().chain([self.program]);
-        *self.frees_pages.get_or_init(|| programs.filter_map(|own| own.code().ok()).any(frees))
     }
 
     /// The row of the helper or kfunc that an instruction calls, for code that may sleep or not.
@@ -205,10 +197,32 @@ impl<'a> Subject<'a> {
                 break;
             }
         }
-        let parts = flows.into_iter().zip(solved.into_iter().rev()).zip(counts);
-        Ok(parts
-            .map(|((flow, liveness), argument_count)| Function { flow, liveness, argument_count })
-            .collect())
+        let looping = self.looping(&flows);
+        let parts = flows.into_iter().zip(solved.into_iter().rev()).zip(counts).zip(looping);
+        let function = |(((flow, liveness), argument_count), may_loop)| Function {
+            flow,
+            liveness,
+            argument_count,
+            may_loop,
+        };
+        Ok(parts.map(function).collect())
+    }
+
+    fn looping(&self, flows: &IdVec<FuncId, Flow>) -> IdVec<FuncId, bool> {
+        let mut looping: IdVec<FuncId, bool> =
+            flows.values().iter().map(|flow| !flow.loops.is_empty()).collect();
+        let mut calls = Vec::new();
+        for (caller, function) in self.code.functions().iter() {
+            for at in function.insns() {
+                if let Insn::CallLocal(callee) = self.code[at] {
+                    calls.push((caller, callee));
+                }
+            }
+        }
+        for &(caller, callee) in std::iter::repeat_n(&calls, MAX_FRAMES).flatten() {
+            looping[caller] |= looping[callee];
+        }
+        looping
     }
 
     /// The registers that a call passes on.

@@ -13,10 +13,10 @@ use crate::{ErrorCode, Finding};
 /// What a function does for any arguments that its signature allows.
 #[derive(Clone)]
 pub(super) struct Summary {
-    effects: Effects,
+    pub effects: Effects,
     /// The most frames that it needs, with its own.
-    height: usize,
-    rounds: i128,
+    pub height: usize,
+    pub rounds: i128,
 }
 
 fn inside(at: InsnId, what: &'static str) -> impl Fn(Box<Failure>) -> Box<Failure> {
@@ -75,13 +75,14 @@ impl<'a> Engine<'a> {
         let start = self.subject.code.functions()[function].start;
         let mut state =
             State::entry(self.new_frame(function, 0), self.strategy.is_thorough, &mut self.names);
-        begin(&mut self.step(&mut state, start)).map_err(|finding| fault(finding, &state))?;
-        self.function(function, state)?;
+        let begun = begin(&mut self.step(&mut state, start)).map_err(|f| fault(f, &state));
+        let outcome = begun.and_then(|()| self.function(function, state));
+        self.chain.truncate(base);
         let effects = replace(&mut self.scope, outer.0).effects;
         let summary = Summary { effects, height: self.deepest - base, rounds: self.nested };
         (self.running, self.nested, self.heaviest) = (outer.1, counts.0, counts.1);
         self.deepest = self.deepest.max(counts.2);
-        Ok(summary)
+        outcome.map(|_| summary)
     }
 
     fn new_frame(&self, function: FuncId, depth: usize) -> Frame {
@@ -90,7 +91,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Checks that a function that needs `height` frames may be called.
-    fn check_depth(
+    pub(super) fn check_depth(
         &mut self,
         callee: FuncId,
         height: usize,
@@ -117,6 +118,9 @@ impl<'a> Engine<'a> {
     ) -> Result<Vec<State>> {
         self.facts.insns[at].reached = true;
         self.record_event(&mut state, at, None, None);
+        if let Some(after) = self.call_numeric(callee, &state, at)? {
+            return Ok(after);
+        }
         if let Some(signature) =
             self.subject.signature(callee).filter(|_| self.strategy.by_signature)
             && let Some(in_heap) = self.step(&mut state, at).heap_parameters(signature)
@@ -237,6 +241,7 @@ impl<'a> Engine<'a> {
             self.step(&mut state, at).begin_round(&round).map_err(|f| fault(f, &state))?;
         self.callback_returns = Some(round.callback.returns);
         let returned = self.enter(round.function, arguments, state, at);
+        self.callback_returns = None;
         for mut state in returned.map_err(inside(at, "in the callback of this call"))? {
             self.step(&mut state, at).end_round(held).map_err(|finding| fault(finding, &state))?;
             self.after_round(visit, id, &round, state)?;

@@ -24,6 +24,9 @@ const PASSES_BEFORE_SETTLING: usize = 12;
 /// How many rounds are followed one by one where the kernel bounds the loop, and not the program.
 const MAX_PAID_ROUNDS: u64 = 128;
 
+/// The same for a loop that seems to have no bound, and needs none. It may yet shift out 64 bits.
+const MAX_OPEN_ROUNDS: u64 = 65;
+
 /// How many states of an earlier round are kept, to notice that unrolling gets nowhere.
 const MAX_REMEMBERED: usize = 8;
 
@@ -168,6 +171,8 @@ impl<'a> Engine<'a> {
                 |state: &State| self.is_repeat(visit, id) || self::rounds(state).0 < rounds.into();
             if rounds == self.strategy.unrolled
                 || rounds >= MAX_PAID_ROUNDS && states.iter().all(was_paid)
+                || rounds >= MAX_OPEN_ROUNDS
+                    && self.focus.open.contains(&visit.flow.blocks[head].first)
                 || states.iter().all(is_old)
             {
                 return Ok((rounds, states));

@@ -3,6 +3,7 @@
 mod calls;
 mod cancel;
 mod loops;
+mod numeric;
 mod record;
 mod trail;
 mod waiting;
@@ -16,6 +17,7 @@ use kopsc_platform::Returns;
 use self::calls::Summary;
 pub(crate) use self::cancel::OFFER;
 use self::loops::Running;
+use self::numeric::Numeric;
 pub(crate) use self::record::{Event, Glimpse, Record};
 pub(crate) use self::trail::Trail;
 use self::waiting::Waiting;
@@ -80,6 +82,8 @@ struct Engine<'a> {
     deepest: usize,
     /// By function, by whether it may sleep, and by which pointers that it takes are the heap's.
     summaries: HashMap<(FuncId, bool, [bool; 5]), Summary>,
+    /// By function, and by whether it may sleep.
+    numeric: HashMap<(FuncId, bool), Numeric>,
     /// What the function that is about to be visited must return, if it is a callback.
     callback_returns: Option<Returns>,
 }
@@ -119,6 +123,7 @@ pub(crate) fn run(
         chain: Vec::new(),
         deepest: 0,
         summaries: HashMap::new(),
+        numeric: HashMap::new(),
         callback_returns: None,
     };
     let failure = engine.program().err();

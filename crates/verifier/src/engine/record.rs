@@ -68,9 +68,7 @@ impl Engine<'_> {
     pub(super) fn record_values(&mut self, state: &State, at: InsnId) {
         let Record::Values(values) = &mut self.record else { return };
         let own = |index: usize| match &state.frames[state.depth()].regs[index] {
-            Value::Number(number) => {
-                number.scalar.congruent(state.bounds(number)).unwrap_or(number.scalar)
-            }
+            Value::Number(number) => state.narrowed(number),
             other => other.bits().scalar,
         };
         let before = values[at].take();

@@ -291,6 +291,11 @@ impl State {
         related.and_then(|related| related.meet(plain)).unwrap_or(plain)
     }
 
+    /// The values of a number, by all that is known.
+    pub fn narrowed(&self, number: &Number) -> Scalar {
+        number.scalar.congruent(self.bounds(number)).unwrap_or(number.scalar)
+    }
+
     /// Forgets what the running function will not read.
     pub fn drop_dead(&mut self, live: Live, also_stack: bool) {
         let frame = self.frame();

@@ -15,8 +15,12 @@ impl Step<'_> {
         if self.state.depth() > 0 {
             return Ok(());
         }
-        let effects = &mut self.scope.effects;
-        effects.result = effects.result.max(self.state[Reg::R0].taint());
+        self.scope.effects.see_result(match self.state[Reg::R0] {
+            Value::Number(own) => {
+                Value::Number(Number { scalar: self.state.narrowed(&own), ..own })
+            }
+            other => other,
+        });
         for held in self.state.held.clone() {
             let note = format!("the {} returns here and still holds it", self.scope.noun);
             self.tolerate(Err(self.leak(&held, &note)))?;

@@ -28,19 +28,9 @@ impl Step<'_> {
     }
 
     pub(super) fn see_base(&mut self, address: &Number) {
-        let related = address.scalar.congruent(self.state.bounds(address));
-        let scalar = related.unwrap_or(address.scalar);
-        let range = scalar.range(View::U64);
+        let range = self.state.narrowed(address).range(View::U64);
         self.facts.see_base(self.at, (range.lo as u64, range.hi as u64));
-        let offset = match self.subject.code[self.at] {
-            kopsc_isa::Insn::Load { address, .. }
-            | kopsc_isa::Insn::Store { address, .. }
-            | kopsc_isa::Insn::Atomic { address, .. } => address.offset as u8,
-            _ => 0,
-        };
-        // Adding two numbers sets no bit below the lowest that either has.
-        let lowest = scalar.bits().possible() as u8 | offset;
-        self.facts.insns[self.at].offset_bits |= lowest | lowest.wrapping_neg();
+        self.facts.insns[self.at].offset_bits = u8::MAX;
     }
 
     /// Checks a value that may end up in the heap.

@@ -3,7 +3,7 @@
 use kopsc_isa::{FuncId, InsnId, MapId};
 use kopsc_platform::{Callback, Returns};
 
-use crate::state::Taint;
+use crate::state::{Value, Voided};
 
 /// The rules of the outermost frame, and what has been seen to happen below it.
 #[derive(Clone, Debug)]
@@ -43,12 +43,22 @@ pub(crate) struct Effects {
     pub tail_calls: bool,
     /// Whether it uses what the hook has set up for this run.
     pub needs_run: bool,
-    /// The taint of what it returns.
-    pub result: Option<Taint>,
+    /// Roughly what it returns, unless it never does. A number has no form.
+    pub result: Option<Value>,
     pub deferred: Vec<Deferred>,
 }
 
 impl Effects {
+    pub fn see_result(&mut self, new: Value) {
+        self.result = Some(match (self.result.unwrap_or(new), new) {
+            (old @ Value::Number(a), Value::Number(b)) => {
+                Value::from(a.scalar.join(&b.scalar)).tainted(old.taint().max(new.taint()))
+            }
+            (Value::Unset | Value::Number(_), Value::Unset | Value::Number(_)) => Value::Unset,
+            _ => Value::Void(Voided::Mixed),
+        });
+    }
+
     pub fn defer(&mut self, callbacks: impl IntoIterator<Item = Deferred>) {
         for callback in callbacks {
             if !self.deferred.contains(&callback) {

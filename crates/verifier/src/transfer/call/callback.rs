@@ -74,8 +74,7 @@ impl Step<'_> {
         let most = match callback.runs {
             Runs::Counted => {
                 let wanted = self.state[Reg::ARGS[0]].bits();
-                let related = wanted.scalar.congruent(self.state.bounds(wanted));
-                related.unwrap_or(wanted.scalar).range(View::U32).hi.min(MAX_LOOPS)
+                self.state.narrowed(wanted).range(View::U32).hi.min(MAX_LOOPS)
             }
             _ => i128::MAX,
         };

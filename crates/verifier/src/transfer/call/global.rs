@@ -103,8 +103,9 @@ impl Step<'_> {
             self.move_packet();
         }
         self.spoil_arguments();
-        let result =
-            Value::Number(Number::ANY).tainted(effects.result.filter(|_| self.subject.has_heap()));
+        let result = Value::Number(Number::ANY).tainted(
+            effects.result.and_then(|own| own.taint()).filter(|_| self.subject.has_heap()),
+        );
         self.state[Reg::R0] = if signature.is_void { Value::Unset } else { result };
         Ok(())
     }

@@ -45,12 +45,6 @@ impl Step<'_> {
                 .wrong(format!("a buffer in the heap may have at most {MAX_HEAP_BUFFER} bytes"))
                 .help("first check the size against a constant"));
         }
-        // A helper does not survive a fault.
-        if self.subject.frees_pages() {
-            return Err(self
-                .wrong("`bpf_arena_free_pages` may free these bytes during the call")
-                .help(COPY));
-        }
         call.buffer = Some(Buffer::Heap(sizes.lo.max(0) as u64, sizes.hi.max(0) as u64));
         Ok(())
     }

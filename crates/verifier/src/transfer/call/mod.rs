@@ -388,7 +388,7 @@ impl Step<'_> {
         identity
     }
 
-    pub(super) fn spoil_arguments(&mut self) {
+    pub fn spoil_arguments(&mut self) {
         Reg::ARGS.into_iter().for_each(|reg| self.state[reg] = Value::Unset);
     }
 }
