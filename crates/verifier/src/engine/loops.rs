@@ -7,6 +7,7 @@
 
 use kopsc_isa::{AluOp, BlockId, Insn, InsnId, Live, LoopId, Operand, Width};
 
+use super::open::Wild;
 use super::waiting::Waiting;
 use super::{Engine, Failure, Result, Visit, failure};
 use crate::domain::{Scalar, View};
@@ -45,13 +46,6 @@ struct Invariant {
 }
 
 impl Invariant {
-    /// Spares the passes that would widen each count step by step.
-    fn drop_counts(&mut self) {
-        for count in self.states.iter_mut().filter_map(|state| state.rounds.last_mut()) {
-            *count = Number::ANY;
-        }
-    }
-
     /// The fault of a loop whose rounds go on taking more than they give back.
     fn hoarding(&self, head: InsnId) -> Option<Finding> {
         let most = self.states.iter().max_by_key(|state| state.held.len())?;
@@ -210,9 +204,14 @@ impl<'a> Engine<'a> {
         let mut invariant = Invariant::default();
         for mut state in entries {
             state.share_all(&mut self.names);
+            if let Some(wild) = self.open.get(&at) {
+                wild.apply(&mut state);
+                state = self.settled(&state, &state);
+            }
             invariant.states.push(state);
             invariant.widenings.push(None);
         }
+        let entry = self.subject.object.cancels().then(|| invariant.states[0].clone());
         for passes in 0..MAX_PASSES {
             if passes >= PASSES_BEFORE_SETTLING {
                 invariant.widenings.iter_mut().flatten().for_each(Widening::settle);
@@ -228,8 +227,8 @@ impl<'a> Engine<'a> {
                 bounds.fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
             let mut weight = weight;
             let is_open = most > MAX_ROUNDS && !self.is_repeat(visit, id);
-            if is_open && self.subject.object.cancels() {
-                invariant.drop_counts();
+            if let Some(entry) = entry.as_ref().filter(|_| is_open) {
+                self.give_up_bound(&mut invariant, entry, has_grown, at);
             } else if is_open {
                 self.trail.latest = at;
                 let finding = self.offer_cancel(self.endless(visit, id), &invariant.states[0].held);
@@ -247,6 +246,34 @@ impl<'a> Engine<'a> {
         let finding = invariant.hoarding(at);
         let unsettled = || unbounded(at, "cannot find what holds in every round of this loop");
         Err(failure(finding.unwrap_or_else(unsettled), false))
+    }
+
+    /// Stops seeking a loop's bound. A patient strategy still keeps the forms of its numbers.
+    fn give_up_bound(
+        &mut self,
+        invariant: &mut Invariant,
+        entry: &State,
+        has_grown: bool,
+        at: InsnId,
+    ) {
+        let wild = match self.strategy.patient {
+            true => Wild::default(),
+            false => Wild::of(entry, &invariant.states[0]),
+        };
+        for state in invariant.states.iter_mut().filter(|_| has_grown) {
+            wild.apply(state);
+            *state = self.settled(state, state);
+        }
+        if !self.strategy.patient {
+            self.open.insert(at, wild);
+        }
+    }
+
+    /// A merge that tries no new inequality, so that it is `old` itself if that holds `new`.
+    fn settled(&mut self, old: &State, new: &State) -> State {
+        let mut widening = Widening::new(false);
+        widening.settle();
+        old.join(new, Merge::Round(Some(&widening)), &mut self.names).0
     }
 
     /// Visits the body from each state at the head. Returns the states that come round again,
@@ -301,6 +328,10 @@ impl<'a> Engine<'a> {
             return Ok(true);
         };
         self.spend_on_merge(&state, at)?;
+        let is_fresh = invariant.widenings[index].is_none() && self.open.contains_key(&at);
+        if is_fresh && self.settled(&invariant.states[index], &state) == invariant.states[index] {
+            return Ok(false);
+        }
         let (old, widening) = (&mut invariant.states[index], &mut invariant.widenings[index]);
         let (joined, varying) = old.join(&state, Merge::Round(widening.as_ref()), &mut self.names);
         widening.get_or_insert_with(|| Widening::new(self.strategy.patient)).varying = varying;

@@ -4,6 +4,7 @@ mod calls;
 mod cancel;
 mod loops;
 mod numeric;
+mod open;
 mod record;
 mod trail;
 mod waiting;
@@ -18,6 +19,7 @@ use self::calls::Summary;
 pub(crate) use self::cancel::OFFER;
 use self::loops::Running;
 use self::numeric::Numeric;
+use self::open::Wild;
 pub(crate) use self::record::{Event, Glimpse, Record};
 pub(crate) use self::trail::Trail;
 use self::waiting::Waiting;
@@ -84,6 +86,8 @@ struct Engine<'a> {
     summaries: HashMap<(FuncId, bool, [bool; 5]), Summary>,
     /// By function, and by whether it may sleep.
     numeric: HashMap<(FuncId, bool), Numeric>,
+    /// By the head of each loop that was found to have no bound.
+    open: HashMap<InsnId, Wild>,
     /// What the function that is about to be visited must return, if it is a callback.
     callback_returns: Option<Returns>,
 }
@@ -123,6 +127,7 @@ pub(crate) fn run(
         chain: Vec::new(),
         deepest: 0,
         summaries: HashMap::new(),
+        open: HashMap::new(),
         numeric: HashMap::new(),
         callback_returns: None,
     };
