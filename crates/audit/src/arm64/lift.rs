@@ -79,6 +79,7 @@ fn accesses(word: u32, insn: &Insn, access: Access) -> Vec<Effect> {
     let place = |index: i64| Some(Place { base, offset: access.offset? - early + 8 * index });
     let is_single = word & 0xff80_0000 == 0xf900_0000 || word & 0xffa0_0000 == 0xf800_0000;
     let is_pair = word & 0xfe00_0000 == 0xa800_0000;
+    let is_exclusive = word & 0x3f80_0000 == 0x0800_0000;
     let mut words = vec![(field(word, 0), place(0))];
     words.extend(is_pair.then(|| (field(word, 10), place(1))));
     // A load of its own base comes last.
@@ -93,6 +94,8 @@ fn accesses(word: u32, insn: &Insn, access: Access) -> Vec<Effect> {
     let mut effects = vec![Effect::Add { to: base, from: base, amount: early }];
     match access.stored {
         _ if is_single || is_pair => effects.extend(moves),
+        // It starts a store, and faults where that would.
+        0 if is_exclusive => effects.push(Effect::Store { to: place(0), bytes: 8, from: None }),
         0 => effects.push(Effect::Load { to: None, from: place(0) }),
         bytes => effects.push(Effect::Store { to: place(0), bytes, from: None }),
     }
