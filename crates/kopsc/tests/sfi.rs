@@ -10,10 +10,13 @@
 
 #![cfg(target_arch = "x86_64")]
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use kopsc::inspect::{CancelKind, Dump, HeapGuard};
 use kopsc::{Arch, Cpu, Emit, Level, Object, Options};
+use kopsc_isa::InsnId;
 use kopsc_platform::Profile;
 use kopsc_platform::cancel::Cause;
 use kopsc_runner::{Input, Outcome, Setup};
@@ -92,7 +95,8 @@ fn compare(title: &str, whole: &Object, split: &Object, is_endless: bool) {
 
 /// Gives the case's part of the snapshot, and what is wrong with it.
 fn check(shared: &str, title: &str, body: &str) -> (String, Option<String>) {
-    let source = format!("{}\n{PROLOGUE}\n{body}\nend:\nexit", shared.trim_end()).replace(';', "\n");
+    let source =
+        format!("{}\n{PROLOGUE}\n{body}\nend:\nexit", shared.trim_end()).replace(';', "\n");
     let whole = Object::from_text("case", &source).unwrap_or_else(|e| panic!("{title}: {e}"));
     let mut split = whole.clone();
     split.split_paths();
@@ -127,5 +131,37 @@ fn every_case_has_its_points_and_keeps_its_meaning() {
     settings.set_omit_expression(true);
     for (name, snapshot) in snapshots {
         settings.bind(|| insta::assert_snapshot!(name, snapshot));
+    }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn plain_c_may_mix_the_kinds_of_pointers() {
+    let source = Path::new(FOLDER).with_file_name("split").join("plain.c");
+    let object = kopsc::read_object(&source).unwrap();
+    let sources = &object.programs[0].sources;
+    let ids = (0..object.programs[0].slots.len() as u32).map(InsnId);
+    let mut names: Vec<_> = ids.filter_map(|at| sources.function(at)).collect();
+    names.dedup();
+    assert!(names.iter().filter(|&&name| name == "mix").count() > 1, "{names:?}");
+
+    let (mut model, mut inputs, mut expected) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let packet = |words: [u64; 4]| Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes));
+    for step in 0..60 {
+        let (stores, key) = (u64::from(step % 3 == 0), step * 7 % 11);
+        inputs.push(Input::packet(packet([stores, key, step, 0])));
+        let value = *model
+            .entry(key)
+            .and_modify(|old| *old = [*old, step][stores as usize])
+            .or_insert(stores * step);
+        let sum = model.range(..key).next_back().map_or(0, |(key, value)| key * 31 + value);
+        expected.push(packet([stores, key, value, sum]));
+    }
+    for level in [Level::Direct, Level::Optimised] {
+        let options = Options::new(Cpu::default(), level);
+        let native = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap().native;
+        // SAFETY: the compiler has just made this code for this object, and for a baseline CPU.
+        let found = unsafe { kopsc_runner::execute(&object, &native, &options.layouts, &inputs) };
+        assert_eq!(Vec::from_iter(found.unwrap().into_iter().map(|it| it.packet.0)), expected);
     }
 }
