@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use kopsc::inspect::{CancelKind, Dump, HeapGuard};
 use kopsc::{Arch, Cpu, Emit, Level, Object, Options};
-use kopsc_isa::InsnId;
 use kopsc_platform::Profile;
 use kopsc_platform::cancel::Cause;
 use kopsc_runner::{Input, Outcome, Setup};
@@ -139,11 +138,9 @@ fn every_case_has_its_points_and_keeps_its_meaning() {
 fn plain_c_may_mix_the_kinds_of_pointers() {
     let source = Path::new(FOLDER).with_file_name("split").join("plain.c");
     let object = kopsc::read_object(&source).unwrap();
-    let sources = &object.programs[0].sources;
-    let ids = (0..object.programs[0].slots.len() as u32).map(InsnId);
-    let mut names: Vec<_> = ids.filter_map(|at| sources.function(at)).collect();
-    names.dedup();
-    assert!(names.iter().filter(|&&name| name == "mix").count() > 1, "{names:?}");
+    let (program, code) = (&object.programs[0], object.programs[0].code().unwrap());
+    let names = code.functions().values().iter().map(|it| program.sources.function(it.start));
+    assert_eq!(names.filter(|&name| name == Some("mix")).count(), 2);
 
     let (mut model, mut inputs, mut expected) = (BTreeMap::new(), Vec::new(), Vec::new());
     let packet = |words: [u64; 4]| Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes));
