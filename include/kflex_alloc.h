@@ -146,8 +146,12 @@ KFLEX__OUTLINE void kflex__give_units(kflex__host host, kflex_u64 unit, kflex_u6
 {
 	kflex_u64 taken = kflex__set(host, KFLEX__CLASSES);
 
-	for (; unit < end; unit = (unit | 63) + 1)
-		kflex__change_bits(kflex__bits(host, taken, unit), kflex__mask(unit, end), 0);
+	while (unit < end) {
+		kflex_u64 *word = kflex__bits(host, taken, unit), old = KFLEX__ONCE(*word);
+
+		if (kflex__cas(word, old, old & ~kflex__mask(unit, end)))
+			unit = (unit | 63) + 1;
+	}
 }
 
 /* The start of the lowest run of `count` free units, or 0. */

@@ -17,6 +17,10 @@ pub struct Case {
     pub expected: Option<u64>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("no program matches `*{0}*.c`")]
+pub struct NoMatch(String);
+
 /// A UDP datagram of 1,500 bytes from 192.0.2.1 to 192.0.2.2, whose payload counts up from 0.
 pub fn default_packet() -> Result<Vec<u8>> {
     let mut packet = hex::decode(
@@ -43,7 +47,7 @@ pub fn find(dir: &Path, filter: &str) -> Result<Vec<Case>> {
     if let Some(pair) = cases.windows(2).find(|pair| pair[0].name == pair[1].name) {
         bail!("two programs have the name `{}`", pair[0].name);
     }
-    ensure!(!cases.is_empty(), "no program matches `*{filter}*.c`");
+    ensure!(!cases.is_empty(), NoMatch(filter.into()));
     Ok(cases)
 }
 

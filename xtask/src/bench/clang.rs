@@ -49,6 +49,7 @@ impl Clang {
         let (rule, stamp) = (object.with_extension("d"), object.with_extension("command"));
         let mut command = Command::new(&self.program);
         command.args(flags).args(if self.strict { &["-Wall", "-Werror"][..] } else { &[] });
+        command.arg("-I").arg(host::workspace().join("include"));
         // Debian keeps <asm/types.h> where clang looks only when it compiles for the host.
         command.args([
             "-idirafter",

@@ -3,6 +3,7 @@
 pub mod case;
 pub mod clang;
 mod engine;
+mod heap;
 mod in_kernel;
 mod measure;
 mod report;
@@ -13,7 +14,7 @@ mod twin;
 use std::process::ExitCode;
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kopsc::{Arch, Cpu, Level, printable};
 
 use self::case::Case;
@@ -32,6 +33,10 @@ pub struct Args {
     /// Only compare the results; time nothing
     #[arg(long)]
     check: bool,
+
+    /// Run only the heap suite, which otherwise follows the default folder
+    #[arg(long, conflicts_with_all = ["dir", "idioms"])]
+    heap: bool,
 
     /// The CPU for kopsc and native C [default: x86-64-v3 if this machine has it, else x86-64]
     #[arg(long, value_name = "NAME")]
@@ -55,8 +60,26 @@ const EMPTY_PROGRAM: &str = "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h
                              SEC(\"xdp\") int empty(struct xdp_md *ctx) { return XDP_PASS; }\n";
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (cases, clang) = args.suite.open()?;
     let cpu = Cpu::named(Arch::X86_64, args.cpu.as_deref().unwrap_or(default_cpu()))?;
+    let structures = args.suite.default_filter().map(heap::find).unwrap_or_default();
+    ensure!(!args.heap || !structures.is_empty(), "no data structure matches the filter");
+    let mut failed = match args.suite.open() {
+        _ if args.heap => 0,
+        Err(error) if error.is::<case::NoMatch>() && !structures.is_empty() => 0,
+        opened => run_folder(args, opened?, cpu)?,
+    };
+    if !structures.is_empty() {
+        failed += heap::run(args, &structures, cpu)?;
+    }
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print_failure(name: &str, error: &anyhow::Error) {
+    format!("FAILED {name}: {error:#}").lines().for_each(|line| println!("{}", printable(line)));
+}
+
+/// Compares and times the programs of a folder, and returns how many failed.
+fn run_folder(args: &Args, (cases, clang): (Vec<Case>, Clang), cpu: Cpu) -> Result<usize> {
     let bench = Bench { args, clang, cpu };
     eprintln!("building in {}", printable(&bench.clang.cache.to_string_lossy()));
 
@@ -69,9 +92,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         match built.and_then(|built| bench.load(case, built)) {
             Ok(subject) => subjects.push(subject),
             Err(error) => {
-                format!("FAILED {name}: {error:#}")
-                    .lines()
-                    .for_each(|l| println!("{}", printable(l)));
+                print_failure(&name, &error);
                 failed += 1;
             }
         }
@@ -81,7 +102,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         bench.time(empty, subjects)?;
     }
     println!("{agreed} agree on every engine, {failed} failed");
-    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(failed)
 }
 
 fn default_cpu() -> &'static str {

@@ -69,17 +69,17 @@ impl Row {
     }
 }
 
-fn geometric_mean(ratios: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+pub fn geometric_mean(ratios: impl Iterator<Item = Option<f64>>) -> Option<f64> {
     let logs: Vec<f64> = ratios.map(|ratio| ratio.map(f64::ln)).collect::<Option<_>>()?;
     (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
 }
 
-fn cells(figures: impl IntoIterator<Item = Option<f64>>, decimals: usize) -> String {
+pub fn cells(figures: impl IntoIterator<Item = Option<f64>>, decimals: usize) -> String {
     let cell = |figure: Option<f64>| figure.map_or("-".into(), |f| format!("{f:.decimals$}"));
     titles(figures.into_iter().map(cell))
 }
 
-fn titles(titles: impl IntoIterator<Item = impl Display>) -> String {
+pub fn titles(titles: impl IntoIterator<Item = impl Display>) -> String {
     titles.into_iter().map(|title| format!("{title:>10}")).collect()
 }
 

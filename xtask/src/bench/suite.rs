@@ -23,6 +23,11 @@ pub struct Suite {
 }
 
 impl Suite {
+    /// The filter, unless a folder was given.
+    pub fn default_filter(&self) -> Option<&str> {
+        self.dir.is_none().then_some(&self.filter)
+    }
+
     /// The programs, and a compiler whose cache for that folder all tasks share.
     pub fn open(&self) -> Result<(Vec<Case>, Clang)> {
         let fixtures = host::workspace().join("fixtures");

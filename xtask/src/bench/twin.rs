@@ -11,6 +11,7 @@ use goblin::elf::Elf;
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE};
 use kopsc::{Object, Options};
 use kopsc_elf::Native;
+use kopsc_platform::cancel::Service;
 use kopsc_platform::{
     Arg, Export, FieldValue, Helper, Import, Layouts, ProgramType, Storage, helpers,
 };
@@ -28,19 +29,23 @@ const FLAGS: [&str; 7] = [
     "-fno-zero-initialized-in-bss",
 ];
 
+/// What the allocator asks for memory with.
+const SUPPLY: [Import; 2] = [Import::Service(Service::Supply), Import::Control(0)];
+const HIDDEN: &str = "__attribute__((visibility(\"hidden\")))";
+
 /// Compiles the twin of `object`. Its variables lie in [`Native::rodata`].
 pub fn build(clang: &Clang, case: &Case, object: &Object, options: &Options) -> Result<Native> {
     let source = case.source.to_str().filter(|path| !path.contains(['"', '\n']));
     let source = source.context("C cannot include a file with this path")?;
-    let text =
-        [context(&options.layouts)?, calls(), format!("#include \"{source}\"\n"), maps(object)];
+    let include = format!("#include \"{source}\"\n");
+    let text = [context(&options.layouts)?, calls(), heap(object), include, maps(object)];
     let wrapper = clang.write(&format!("{}.native.c", case.name), text.join("\n").as_bytes())?;
     let march = format!("-march={}", options.cpu.name());
     let flags = [&FLAGS[..], &[&march]].concat();
     let path = clang.compile(&wrapper, &format!("{}.native.o", case.name), &flags)?;
     let cells = object.maps.ids().flat_map(|id| [Import::Map(id), Import::Storage(id)]);
     let functions = rows().map(|row| Import::Helper(row.id));
-    let imports = cells.chain(functions).chain(Export::ALL.map(Import::Export));
+    let imports = cells.chain(functions).chain(Export::ALL.map(Import::Export)).chain(SUPPLY);
     let entries: HashMap<_, _> = object
         .programs
         .iter()
@@ -105,15 +110,29 @@ fn calls() -> String {
     text
 }
 
+/// Takes the place of `kflex.h`. Blocks come from the machine's heap, and globals stay where they are.
+fn heap(object: &Object) -> String {
+    let Some(heap) = &object.heap else { return String::new() };
+    let ([supply, control], storage) = (SUPPLY, Import::Storage(heap.map));
+    format!(
+        "extern {HIDDEN} char *const kops_heap __asm__(\"{storage}\");\n\
+         extern {HIDDEN} void *const kops_control __asm__(\"{control}\");\n\
+         extern __u64 kops_supply(void *control, __u64 end) __asm__(\"{supply}\");\n\
+         #define KOPS_HEAP_SIZE {}ULL\n#define KOPS_HEAP_FREE {}ULL\n{}",
+        heap.size,
+        heap.fixed.end,
+        include_str!("native_kflex.h")
+    )
+}
+
 /// Leads from each map's variable to its cells. The comparisons fold where the map is known.
 fn maps(object: &Object) -> String {
     let (mut cells, mut handles, mut lookups) = (String::new(), String::new(), String::new());
-    let hidden = "__attribute__((visibility(\"hidden\")))";
     for (id, map) in object.maps.iter().filter(|(_, map)| map.data.is_none()) {
         let (name, def, handle, storage) =
             (&map.name, &map.def, Import::Map(id), Import::Storage(id));
-        cells += &format!("extern {hidden} void *const kops_map{id} __asm__(\"{handle}\");\n");
-        cells += &format!("extern {hidden} char *const kops_storage{id} __asm__(\"{storage}\");\n");
+        cells += &format!("extern {HIDDEN} void *const kops_map{id} __asm__(\"{handle}\");\n");
+        cells += &format!("extern {HIDDEN} char *const kops_storage{id} __asm__(\"{storage}\");\n");
         handles += &format!("\tif (map == &{name})\n\t\treturn kops_map{id};\n");
         let value = match def.map_type.storage() {
             Some(Storage::Flat) => format!("kops_storage{id} + index * {}UL", def.stride()),
