@@ -11,9 +11,11 @@ pub struct Instruction {
     pub size: u32,
     /// It as the GNU assembler spells it. With a `target`, this ends where that operand starts.
     pub text: String,
-    /// The offset that it branches to or calls, unless a [`Reference`] names that. It may lie
-    /// outside the code.
+    /// The offset that it branches to, calls or takes the address of, unless a [`Reference`] names
+    /// that. It may lie outside the code.
     pub target: Option<i64>,
+    /// The text that follows the `target`.
+    pub rest: String,
 }
 
 /// A relocation, with its target by name.
@@ -31,7 +33,7 @@ impl Instruction {
     pub fn data(offset: u32, bytes: &[u8]) -> Self {
         let numbers: Vec<_> = bytes.iter().map(|byte| format!("{byte:#04x}")).collect();
         let text = format!(".byte {}", numbers.join(", "));
-        Self { offset, size: bytes.len() as u32, text, target: None }
+        Self { offset, size: bytes.len() as u32, text, target: None, rest: String::new() }
     }
 }
 

@@ -30,7 +30,7 @@ pub fn disassemble(code: &[u8], start: u32, references: &[Reference]) -> Vec<Ins
         };
         let (text, distance) = describe(word, Reference::within(references, offset, 4));
         let target = distance.map(|distance| i64::from(offset) + distance);
-        Instruction { offset, size: 4, text, target }
+        Instruction { offset, size: 4, text, target, rest: String::new() }
     };
     code.chunks(4).enumerate().map(each).collect()
 }

@@ -1,6 +1,8 @@
 //! The disassembler, in the syntax of the GNU assembler.
 
-use iced_x86::{Code, Decoder, DecoderOptions, Formatter, GasFormatter, Mnemonic, OpKind};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, Formatter, GasFormatter, Mnemonic, OpKind, Register,
+};
 use kopsc_elf::{Instruction, Reference};
 
 /// Decodes `code`, which lies at the offset `start`. `references` ascend.
@@ -42,7 +44,7 @@ fn describe(
     // A relocation counts from its own field, and the CPU from the instruction's end.
     let symbol = Reference::within(references, offset, size)
         .map(|reference| reference.expression((size - (reference.offset - offset)).into()));
-    let (mut text, mut target) = (String::new(), None);
+    let (mut text, mut target, mut rest) = (String::new(), None, String::new());
     if decoded.mnemonic() == Mnemonic::Nop {
         text += "nop";
     } else if decoded.op0_kind() == OpKind::NearBranch64 {
@@ -52,6 +54,12 @@ fn describe(
             Some(symbol) => text += &symbol,
             None => target = Some(decoded.near_branch64() as i64),
         }
+    } else if decoded.code() == Code::Lea_r64_m
+        && decoded.memory_base() == Register::RIP
+        && symbol.is_none()
+    {
+        (text, target) = ("lea ".into(), Some(decoded.ip_rel_memory_address() as i64));
+        rest = format!("(%rip), {}", formatter.format_register(decoded.op0_register()));
     } else {
         let is_signed = decoded.op_kinds().any(is_sign_extended);
         formatter.options_mut().set_signed_immediate_operands(is_signed);
@@ -62,7 +70,7 @@ fn describe(
             text = text.replacen("(%rip)", &format!("{symbol}(%rip)"), 1);
         }
     }
-    Instruction { offset, size, text, target }
+    Instruction { offset, size, text, target, rest }
 }
 
 fn is_sign_extended(kind: OpKind) -> bool {
@@ -102,6 +110,12 @@ mod tests {
         assert_eq!(one(&[0x75, 0xfe], None), ("jne ".into(), Some(0x10)));
         assert_eq!(one(&[0xe8, 0, 0xff, 0xff, 0xff], None), ("call ".into(), Some(0x15 - 0x100)));
         assert_eq!(one(&[0xe8, 0, 0, 0, 0], Some((1, -4))), ("call cell".into(), None));
+    }
+
+    #[test]
+    fn an_address_in_the_code_is_a_target() {
+        let lea = disassemble(&[0x48, 0x8d, 0x0d, 0xf0, 0xff, 0xff, 0xff], 0x10, &[]).remove(0);
+        assert_eq!((&*lea.text, lea.target, &*lea.rest), ("lea ", Some(7), "(%rip), %rcx"));
     }
 
     #[test]

@@ -5,6 +5,11 @@
 
 use kopsc_platform::cancel::{Gate, Point, Release, run};
 
+/// What follows a gate's symbol and a dot, in that of its program's poll.
+pub const POLL: &str = "poll";
+/// Likewise, for its pads.
+pub const PADS: &str = "pads";
+
 /// One program that gets a gate.
 #[derive(Clone, Debug)]
 pub struct Sealing<'a> {
@@ -86,11 +91,11 @@ impl Sealing<'_> {
 
     /// The symbol of the function that stands for `Pad::Poll`.
     pub fn poll_symbol(&self) -> String {
-        format!("{}.poll", self.gate.symbol)
+        format!("{}.{POLL}", self.gate.symbol)
     }
 
     /// The symbol of the function that has the pads.
     pub fn pads_symbol(&self) -> String {
-        format!("{}.pads", self.gate.symbol)
+        format!("{}.{PADS}", self.gate.symbol)
     }
 }

@@ -69,6 +69,10 @@ impl Listing {
     fn name(&self, from: &Routine, target: i64) -> Destination<'_> {
         let Ok(target) = u32::try_from(target) else { return Destination::Unknown };
         let callee = row_at(&self.routines, target, |routine| routine.offset);
+        let other = callee.filter(|it| it.offset != from.offset);
+        if let Some(part) = other.and_then(|it| it.part.as_deref()) {
+            return Destination::Function(target, part);
+        }
         let name = callee
             .filter(|it| it.offset == target && target != from.offset)
             .and_then(|it| row_at(&self.programs[it.program].functions, it.insn, |row| row.0));

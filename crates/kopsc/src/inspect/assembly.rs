@@ -73,10 +73,10 @@ fn write_function(
         writeln!(out, "\t.globl {name}")?;
     }
     writeln!(out, "\t.type {name}, %function")?;
-    for Instruction { offset, size, text, target } in code {
+    for Instruction { offset, size, text, target, rest } in code {
         labels.get(&i64::from(*offset)).iter().try_for_each(|label| writeln!(out, "{label}:"))?;
         match target {
-            Some(target) => writeln!(out, "\t{text}{}", labels[target])?,
+            Some(target) => writeln!(out, "\t{text}{}{rest}", labels[target])?,
             None if text == "nop" && arch == Arch::X86_64 => writeln!(out, "\t.nops {size}")?,
             None => writeln!(out, "\t{text}")?,
         }

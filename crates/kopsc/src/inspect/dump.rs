@@ -285,15 +285,17 @@ impl Machine {
         bytes: &[u8],
         name: impl FnOnce(i64) -> Destination<'a>,
     ) -> Self {
-        let kopsc_elf::Instruction { offset, size, text: stem, target } = decoded;
-        let masked = || Some(format!("{stem}{}", Self::ADDRESS));
+        let kopsc_elf::Instruction { offset, size, text: stem, target, rest } = decoded;
+        let masked = || Some(format!("{stem}{}{rest}", Self::ADDRESS));
         let (masked, text, target) = match target.map(name) {
             None => (None, stem, None),
-            Some(Destination::Offset(to)) => (masked(), format!("{stem}{to:#x}"), Some(to)),
-            Some(Destination::Function(to, name)) => (masked(), format!("{stem}{name}"), Some(to)),
-            Some(Destination::Symbol(name)) => (None, format!("{stem}{name}"), None),
-            Some(Destination::Address(to)) => (masked(), format!("{stem}{to:#x}"), None),
-            Some(Destination::Unknown) => (None, format!("{stem}{}", Self::ADDRESS), None),
+            Some(Destination::Offset(to)) => (masked(), format!("{stem}{to:#x}{rest}"), Some(to)),
+            Some(Destination::Function(to, name)) => {
+                (masked(), format!("{stem}{name}{rest}"), Some(to))
+            }
+            Some(Destination::Symbol(name)) => (None, format!("{stem}{name}{rest}"), None),
+            Some(Destination::Address(to)) => (masked(), format!("{stem}{to:#x}{rest}"), None),
+            Some(Destination::Unknown) => (None, format!("{stem}{}{rest}", Self::ADDRESS), None),
         };
         let bytes = Some(hex::encode(bytes));
         Self { offset, size, bytes, text, target, insn: None, masked, beside: 0 }

@@ -51,6 +51,9 @@ pub(super) struct Routine {
     pub program: usize,
     /// The start of the function of bytecode that it was made of.
     pub insn: u32,
+    /// What to call it instead, if it is a program's poll or its pads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<String>,
 }
 
 impl Listing {

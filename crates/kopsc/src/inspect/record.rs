@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use kopsc_elf::{Native, NativeFunction, Object, Program, Section, Target};
 use kopsc_isa::{AluOp, Code, Insn, InsnId, MapId, Operand, Wide};
+use kopsc_lower::sealing::{PADS, POLL};
 use kopsc_platform::{Import, helpers};
 use kopsc_recognizer::{Outcome, Site};
 use kopsc_sfi::Confined;
@@ -77,9 +78,11 @@ impl<'a> Recorder<'a> {
     pub fn add_code(&mut self, native: &Native, compiled: &[usize]) {
         let routine = |function: &NativeFunction| {
             let program = *compiled.get(function.program()?)?;
-            let number = function.name.split('.').nth(1).and_then(|it| it.parse().ok());
+            let suffix = function.name.split('.').nth(1);
+            let number = suffix.and_then(|it| it.parse().ok());
+            let part = suffix.filter(|it| [POLL, PADS].contains(it)).map(|it| format!("<{it}>"));
             let insn = self.listing.programs[program].functions.get(number.unwrap_or(0))?.0;
-            Some(Routine { offset: function.offset, size: function.size, program, insn })
+            Some(Routine { offset: function.offset, size: function.size, program, insn, part })
         };
         self.listing.routines = native.functions.iter().filter_map(routine).collect();
         let relocations = native.relocs.iter().map(|reloc| {

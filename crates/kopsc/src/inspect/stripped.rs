@@ -32,7 +32,7 @@ pub(super) fn listing(file: &File, description: Option<&Description>, text_bytes
         let unnumbered = name.rsplit_once(['.', '_']).filter(|_| insn > 0);
         listed.functions.push((insn, unnumbered.map_or(name, |parts| parts.0).into()));
         listed.bytecode.push(String::new());
-        listing.routines.push(Routine { offset, size, program, insn });
+        listing.routines.push(Routine { offset, size, program, insn, part: None });
     }
     listing.relocations = relocations(file, ".text");
     if let Some(description) = description {
