@@ -6,6 +6,9 @@
 //! module picks what concerns each gate, and the target's emitter appends gates and pads. The bodies
 //! stay where they are: only their references to pads are rewritten.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashSet};
 
 use kopsc_audit::{SiteKind, Summary};

@@ -38,6 +38,13 @@ impl Sealer {
         self.asm.add(Width::W64, X::FP, X::SP, 0);
     }
 
+    /// Makes the top frame the one into which `inner` points at an offset. `x29` goes first, so that
+    /// an interrupt's backtrace never meets a frame record that was dropped.
+    pub(super) fn resume_frame(&mut self, inner: X, offset: u32) {
+        self.asm.add(Width::W64, X::FP, inner, -i64::from(offset));
+        self.asm.add(Width::W64, X::SP, X::FP, 0);
+    }
+
     /// All of the epilogue but its `ret`. It leaves every register alone but those of the frame.
     pub(super) fn close(&mut self, frame: &Frame) {
         self.link(true, frame.indexed().into(), Indexing::After);

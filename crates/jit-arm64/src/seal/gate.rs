@@ -77,8 +77,7 @@ impl Sealer {
         self.leave(&frame);
 
         let landing = self.asm.here();
-        self.asm.add(Width::W64, X::FP, RECORD, -i64::from(frame.data));
-        self.asm.add(Width::W64, X::SP, X::FP, 0);
+        self.resume_frame(RECORD, frame.data);
         match body.needs_record {
             true => self.keep_first_point(),
             false => self.transfer(false, &[X::ZR, X::ZR, POINT], frame.data),
@@ -193,7 +192,7 @@ impl Sealer {
         let frame = callback_frame(program);
         self.load(TEMPORARY, RECORD, run::GATE);
         self.asm.branch(is_zero(TEMPORARY), landing);
-        self.asm.add(Width::W64, X::SP, TEMPORARY, 0);
+        self.resume_frame(TEMPORARY, 0);
         self.keep_first_point();
         self.restore_outer_gate(&frame);
         self.restore(&frame);
