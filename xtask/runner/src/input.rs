@@ -19,6 +19,8 @@ pub struct Setup {
     pub sockets: Vec<String>,
     /// Whether each outcome has the heap's contents.
     pub shows_heap: bool,
+    /// If not, the offsets of the pages whose contents it has.
+    pub shows_pages: Vec<u64>,
 }
 
 impl Setup {

@@ -119,8 +119,7 @@ impl Setup {
             }
             let result = run(&mut machine, input)?;
             canaries.iter().try_for_each(|canaries| canaries.check(&mut machine))?;
-            let heap =
-                machine.heap().filter(|_| self.shows_heap).map(outcome::words).transpose()?;
+            let heap = machine.heap().map(|heap| outcome::words(heap, self));
             let (messages, heap) = (trace.try_iter().collect(), heap.unwrap_or_default());
             Ok(Outcome { messages, heap, ..Outcome::of(object, &mut machine, result) })
         });

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use kopsc_elf::Object;
 use kopsc_platform::cancel::Cause;
+use kopsc_platform::heap::PAGE_BYTES;
 use kopsc_runtime::{Ending, Heap, Machine};
 use serde::{Deserialize, Serialize};
 
-use crate::Hex;
+use crate::{Hex, Setup};
 
 /// All that a run leaves behind.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct Outcome {
     pub cancelled_at: Option<u32>,
     /// Whether the program was stopped already, and did not run.
     pub skipped: bool,
-    /// Each word of the heap that is not 0, by offset, if the [setup](crate::Setup) asks for them.
+    /// Each word of the heap that is not 0, by offset, if the [setup](Setup) asks for them.
     pub heap: BTreeMap<u64, u64>,
 }
 
@@ -62,16 +62,19 @@ impl Outcome {
     }
 }
 
-pub(crate) fn words(heap: &Heap) -> Result<BTreeMap<u64, u64>> {
-    static ZEROS: [u8; 4096] = [0; 4096];
+/// Those that `setup` asks for.
+pub(crate) fn words(heap: &Heap, setup: &Setup) -> BTreeMap<u64, u64> {
+    static ZEROS: [u8; PAGE_BYTES as usize] = [0; PAGE_BYTES as usize];
+    let pages = match setup.shows_heap {
+        true => heap.backed().flat_map(|range| range.step_by(ZEROS.len())).collect(),
+        false => setup.shows_pages.clone(),
+    };
     let mut words = BTreeMap::new();
-    for page in heap.backed().flat_map(|range| range.step_by(ZEROS.len())) {
-        let bytes = heap.read(page, ZEROS.len())?;
-        if *bytes != ZEROS[..] {
-            let all = (page..).step_by(8).zip(bytes.as_chunks().0);
-            let all = all.map(|(offset, word)| (offset, u64::from_le_bytes(*word)));
-            words.extend(all.filter(|&(_, word)| word != 0));
-        }
+    for page in pages {
+        let bytes = heap.read(page, ZEROS.len()).ok().filter(|&bytes| *bytes != ZEROS[..]);
+        let all = (page..).step_by(8).zip(bytes.unwrap_or_default().as_chunks().0);
+        let all = all.map(|(offset, word)| (offset, u64::from_le_bytes(*word)));
+        words.extend(all.filter(|&(_, word)| word != 0));
     }
-    Ok(words)
+    words
 }

@@ -12,19 +12,19 @@ use kopsc_verifier::{Ranges, Verified};
 use crate::program::PROBE;
 use crate::writer::{AREA, edgy};
 
-const RUNS: u64 = 24;
+pub const RUNS: u64 = 24;
 /// Enough for programs this small. An endless loop would use up any budget.
-const BUDGET: u64 = 30_000;
+pub const BUDGET: u64 = 30_000;
 /// Far more than the generator's loops take when they end.
 const STEP_LIMIT: u64 = 1 << 26;
 
-fn parse(text: &str) -> Object {
+pub fn parse(text: &str) -> Object {
     Object::from_text("generated.s", text).expect("the generator writes valid text")
 }
 
 /// The packet and the inputs of one of a seed's runs. Every other run has small inputs,
 /// which pass more checks.
-fn input(seed: u64, run: u64) -> Input {
+pub fn input(seed: u64, run: u64) -> Input {
     let mut rng = Rng::with_seed(seed.wrapping_mul(RUNS).wrapping_add(run));
     let longest = [20, 40, 90][rng.usize(..3)];
     let packet: Vec<u8> =
@@ -69,7 +69,7 @@ pub fn aim_probes(text: &str, seed: u64) -> String {
     })
 }
 
-fn check_facts(verified: &Verified, at: InsnId, regs: &Registers) {
+pub fn check_facts(verified: &Verified, at: InsnId, regs: &Registers) {
     let facts = &verified.facts().insns[at];
     assert!(facts.reached, "instruction {at} is called dead, but runs");
     let insn = verified.code()[at];
@@ -104,7 +104,7 @@ fn check_facts(verified: &Verified, at: InsnId, regs: &Registers) {
     assert!(is_allowed, "`{insn}` at {at} goes a way that is called dead: {regs:x?}");
 }
 
-fn check_ranges(ranges: &Ranges, at: InsnId, regs: &Registers) {
+pub fn check_ranges(ranges: &Ranges, at: InsnId, regs: &Registers) {
     for reg in Reg::all() {
         let value = regs[reg];
         assert!(ranges.allow(at, reg, value), "{reg} = {value:#x} is ruled out before {at}");
@@ -128,7 +128,7 @@ fn interpret(verified: &Verified, inputs: &[Input]) -> Vec<Outcome> {
 }
 
 /// The seed picks the CPU and the idioms.
-fn options(arch: Arch, level: Level, seed: u64) -> Options {
+pub fn options(arch: Arch, level: Level, seed: u64) -> Options {
     let mut rng = Rng::with_seed(seed);
     let newer = Cpu::named(arch, Cpu::NATIVE).unwrap_or_else(|_| Cpu::all(arch).last().unwrap());
     let mut options = Options::new(if rng.bool() { newer } else { Cpu::baseline(arch) }, level);
@@ -149,7 +149,14 @@ fn compare_native(object: &Object, options: &Options, inputs: &[Input], expected
 
 pub enum Verdict {
     Refused,
-    Accepted { is_thorough: bool },
+    Accepted {
+        is_thorough: bool,
+    },
+    /// It has a heap, and its runs that were compared ended in these ways.
+    Confined {
+        faults: u64,
+        returns: u64,
+    },
 }
 
 /// Panics if the program is accepted, and does what it must not.

@@ -13,6 +13,7 @@
 mod access;
 mod assembly;
 mod check;
+mod confined;
 mod halves;
 mod helpers;
 mod lengths;
@@ -20,6 +21,7 @@ mod loops;
 mod program;
 mod switch;
 mod tangle;
+mod wild;
 mod wrapping;
 mod writer;
 
@@ -29,6 +31,7 @@ use check::Verdict;
 use kopsc::{Arch, Level};
 
 const DEFAULT_COUNT: u64 = 800;
+const DEFAULT_WILD_COUNT: u64 = 200;
 const DEFAULT_FOREIGN: u64 = 4;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -42,11 +45,16 @@ struct Tally {
     count: u64,
     accepted: u64,
     thorough: u64,
+    /// How the runs of those with a heap ended.
+    faults: u64,
+    returns: u64,
 }
 
-/// Checks the programs of all seeds, and by default compiles one in `optimised` at `-O2` as well.
-fn try_all(generate: impl Fn(u64) -> String, optimised: u64) -> Tally {
-    let (first, count) = (setting("KOPSC_SEED", 0), setting("KOPSC_COUNT", DEFAULT_COUNT));
+type Check = fn(&str, u64, &[(Arch, Level)]) -> Verdict;
+
+/// By default, checks `count` programs, and compiles one in `optimised` at `-O2` as well.
+fn try_all(generate: impl Fn(u64) -> String, check: Check, count: u64, optimised: u64) -> Tally {
+    let (first, count) = (setting("KOPSC_SEED", 0), setting("KOPSC_COUNT", count));
     let optimised = setting("KOPSC_OPTIMISED", optimised);
     let foreign = setting("KOPSC_FOREIGN", DEFAULT_FOREIGN);
     let (mut tally, mut failed) = (Tally { count, ..Tally::default() }, Vec::new());
@@ -56,11 +64,15 @@ fn try_all(generate: impl Fn(u64) -> String, optimised: u64) -> Tally {
         let is_tried = |&arch: &Arch| Arch::HOST == Some(arch) || seed.is_multiple_of(foreign);
         let arches = Arch::ALL.into_iter().filter(is_tried);
         let engines = arches.flat_map(|arch| levels.iter().map(move |&level| (arch, level)));
-        match catch_unwind(|| check::check(&text, seed, &Vec::from_iter(engines))) {
+        match catch_unwind(|| check(&text, seed, &Vec::from_iter(engines))) {
             Ok(Verdict::Refused) => {}
             Ok(Verdict::Accepted { is_thorough }) => {
                 tally.accepted += 1;
                 tally.thorough += u64::from(is_thorough);
+            }
+            Ok(Verdict::Confined { faults, returns }) => {
+                tally.accepted += 1;
+                (tally.faults, tally.returns) = (tally.faults + faults, tally.returns + returns);
             }
             Err(_) => {
                 eprintln!("KOPSC_SEED={seed} KOPSC_COUNT=1 fails on this program:\n{text}");
@@ -75,8 +87,8 @@ fn try_all(generate: impl Fn(u64) -> String, optimised: u64) -> Tally {
 
 #[test]
 fn accepted_programs_are_safe_and_compile_faithfully() {
-    let Tally { count, accepted, thorough } =
-        try_all(|seed| check::aim_probes(&program::generate(seed), seed), 3);
+    let generate = |seed| check::aim_probes(&program::generate(seed), seed);
+    let Tally { count, accepted, thorough, .. } = try_all(generate, check::check, DEFAULT_COUNT, 3);
     if count >= DEFAULT_COUNT {
         assert!((30..=80).contains(&(100 * accepted / count)), "too few or too many are accepted");
         assert!(thorough * 8 > accepted, "too few need a thorough proof");
@@ -85,6 +97,16 @@ fn accepted_programs_are_safe_and_compile_faithfully() {
 
 #[test]
 fn tangles_compile_faithfully() {
-    let Tally { count, accepted, .. } = try_all(tangle::generate, 20);
+    let Tally { count, accepted, .. } = try_all(tangle::generate, check::check, DEFAULT_COUNT, 20);
     assert!(accepted * 10 >= count * 9, "too few are accepted");
+}
+
+#[test]
+fn wild_pointers_stay_in_the_heap() {
+    let Tally { count, accepted, faults, returns, .. } =
+        try_all(wild::generate, confined::check, DEFAULT_WILD_COUNT, 1);
+    if count >= DEFAULT_WILD_COUNT {
+        assert!(accepted * 2 >= count, "too few are accepted");
+        assert!(faults * 10 >= returns && returns >= faults, "too few or too many runs fault");
+    }
 }

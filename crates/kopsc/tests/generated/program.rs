@@ -14,17 +14,21 @@ pub const CONDITIONS: [&str; 11] =
 
 /// The text of the program that a seed stands for.
 pub fn generate(seed: u64) -> String {
-    let mut writer = Writer::new(seed);
-    writer.declarations();
-    let functions = writer.pick(&[1, 1, 1, 2, 3]);
-    for index in 0..functions {
-        writer.callees = index + 1..functions;
-        writer.function(index);
-    }
-    writer.lines.join("\n") + "\n"
+    Writer::new(seed).program()
 }
 
 impl Writer {
+    pub fn program(mut self) -> String {
+        self.declarations();
+        let functions = self.pick(&[1, 1, 1, 2, 3]);
+        for index in 0..functions {
+            self.callees = index + 1..functions;
+            self.function(index);
+        }
+        self.callbacks(1..functions);
+        self.lines.join("\n") + "\n"
+    }
+
     fn declarations(&mut self) {
         let zeros = "00".repeat(AREA as usize);
         let byte =
@@ -43,6 +47,7 @@ impl Writer {
     fn function(&mut self, index: u32) {
         emit!(self, "f{index}:; stxdw {CONTEXT_SLOT}, %r1");
         if index == 0 {
+            self.heap.into_iter().for_each(|heap| self.prepare_heap(heap));
             emit!(self, "lddw %r2, value globals+0; stxdw {LENT_SLOT}, %r2");
             NUMBERS.iter().for_each(|reg| self.input(reg));
         } else {
@@ -82,6 +87,9 @@ impl Writer {
     }
 
     fn statement(&mut self) {
+        if let Some(heap) = self.heap.filter(|_| self.free().len() >= 4 && self.rng.bool()) {
+            return self.heap_statement(heap);
+        }
         if self.fuel == 0 || self.free().len() < 4 || self.rng.bool() {
             return self.simple();
         }

@@ -5,6 +5,8 @@
 
 use fastrand::Rng;
 
+use crate::wild::Shape;
+
 /// The bytes in each piece of memory that programs index, the top of the frame among them.
 pub const AREA: i64 = 64;
 pub const CONTEXT_SLOT: &str = "[%r10-512]";
@@ -53,6 +55,8 @@ pub struct Writer {
     pub is_linear: bool,
     /// The functions that the current one may call.
     pub callees: std::ops::Range<u32>,
+    /// That of a program with wild pointers.
+    pub heap: Option<Shape>,
     labels: u32,
 }
 
@@ -67,6 +71,7 @@ impl Writer {
             is_locked: false,
             is_linear: seed % 2 == 1,
             callees: 0..0,
+            heap: None,
             labels: 0,
         }
     }
@@ -86,7 +91,7 @@ impl Writer {
 
     /// Whether to make a mistake here. Some mistakes do no harm.
     pub fn slips(&mut self) -> bool {
-        self.one_in(9)
+        self.heap.is_none_or(|heap| heap.has_slips) && self.one_in(9)
     }
 
     /// `right`, or by a slip one of `wrong`.
