@@ -79,10 +79,17 @@ pub enum Error {
     MapsTooLarge(String),
     #[error("the native code {0}")]
     BadCode(String),
-    #[error("cannot reserve the heap of {} MiB: {cause}{}", size >> 20, heap_advice(cause))]
+    #[error("cannot reserve the heap of {}: {cause}{}", amount(*size), heap_advice(cause))]
     Heap { size: u64, cause: io::Error },
     #[error("cannot get memory: {0}")]
     Memory(#[from] io::Error),
+}
+
+fn amount(bytes: u64) -> String {
+    match bytes % (1 << 30) {
+        0 => format!("{} GiB", bytes >> 30),
+        _ => format!("{} KiB", bytes >> 10),
+    }
 }
 
 fn heap_advice(cause: &io::Error) -> &'static str {

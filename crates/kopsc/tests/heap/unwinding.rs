@@ -1,0 +1,107 @@
+//! The programs of fixtures/unwinding are cancelled at every poll and at every access that may
+//! fault, on each of their paths. Nothing stays held, and the next run is as if nothing had happened.
+
+use kopsc_platform::cancel::Cause;
+use kopsc_runner::{Input, Interruption, Outcome, Setup};
+
+use crate::{Engine, XDP_DROP, XDP_PASS, XDP_TX, packet, read};
+
+const PATHS: u8 = 8;
+/// More than any run has.
+const POLLS: u64 = 64;
+
+struct Sweep<'a> {
+    engine: &'a Engine<'a>,
+    setup: &'a Setup,
+    /// What each path does when it is left alone.
+    whole: &'a [Outcome],
+    verdict: u64,
+}
+
+impl Sweep<'_> {
+    /// For each place, whether a run on any path was cancelled there.
+    fn run(&self, places: &[Interruption], cause: Cause) -> Vec<bool> {
+        let trials = places.iter().flat_map(|&place| (0..PATHS).map(move |path| (place, path)));
+        let pair =
+            |(place, path)| [Input { interruption: Some(place), ..packet(path) }, packet(path)];
+        let outcomes = self.engine.run(self.setup, &Vec::from_iter(trials.clone().flat_map(pair)));
+        let check = |((place, path), [cut, next]): ((Interruption, u8), &[Outcome; 2])| {
+            let context = format!("{}, path {path}, {place:?}", self.engine.name);
+            let seen = |it: &Outcome| (it.result, it.cancelled, it.leaked, it.records.clone());
+            let whole = seen(&self.whole[usize::from(path)]);
+            match cut.cancelled {
+                Some(found) => assert_eq!(
+                    (found, cut.result, cut.leaked),
+                    (cause, self.verdict, 0),
+                    "{context}"
+                ),
+                None => assert_eq!(seen(cut), whole, "{context}"),
+            }
+            assert_eq!(seen(next), whole, "after {context}");
+            cut.cancelled.is_some()
+        };
+        let cancelled: Vec<bool> = trials.zip(outcomes.as_chunks().0).map(check).collect();
+        cancelled.chunks(PATHS.into()).map(|paths| paths.contains(&true)).collect()
+    }
+}
+
+fn sweep(name: &str, verdict: u64) {
+    let mut object = read(&format!("unwinding/{name}.c"));
+    object.allows_open_loops = true;
+    let sockets = vec!["udp:53".into(), "tcp:53".into()];
+    let setup = &Setup { continues: true, sockets, ..Setup::default() };
+    let engines = Engine::all(&object);
+    let whole = &engines[0].run(setup, &Vec::from_iter((0..PATHS).map(packet)));
+    assert!(whole.iter().all(|it| it.result == XDP_TX && it.leaked == 0 && !it.records.is_empty()));
+    for engine in &engines {
+        let sweep = Sweep { engine, setup, whole, verdict };
+        let polls = sweep.run(&Vec::from_iter((0..POLLS).map(Interruption::Poll)), Cause::Time);
+        assert!(
+            polls[..2] == [true; 2] && polls.last() == Some(&false),
+            "{}: {polls:?}",
+            engine.name
+        );
+        let Some((native, _)) = engine.native.as_ref().filter(|_| object.heap.is_some()) else {
+            continue;
+        };
+        let sites = Vec::from_iter((0..native.faults.len()).map(Interruption::Fault));
+        let reached = sweep.run(&sites, Cause::Fault).into_iter().filter(|&it| it).count();
+        eprintln!("{name}, {}: {reached} of {} sites", engine.name, sites.len());
+        assert!(reached >= 8, "{}", engine.name);
+    }
+}
+
+#[test]
+fn different_things_on_different_paths() {
+    sweep("paths", XDP_PASS);
+}
+
+#[test]
+fn things_given_back_in_any_order() {
+    sweep("orders", XDP_PASS);
+}
+
+#[test]
+fn across_frames() {
+    sweep("frames", XDP_PASS);
+}
+
+#[test]
+fn in_callbacks() {
+    sweep("callbacks", XDP_PASS);
+}
+
+#[test]
+fn under_a_lock_of_the_kernel() {
+    sweep("kernel_lock", XDP_PASS);
+}
+
+#[test]
+fn with_a_verdict_of_its_own() {
+    sweep("own_verdict", XDP_DROP);
+}
+
+#[test]
+fn without_a_heap() {
+    sweep("no_heap", XDP_PASS);
+}
