@@ -1,5 +1,6 @@
 //! Runs one program on each packet, on either engine.
 
+use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ pub struct Runner<'a> {
     program: &'a Program,
     engine: Engine,
     machine: Machine,
+    lines: OnceCell<Vec<(InsnId, &'a str, u32)>>,
 }
 
 impl<'a> Runner<'a> {
@@ -45,7 +47,8 @@ impl<'a> Runner<'a> {
             interpreter = interpreter.strict().with_step_limit(REJECTED_STEP_LIMIT);
         }
         let engine = Engine::Interpreter(interpreter.into());
-        Ok(Self { object, program, engine, machine: machine(object, &Options::default())? })
+        let machine = machine(object, &Options::default())?;
+        Ok(Self { object, program, engine, machine, lines: OnceCell::new() })
     }
 
     #[allow(unsafe_code)]
@@ -60,7 +63,7 @@ impl<'a> Runner<'a> {
         compiled.check_host_cpu()?;
         // SAFETY: the compiler has just made this code for this object, these layouts and this CPU.
         let engine = Engine::Native(unsafe { Image::load(&compiled.native, &machine) }?);
-        Ok(Self { object, program, engine, machine })
+        Ok(Self { object, program, engine, machine, lines: OnceCell::new() })
     }
 
     pub fn prepare(
@@ -143,11 +146,15 @@ impl<'a> Runner<'a> {
         Err(error.context(format!("{}instruction {insn}", line.unwrap_or_default())))
     }
 
+    /// Code of `kflex.h` is shown by the line that calls it.
     fn place(&self, insn: Option<InsnId>) -> Place {
-        let source = insn.and_then(|insn| self.program.sources.source(insn));
-        let (file, line) = source.map(|it| (it.file.to_string(), it.line)).unzip();
+        let lines = self.lines.get_or_init(|| self.program.users_lines());
+        let run = insn.and_then(|insn| lines[..lines.partition_point(|run| run.0 <= insn)].last());
+        let (file, line) = run.map(|&(_, file, line)| (file, line)).unzip();
+        let mut sources = self.program.sources.all();
+        let source = sources.find(|it| Some(it.line) == line && Some(&*it.file) == file);
         let text = source.map(|source| source.text.to_string()).unwrap_or_default();
-        Place { file, line, insn: insn.map(|insn| insn.0), text }
+        Place { file: file.map(String::from), line, insn: insn.map(|insn| insn.0), text }
     }
 
     fn outcome(&mut self, result: u64) -> Run {
