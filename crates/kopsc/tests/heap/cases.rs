@@ -1,12 +1,24 @@
 //! The programs of fixtures/cases/heap do what their comments say.
 
 use std::collections::HashMap;
+use std::process::Command;
 use std::time::Duration;
 
+use kopsc::Object;
 use kopsc_platform::cancel::Cause;
 use kopsc_runner::{Input, Setup};
 
-use crate::{Engine, XDP_DROP, XDP_PASS, XDP_TX, packet, read};
+use crate::{Engine, XDP_DROP, XDP_PASS, XDP_TX, fixture, packet};
+
+fn case(name: &str) -> Object {
+    let mut clang = Command::new("clang");
+    clang.current_dir(fixture("cases")).args(["-O2", "-g", "-target", "bpf", "-c", "-o", "-"]);
+    clang.args(["-I.", "-I../../include", "-idirafter"]);
+    clang.arg(format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH));
+    let output = clang.arg(format!("heap/{name}")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Object::read_owned(output.stdout, None).unwrap()
+}
 
 fn request(words: [u32; 3]) -> Vec<u8> {
     [words.map(u32::to_le_bytes).as_flattened(), &[0; 2]].concat()
@@ -28,7 +40,7 @@ fn the_list_is_a_store() {
         replies.push((verdict, request([op, key, found.unwrap_or(value)])));
     }
     for translates in [true, false] {
-        let mut object = read("cases/heap/list_store.c");
+        let mut object = case("list_store.c");
         object.place_heap(None, translates).unwrap();
         for engine in Engine::all(&object) {
             for (outcome, reply) in engine.run(&Setup::default(), &inputs).into_iter().zip(&replies)
@@ -42,7 +54,7 @@ fn the_list_is_a_store() {
 
 #[test]
 fn the_runaway_gives_everything_back() {
-    let object = read("cases/heap/runaway_with_resources.c");
+    let object = case("runaway_with_resources.c");
     assert_eq!(object.heap.as_ref().unwrap().locks.iter().map(|row| row.2).sum::<u64>(), 2);
     let inputs = [packet(0), packet(0), packet(0)];
     for engine in Engine::all(&object) {
