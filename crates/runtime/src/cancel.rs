@@ -13,11 +13,12 @@ use crate::pages::Pages;
 /// The time that a run may take, unless it is given another limit.
 pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_millis(10);
 
-/// The most work between two polls.
+/// The least and the most work between two polls.
+const LEAST_QUANTUM: u64 = 64;
 const QUANTUM: u64 = 1 << 15;
-/// A run that is shorter than this part of the limit never asks for its processor time, which takes
-/// a system call. A longer one is not charged for that part.
-const GRACE: u64 = 16;
+/// Polls are at most this part of the limit apart. The first such part is not charged, so that a
+/// short run never asks for its processor time, which takes a system call.
+const STEPS: u64 = 16;
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +30,15 @@ pub enum Ending {
     Cancelled(Point),
     /// It did not start, since an earlier cancellation has stopped the program.
     Skipped,
+}
+
+/// What the polls of the current run have seen.
+#[derive(Debug, Default)]
+struct Pace {
+    polled_at: u64,
+    countdown: i64,
+    /// The thread's processor time from which the run is charged.
+    charged_from: Option<u64>,
 }
 
 /// What a machine keeps of the programs of its object, each by its place there.
@@ -43,8 +53,7 @@ pub(crate) struct Watch {
     limit_ns: u64,
     /// The polls that may pass, if a test counts them.
     polls_left: Option<u64>,
-    /// The thread's processor time from which the current run is charged.
-    charged_from: Option<u64>,
+    pace: Pace,
     pub ending: Ending,
     pub cancellations: u64,
 }
@@ -59,7 +68,7 @@ impl Watch {
             share_a_heap: object.heap.is_some(),
             limit_ns: 0,
             polls_left: None,
-            charged_from: None,
+            pace: Pace::default(),
             ending: Ending::Returned,
             cancellations: 0,
         };
@@ -104,7 +113,11 @@ impl Watch {
 
     /// A unit of work takes about a nanosecond, and a hundred times as long if it waits for memory.
     fn quantum(&self) -> i64 {
-        if self.polls_left.is_some() { 0 } else { (self.limit_ns / 256).clamp(64, QUANTUM) as i64 }
+        if self.polls_left.is_some() {
+            0
+        } else {
+            (self.limit_ns / 256).clamp(LEAST_QUANTUM, QUANTUM) as i64
+        }
     }
 
     fn publish_quantum(&mut self) {
@@ -131,15 +144,22 @@ impl Watch {
         if let Some(cancels) = self.counted_poll() {
             return (!cancels).then_some(0);
         }
-        let now = clock(CLOCK_MONOTONIC);
+        let (now, step) = (clock(CLOCK_MONOTONIC), self.limit_ns / STEPS);
         if *deadline == 0 {
-            (*deadline, self.charged_from) = (now + self.limit_ns / GRACE, None);
-        } else if now >= *deadline {
+            *deadline = now + step;
+            self.pace = Pace { polled_at: now, countdown: self.quantum() / 8, charged_from: None };
+            return Some(self.pace.countdown);
+        }
+        if now >= *deadline {
             let spent = clock(CLOCK_THREAD_CPUTIME_ID);
-            let charged = spent - *self.charged_from.get_or_insert(spent);
+            let charged = spent - *self.pace.charged_from.get_or_insert(spent);
             *deadline = now + self.limit_ns.checked_sub(charged)?;
         }
-        Some(self.quantum())
+        // Work that touches new pages is far slower than its weight says.
+        let took = now - std::mem::replace(&mut self.pace.polled_at, now);
+        let scaled = (self.pace.countdown as u64).saturating_mul(step) / took.max(1);
+        self.pace.countdown = scaled.clamp(LEAST_QUANTUM, self.quantum() as u64) as i64;
+        Some(self.pace.countdown)
     }
 
     /// Notes that a run was cancelled. `program` is `None` for one that the object does not have.

@@ -69,6 +69,12 @@ impl Pages {
         self.bytes_mut(offset..offset + bytes.len()).copy_from_slice(bytes);
     }
 
+    /// Has the first touch of a byte cost one small page, whatever the system's default.
+    pub fn forgo_huge_pages(&self) {
+        // SAFETY: it changes no byte. It fails only on a system that has no huge pages.
+        unsafe { libc::madvise(self.start.cast(), self.len, libc::MADV_NOHUGEPAGE) };
+    }
+
     /// Zeroes whole pages of the host that are writable, and frees their memory.
     pub fn discard(&mut self, range: Range<usize>) {
         let pages = self.bytes_mut(range);

@@ -101,6 +101,8 @@ fn interpret(
 pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
     let (mut object, shape) = (check::parse(text), Shape::of(seed));
     object.place_heap(None, shape.translates).unwrap();
+    let unsplit = object.clone();
+    object.split_paths();
     let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
         return Verdict::Refused;
     };
@@ -111,6 +113,7 @@ pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
     let (mut expected, trace) = interpret(&verified, shape, &setup, &inputs);
     expected.truncate(expected.iter().take_while(|it| it.cancelled != Some(Cause::Time)).count());
     inputs.truncate(expected.len());
+    compare(setup.interpret(&unsplit, &inputs).unwrap(), &expected, false);
     // These poll at every point, which must keep all registers.
     let polled = inputs.iter_mut().step_by(3);
     polled.for_each(|input| input.interruption = Some(Interruption::Poll(1 << 20)));
@@ -131,17 +134,17 @@ pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
         let is_defined =
             |&&wildly: &&bool| !(wildly && shape.unguarded_loads && level == Level::Optimised);
         let defined = trace.loads_wildly.iter().take_while(is_defined).count();
-        compare(found.unwrap(), &expected[..defined.min(expected.len())], level);
+        compare(found.unwrap(), &expected[..defined.min(expected.len())], level == Level::Direct);
     }
     let faults = expected.iter().filter(|outcome| outcome.cancelled.is_some()).count() as u64;
     Verdict::Confined { faults, returns: expected.len() as u64 - faults }
 }
 
-fn compare(found: Vec<Outcome>, expected: &[Outcome], level: Level) {
+/// LLVM may merge instructions, and splitting copies them, so not all runs know the same places.
+fn compare(found: Vec<Outcome>, expected: &[Outcome], has_same_places: bool) {
     assert!(found.iter().all(|outcome| outcome.leaked == 0), "something is still held");
     for (run, (mut found, expected)) in found.into_iter().zip(expected).enumerate() {
-        // LLVM may merge instructions.
-        if level == Level::Optimised {
+        if !has_same_places {
             found.cancelled_at = expected.cancelled_at;
         }
         assert_eq!(&found, expected, "native run {run}");

@@ -104,8 +104,16 @@ impl Writer {
         match self.rng.u8(..12) {
             0 if nests && self.loop_depth < 2 => self.with_register(Self::open_loop),
             1 if nests && self.may_call() && !self.callees.is_empty() => self.repeated_call(),
+            2 if self.one_in(3) => self.lend_the_heap(),
             _ => self.with_register(|writer, pointer| writer.use_pointer(heap, pointer, nests)),
         }
+    }
+
+    /// On some paths, later statements and callees get an area of the heap for one of the kernel.
+    fn lend_the_heap(&mut self) {
+        let end = self.label();
+        self.branch(&end);
+        emit!(self, "lddw %r2, heap field+{}; stxdw {LENT_SLOT}, %r2; {end}:", FIELD / 2);
     }
 
     /// The counter goes through all eight values in an order that is hard to foresee.

@@ -11,7 +11,7 @@ use kopsc_runner::{Input, Setup};
 use crate::{Engine, XDP_DROP, XDP_PASS, XDP_TX, fixture, packet};
 
 fn case(name: &str) -> Object {
-    let mut clang = Command::new("clang");
+    let mut clang = Command::new("clang-19");
     clang.current_dir(fixture("cases")).args(["-O2", "-g", "-target", "bpf", "-c", "-o", "-"]);
     clang.args(["-I.", "-I../../include", "-idirafter"]);
     clang.arg(format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH));

@@ -28,6 +28,7 @@ pub(super) struct Reservation {
 impl Reservation {
     pub fn new(span: u64) -> io::Result<Self> {
         let pages = Pages::with_protection(span as usize + 2 * MARGIN, PROT_NONE)?;
+        pages.forgo_huge_pages();
         // SAFETY: it only answers a question.
         let grain = (unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64).max(PAGE_BYTES);
         Ok(Self { pages, span, grain, backed: RangeSet::new() })
