@@ -138,8 +138,8 @@ impl<'a> Function<'a, '_> {
         put!(self.out, "owed{label}:");
         let amount = self.out.offset(slot, Val::Int(8));
         let debt = def!(self.out, "load i64, ptr {amount}, {OF_RUN}");
-        put!(self.out, "store volatile i64 0, ptr {slot}, {OF_RUN}");
         def!(self.out, "atomicrmw volatile add ptr {word}, i64 {debt} release, align 8");
+        put!(self.out, "store volatile i64 0, ptr {slot}, {OF_RUN}");
         put!(self.out, "br label %settled{label}");
         put!(self.out, "settled{label}:");
     }

@@ -1,6 +1,8 @@
 //! The programs of fixtures/unwinding are cancelled at every poll and at every access that may
 //! fault, on each of their paths. Nothing stays held, and the next run is as if nothing had happened.
 
+use std::time::Duration;
+
 use kopsc_platform::cancel::Cause;
 use kopsc_runner::{Input, Interruption, Outcome, Setup};
 
@@ -49,7 +51,8 @@ fn sweep(name: &str, verdict: u64) {
     let mut object = read(&format!("unwinding/{name}.c"));
     object.allows_open_loops = true;
     let sockets = vec!["udp:53".into(), "tcp:53".into()];
-    let setup = &Setup { continues: true, sockets, ..Setup::default() };
+    let time_limit = Some(Duration::from_millis(100));
+    let setup = &Setup { time_limit, continues: true, sockets, ..Setup::default() };
     let engines = Engine::all(&object);
     let whole = &engines[0].run(setup, &Vec::from_iter((0..PATHS).map(packet)));
     assert!(whole.iter().all(|it| it.result == XDP_TX && it.leaked == 0 && !it.records.is_empty()));

@@ -131,16 +131,16 @@ impl<'a> Translator<'a> {
         self.go_on(rest);
     }
 
-    /// An addition that fetches is a full barrier.
+    /// An addition that fetches is a full barrier. If it faults, the debt is still in its slot.
     pub fn settle(&mut self) {
         let ([word, owed_to, debt, ..], slots) = (Reg::ARGS, self.word());
         let (slot, [rest]) = (self.find_slot(&slots, Operand::Reg(word)), self.new_blocks());
         self.load(owed_to, slot);
         self.leave_if(Cond::Ne, owed_to, Operand::Reg(word), rest);
         self.load(debt, Place { offset: slot.offset + 8, ..slot });
-        self.store(slot, Operand::Imm(0));
         let op = AtomicOp::Modify { op: AluOp::Add, fetch: true };
         self.push(Op::Atomic { op, width: Width::W64, at: Place::at(word, 0), src: debt });
+        self.store(slot, Operand::Imm(0));
         self.go_on(rest);
     }
 }
