@@ -52,7 +52,7 @@ pub struct Input {
 pub enum Interruption {
     /// The poll after this many, where every cancellation point polls. Time does not count.
     Poll(u64),
-    /// The instruction of the exception entry with this index. The interpreter has none.
+    /// The first access of the heap at or after the exception entry with this index. The interpreter has none.
     Fault(usize),
 }
 

@@ -23,6 +23,11 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// For each place, whether a run on any path was cancelled there.
     fn run(&self, places: &[Interruption], cause: Cause) -> Vec<bool> {
+        // After a leak each run waits for its time limit, so no machine gets many.
+        places.chunks(8).flat_map(|places| self.on_one_machine(places, cause)).collect()
+    }
+
+    fn on_one_machine(&self, places: &[Interruption], cause: Cause) -> Vec<bool> {
         let trials = places.iter().flat_map(|&place| (0..PATHS).map(move |path| (place, path)));
         let pair =
             |(place, path)| [Input { interruption: Some(place), ..packet(path) }, packet(path)];
@@ -51,7 +56,7 @@ fn sweep(name: &str, verdict: u64) {
     let mut object = read(&format!("unwinding/{name}.c"));
     object.allows_open_loops = true;
     let sockets = vec!["udp:53".into(), "tcp:53".into()];
-    let time_limit = Some(Duration::from_millis(100));
+    let time_limit = Some(Duration::from_millis(50));
     let setup = &Setup { time_limit, continues: true, sockets, ..Setup::default() };
     let engines = Engine::all(&object);
     let whole = &engines[0].run(setup, &Vec::from_iter((0..PATHS).map(packet)));

@@ -8,6 +8,8 @@ use std::{mem, ptr};
 
 use kopsc_elf::FaultSite;
 
+use super::trap::Trap;
+
 /// ARM64 has no instruction that always raises one of the first two, so a trap raises the third.
 const SIGNALS: [c_int; 3] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL];
 
@@ -23,6 +25,7 @@ thread_local! {
 pub(super) struct Table {
     text: usize,
     pub sites: Vec<FaultSite>,
+    pub trap: Option<Trap>,
 }
 
 impl Table {
@@ -33,7 +36,7 @@ impl Table {
         }
         let mut sites = sites.to_vec();
         sites.sort_by_key(|site| site.offset);
-        Self { text: text.addr(), sites }
+        Self { text: text.addr(), sites, trap: None }
     }
 
     /// Also takes an undefined instruction for a fault.
@@ -49,6 +52,16 @@ impl Table {
         let result = run();
         CURRENT.set(outer);
         result
+    }
+
+    /// Where a fault at `pc` goes on, if it is one of this image's.
+    fn resume(&self, pc: usize) -> Option<usize> {
+        match &self.trap {
+            Some(trap) if trap.spring(pc) => Some(pc),
+            // A helper has no exception entry, so it tries again.
+            Some(trap) if trap.reveal() => self.fixup(pc).or(Some(pc)),
+            _ => self.fixup(pc),
+        }
     }
 
     fn fixup(&self, pc: usize) -> Option<usize> {
@@ -80,9 +93,10 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
         // The codes of signals that a process sends are not positive.
         let is_fault = (*info).si_code > 0;
         if let Some((table, pc)) = CURRENT.get().as_ref().zip(program_counter(context))
-            && let Some(fixup) = table.fixup(*pc).filter(|_| is_fault)
+            && is_fault
+            && let Some(next) = table.resume(*pc)
         {
-            *pc = fixup;
+            *pc = next;
             return;
         }
         let index = SIGNALS.iter().position(|&other| other == signal);

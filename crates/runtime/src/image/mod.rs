@@ -5,6 +5,7 @@
 
 mod arm64;
 mod faults;
+mod trap;
 mod x86;
 
 use std::cell::Cell;
@@ -17,6 +18,7 @@ use kopsc_platform::{Arch, Export, Import, MapOp};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use self::faults::Table;
+use self::trap::Trap;
 use crate::pages::{PAGE, Pages};
 use crate::{Ending, Error, Lacking, Machine, Map, helpers};
 
@@ -30,8 +32,6 @@ pub struct Image {
     code_bytes: usize,
     entries: BTreeMap<String, Program>,
     faults: Table,
-    /// The offset of the instruction that a test has replaced, and its own bytes.
-    trapped: Option<(usize, Vec<u8>)>,
     machine_id: u64,
     /// Where thunks find the machine during a run.
     machine: Box<Cell<*mut Machine>>,
@@ -148,7 +148,6 @@ impl Image {
             faults: Table::new(pages.at(0), &native.faults),
             pages,
             code_bytes: rodata,
-            trapped: None,
             entries: entries.collect(),
             machine_id: machine.id,
             machine: Box::new(Cell::new(std::ptr::null_mut())),
@@ -179,34 +178,25 @@ impl Image {
         }
         if !is_x86 {
             arm64::zero_cpu_offset(native, image.pages.bytes_mut(0..rodata));
+            arm64::flush(image.pages.bytes_mut(0..rodata));
         }
-        image.make_executable()?;
+        image.pages.protect(0..rodata, PROT_READ | PROT_EXEC)?;
         image.pages.protect(rodata..cells, data_protection)?;
         image.pages.protect(cells..end, PROT_READ)?;
         Ok(image)
     }
 
-    fn make_executable(&mut self) -> Result<(), Error> {
-        arm64::flush(self.pages.bytes_mut(0..self.code_bytes));
-        Ok(self.pages.protect(0..self.code_bytes, PROT_READ | PROT_EXEC)?)
-    }
-
-    /// For tests: makes the instruction of one of [`Native::faults`] fault whenever it is reached,
-    /// and no other. `None` takes that back.
+    /// For tests: makes the heap fault once in each later call of [`run`](Self::run), at the
+    /// instruction of one of [`Native::faults`]. If that touches other memory, the next access of the
+    /// heap faults. `None` takes that back.
     pub fn trap(&mut self, site: Option<usize>) -> Result<(), Error> {
         let unknown = |site| Error::BadCode(format!("has no exception entry {site}"));
         let site = site.map(|site| self.faults.sites.get(site).ok_or(unknown(site))).transpose()?;
-        self.pages.protect(0..self.code_bytes, PROT_READ | PROT_WRITE)?;
-        if let Some((offset, bytes)) = self.trapped.take() {
-            self.pages.write(offset, &bytes);
-        }
-        if let Some(offset) = site.map(|site| site.offset as usize) {
-            let trap = if Arch::HOST == Some(Arch::X86_64) { x86::TRAP } else { arm64::TRAP };
-            Table::catch_traps();
-            self.trapped = Some((offset, self.pages.bytes(offset..offset + trap.len()).into()));
-            self.pages.write(offset, trap);
-        }
-        self.make_executable()
+        let code = std::ptr::slice_from_raw_parts_mut(self.pages.at(0), self.code_bytes);
+        // SAFETY: the image owns both the pages and the trap, and the entry is that of an instruction.
+        self.faults.trap = site.map(|site| unsafe { Trap::new(code, site.offset as usize) });
+        Table::catch_traps();
+        Ok(())
     }
 
     /// Runs a program on the machine's packet, and returns all of `r0`.
@@ -232,7 +222,12 @@ impl Image {
         // SAFETY: an entry is a function of this type, by the contract of `load`.
         let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(self.pages.at(offset)) };
         // SAFETY: the contract of `load`, and this is the machine that the code was bound to.
-        let timed = self.faults.cover(|| unsafe { time(entry, context, count.max(1), word) });
+        let run = || self.faults.cover(|| unsafe { time(entry, context, count.max(1), word) });
+        let timed = match &self.faults.trap {
+            // SAFETY: only helpers borrow the machine meanwhile.
+            Some(trap) => unsafe { trap.cover(self.machine.get(), run) },
+            None => run(),
+        };
         if let Some(misuse) = machine.held.misuse {
             return Err(Error::BadCode(misuse.into()));
         }
