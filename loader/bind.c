@@ -128,19 +128,17 @@ static void *kops_helper(const struct kops_import *import, const s32 __user *pro
 
 static void *kops_service(const struct kops_unit *unit, u32 service)
 {
-	u32 heap = unit->table->heap.kind;
-
 	switch (service) {
 	case KOPS_POLL:
 		return kops_poll;
 	case KOPS_CANCELLED:
 		return kops_cancelled;
 	case KOPS_SUPPLY:
-		return heap != KOPS_NO_HEAP ? kops_supply : NULL;
+		return unit->heap ? kops_supply : NULL;
 	case KOPS_ALLOC_PAGES:
-		return heap == KOPS_PAGE_HEAP ? kops_alloc_pages : NULL;
+		return unit->heap ? kops_alloc_pages : NULL;
 	case KOPS_FREE_PAGES:
-		return heap == KOPS_PAGE_HEAP ? kops_free_pages : NULL;
+		return unit->heap ? kops_free_pages : NULL;
 	default:
 		return NULL;
 	}
@@ -180,7 +178,9 @@ static int kops_fill(struct kops_unit *unit, struct kops_import *import, const s
 	case KOPS_MAP_OP:
 		return kops_set_function(import, map ? kops_map_op(map->ops, import->number) : NULL);
 	case KOPS_CONTROL:
-		return kops_set_cell(import, kops_give_control(unit, import->number));
+		if (import->number >= unit->table->program_count)
+			return -ENOLINK;
+		return kops_set_cell(import, &unit->controls[import->number]);
 	case KOPS_SERVICE:
 		if (import->number == KOPS_POLL && !kops_has_clock())
 			return -ETIME;

@@ -33,21 +33,11 @@ int kops_make_controls(struct kops_unit *unit, const struct kops_bind *request)
 	return 0;
 }
 
-struct kops_control *kops_give_control(struct kops_unit *unit, u32 program)
-{
-	if (program >= unit->table->program_count)
-		return NULL;
-	unit->controls[program].is_imported = true;
-	return &unit->controls[program];
-}
-
 struct kops_program_state kops_program_state(const struct kops_control *control)
 {
 	/* Whoever sees a stop also sees its cause. */
 	bool is_stopped = smp_load_acquire(&control->countdown) < 0;
 
-	if (!control->is_imported)
-		return (struct kops_program_state){};
 	return (struct kops_program_state){
 		.time_limit_ns = control->time_limit_ns,
 		.cancellations = atomic64_read_acquire(&control->cancellations),

@@ -11,7 +11,6 @@ struct kops_control {
 	u64 time_limit_ns;
 	struct kops_unit *unit;
 	enum kops_on_cancel on_cancel;
-	bool is_imported;
 	/* Every run reads the line above, so what changes lies apart. */
 	atomic64_t cancellations ____cacheline_aligned;
 	u32 point;
@@ -24,7 +23,6 @@ struct kops_run {
 };
 
 int kops_make_controls(struct kops_unit *unit, const struct kops_bind *request);
-struct kops_control *kops_give_control(struct kops_unit *unit, u32 program);
 struct kops_program_state kops_program_state(const struct kops_control *control);
 bool kops_has_clock(void);
 

@@ -10,21 +10,46 @@
 
 /* A heap leaves this part of the machine's memory, and this much of a cgroup's limit. */
 #define KOPS_MACHINE_SHARE 16
-#define KOPS_CGROUP_PAGES PHYS_PFN(SZ_1M)
+#define KOPS_SPARE_PAGES PHYS_PFN(SZ_1M)
 
 #ifdef CONFIG_MEMCG
-static bool kops_is_below_limits(struct mem_cgroup *cgroup, unsigned long pages)
+static struct mem_cgroup *kops_get_owner(const struct bpf_map *map)
 {
-	for (struct page_counter *counter = &cgroup->memory; counter; counter = counter->parent)
-		if (page_counter_read(counter) + pages > READ_ONCE(counter->max))
+	return map->objcg ? get_mem_cgroup_from_objcg(map->objcg) : NULL;
+}
+
+static bool kops_is_below_limits(struct mem_cgroup *owner, unsigned long pages)
+{
+	for (struct page_counter *at = owner ? &owner->memory : NULL; at; at = at->parent)
+		if (page_counter_read(at) + pages > READ_ONCE(at->max))
 			return false;
 	return true;
 }
+#else
+#define kops_get_owner(map) NULL
+#define kops_is_below_limits(owner, pages) true
+#endif
+
+/* The free pages that can serve a heap, whose pages never move. */
+static long kops_free_unmovable(void)
+{
+	long pages = 0;
+	int node;
+
+	for_each_online_node(node) {
+		struct zone *zones = NODE_DATA(node)->node_zones;
+
+		for (struct zone *zone = zones; zone <= &zones[ZONE_NORMAL]; zone++)
+			pages += zone_page_state(zone, NR_FREE_PAGES) -
+				 zone_page_state(zone, NR_FREE_CMA_PAGES);
+	}
+	return pages;
+}
 
 /* Takes pages in a way that reclaims but never kills, and gives them back. */
-static bool kops_can_reclaim(struct mem_cgroup *cgroup, unsigned long pages)
+static bool kops_can_reclaim(struct mem_cgroup *owner, unsigned long pages)
 {
-	struct mem_cgroup *previous = set_active_memcg(cgroup);
+	struct mem_cgroup *previous = set_active_memcg(owner);
 	struct page *page, *next;
 	LIST_HEAD(taken);
 
@@ -40,27 +65,19 @@ static bool kops_can_reclaim(struct mem_cgroup *cgroup, unsigned long pages)
 	return !pages;
 }
 
-static bool kops_owner_can_afford(const struct bpf_map *map, unsigned long pages)
-{
-	struct mem_cgroup *cgroup;
-	bool fits;
-
-	if (!map->objcg)
-		return true;
-	cgroup = get_mem_cgroup_from_objcg(map->objcg);
-	fits = kops_is_below_limits(cgroup, pages) || kops_can_reclaim(cgroup, pages);
-	mem_cgroup_put(cgroup);
-	return fits;
-}
-#else
-static bool kops_owner_can_afford(const struct bpf_map *map, unsigned long pages)
-{
-	return true;
-}
-#endif
-
 bool kops_can_afford(const struct bpf_map *map, unsigned long pages)
 {
-	return si_mem_available() >= pages + totalram_pages() / KOPS_MACHINE_SHARE &&
-	       kops_owner_can_afford(map, pages + KOPS_CGROUP_PAGES);
+	long needed = pages + totalram_pages() / KOPS_MACHINE_SHARE, free = kops_free_unmovable();
+	long only_movable = global_zone_page_state(NR_FREE_PAGES) - free;
+	struct mem_cgroup *owner;
+	bool fits;
+
+	if (si_mem_available() - only_movable < needed)
+		return false;
+	owner = kops_get_owner(map);
+	pages += KOPS_SPARE_PAGES;
+	fits = (free >= needed && kops_is_below_limits(owner, pages)) ||
+	       kops_can_reclaim(owner, pages);
+	mem_cgroup_put(owner);
+	return fits;
 }

@@ -70,7 +70,7 @@ struct kops_write {
 };
 
 struct kops_program_state {
-	__u64 time_limit_ns; /* 0 if its code cannot be cancelled */
+	__u64 time_limit_ns;
 	__u64 cancellations;
 	__u32 point; /* 0, or that of the last cancellation before it was stopped */
 	__u16 on_cancel;

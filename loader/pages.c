@@ -2,10 +2,17 @@
 /*
  * bpf_arena_alloc_pages() and bpf_arena_free_pages() for runs that cannot sleep. They hand out
  * pages that have memory already, and take no lock, so an NMI may interrupt them and call them.
+ * A KOPS_BYTE_HEAP has an allocator of its own, and no pages for them.
  */
 #include <linux/nodemask.h>
 
 #include "heap.h"
+
+/* No pointer that is handed out may be NULL. */
+static unsigned long kops_lowest_page(const struct kops_heap *heap)
+{
+	return heap->layout->base ? 0 : 1;
+}
 
 /* Takes all the pages, or none. */
 static bool kops_take(struct kops_heap *heap, unsigned long first, u32 pages)
@@ -22,13 +29,14 @@ static bool kops_take(struct kops_heap *heap, unsigned long first, u32 pages)
 
 static long kops_take_at(struct kops_heap *heap, unsigned long first, u32 pages)
 {
-	if (first + pages > PHYS_PFN(heap->layout->usable.end))
+	if (first < kops_lowest_page(heap) || first + pages > PHYS_PFN(heap->layout->usable.end))
 		return -1;
-	if (kops_take(heap, first, pages))
-		return first;
-	if (PFN_PHYS(first + pages) > READ_ONCE(heap->watermark))
+	/* Pages far from the rest must not draw the watermark after them. */
+	if (PFN_PHYS(first + pages) <= READ_ONCE(heap->watermark))
+		kops_want(heap, PFN_PHYS(first + pages));
+	else
 		kops_wish(heap, first, pages);
-	return -1;
+	return kops_take(heap, first, pages) ? first : -1;
 }
 
 static long kops_take_any(struct kops_heap *heap, u32 pages)
@@ -36,8 +44,7 @@ static long kops_take_any(struct kops_heap *heap, u32 pages)
 	u64 watermark = smp_load_acquire(&heap->watermark);
 	unsigned long end = PHYS_PFN(watermark);
 
-	/* No pointer that is handed out may be NULL. */
-	for (unsigned long first = !heap->layout->base;; first++) {
+	for (unsigned long first = kops_lowest_page(heap);; first++) {
 		first = bitmap_find_next_zero_area(heap->busy, end, first, pages, 0);
 		if (first + pages > end)
 			break;
@@ -60,7 +67,7 @@ u64 kops_alloc_pages(const struct kops_control *control, u64 address, u32 pages,
 	struct kops_heap *heap = control->unit->heap;
 	long first;
 
-	if (flags || !pages || !PAGE_ALIGNED(address))
+	if (!heap->busy || flags || !pages || !PAGE_ALIGNED(address))
 		return 0;
 	if (node != NUMA_NO_NODE && ((unsigned int)node >= nr_node_ids || !node_online(node)))
 		return 0;
@@ -80,7 +87,7 @@ void kops_free_pages(const struct kops_control *control, u64 address, u32 pages)
 	u64 start = (u32)address & PAGE_MASK;
 	u64 end = min(start + PFN_PHYS(pages), heap->layout->usable.end);
 
-	for (u64 at = start; address && at < end; at += PAGE_SIZE) {
+	for (u64 at = start; heap->busy && address && at < end; at += PAGE_SIZE) {
 		if (!test_bit(PHYS_PFN(at), heap->busy) || !kops_has_page(&heap->arena, at))
 			continue;
 		clear_page(heap->arena.memory + at);

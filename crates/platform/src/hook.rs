@@ -49,6 +49,11 @@ impl Hook {
         self.program_type == P::NATIVE
     }
 
+    /// Its `expected_attach_type` for `bpf(2)`.
+    pub fn attach_type(self) -> u32 {
+        if self.attach == A::None { 0 } else { self.attach as u32 }
+    }
+
     /// Whether the kernel's BTF describes its context.
     pub fn has_typed_context(self) -> bool {
         self.is_in(TRACING | LSM | STRUCT_OPS)

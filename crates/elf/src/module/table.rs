@@ -29,7 +29,7 @@ pub(super) fn write(writer: &mut Writer, description: &Description) -> (SectionI
     let head = [&head[..], &heap.as_ref().map_or([0; 12], heap_row)].concat();
     let program_rows = programs.iter().enumerate().flat_map(|(index, program)| {
         let hook = program.hook;
-        let (program_type, attach) = (hook.program_type as u32, hook.attach as u32);
+        let (program_type, attach) = (hook.program_type as u32, hook.attach_type());
         let on_cancel = if hook.stops_when_cancelled() { STOP } else { CONTINUE };
         [entries::btf_id(index), program_type, attach, program.flags(), on_cancel]
     });

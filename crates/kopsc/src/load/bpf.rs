@@ -10,7 +10,7 @@ use std::path::Path;
 
 use kopsc_btf::TypeId;
 use kopsc_isa::Slot;
-use kopsc_platform::{Attach, Hook, MapDef};
+use kopsc_platform::{Hook, MapDef};
 
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
@@ -216,7 +216,7 @@ impl Program<'_> {
             license: self.license.as_ptr() as u64,
             flags: self.flags,
             name: short_name(self.name),
-            attach_type: if self.hook.attach == Attach::None { 0 } else { self.hook.attach as u32 },
+            attach_type: self.hook.attach_type(),
             descriptors: descriptors.as_ptr() as u64,
             ..Attr::default()
         };

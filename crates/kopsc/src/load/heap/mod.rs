@@ -44,6 +44,8 @@ pub struct Heap {
     base: u64,
     /// The offsets that can have memory.
     usable: Range<u64>,
+    /// The programs of an arena may store a pointer's low half alone.
+    takes_offsets: bool,
     variables: Vec<Variable>,
 }
 
@@ -58,12 +60,12 @@ impl Heap {
         let unused = if kind == HeapKind::Kflex { UNUSED_BYTES } else { 0 };
         let usable = unused..mapping.size().saturating_sub(unused);
         // At first a pointer is an offset, as those of the header are.
-        let heap = Self { mapping, base: 0, usable, variables: Vec::new() };
+        let heap = Self { mapping, base: 0, usable, takes_offsets: false, variables: Vec::new() };
         let (base, variables) = match kind {
             HeapKind::Kflex => directory::read(&heap)?,
             HeapKind::Arena => (heap.address(), Vec::new()),
         };
-        Ok(Self { base, variables, ..heap })
+        Ok(Self { base, takes_offsets: kind == HeapKind::Arena, variables, ..heap })
     }
 
     /// Where this process has its first byte.
@@ -123,7 +125,8 @@ impl Heap {
 
     fn words<T: mapping::Word>(&self, pointer: u64, count: usize) -> Result<&[T], HeapError> {
         let size = (count as u64).saturating_mul(size_of::<T>() as u64);
-        let offset = pointer.wrapping_sub(self.base);
+        let is_offset = self.takes_offsets && (1..self.size()).contains(&pointer);
+        let offset = if is_offset { pointer } else { pointer.wrapping_sub(self.base) };
         if offset < self.usable.start || offset.saturating_add(size) > self.usable.end {
             return Err(HeapError::Outside { pointer, size });
         }

@@ -41,6 +41,15 @@ fn no_access_leaves_the_usable_part() {
 }
 
 #[test]
+fn an_arena_is_usable_to_its_ends_by_address_or_offset() {
+    let arena = Heap::new(Mapping::anonymous(SIZE), HeapKind::Arena).unwrap();
+    arena.u32_at(arena.address() + SIZE - 4).unwrap().store(7, Relaxed);
+    assert_eq!(arena.u32_at(SIZE - 4).unwrap().load(Relaxed), 7);
+    let reads = |pointer| arena.u32_at(pointer).is_ok();
+    assert_eq!([arena.address(), 0, SIZE].map(reads), [true, false, false]);
+}
+
+#[test]
 fn an_overwritten_header_is_refused() {
     for word in 0..9 {
         for value in [SIZE - 1, 1 << 61, u64::MAX] {
