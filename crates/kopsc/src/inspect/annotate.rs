@@ -33,11 +33,20 @@ impl Listing {
         });
         let references: Vec<_> = references.collect();
         let mut code = vec![Vec::new(); self.programs.len()];
+        let mut parts = vec![Vec::new(); self.programs.len()];
         for routine in &self.routines {
-            code[routine.program].extend(self.decode(arch, text, routine, &references));
+            let decoded = self.decode(arch, text, routine, &references);
+            match routine.part.clone() {
+                None => code[routine.program].extend(decoded),
+                Some(name) => {
+                    let lines = vec![Line { code: decoded, ..Line::default() }];
+                    parts[routine.program].push(FunctionDump { name, lines });
+                }
+            }
         }
         let strings: Vec<_> = self.strings.iter().map(|it| SourceLine::clip(it).into()).collect();
-        let programs = self.programs.iter().zip(code).map(|(it, code)| it.annotate(&strings, code));
+        let programs = self.programs.iter().zip(code).zip(parts);
+        let programs = programs.map(|((it, code), parts)| it.annotate(&strings, code, parts));
         let maker = Maker::Kopsc { level: self.level, cpu: self.cpu.clone() };
         Dump { constants: Some(constants.into()), ..Dump::new(arch, maker, programs.collect()) }
     }
@@ -81,7 +90,13 @@ impl Listing {
 }
 
 impl ProgramListing {
-    fn annotate(&self, strings: &[Arc<str>], mut code: Vec<Machine>) -> ProgramDump {
+    /// `parts` stand for no bytecode, and come last.
+    fn annotate(
+        &self,
+        strings: &[Arc<str>],
+        mut code: Vec<Machine>,
+        parts: Vec<FunctionDump>,
+    ) -> ProgramDump {
         let guards = self.guards(&code);
         code.sort_by_key(|machine| machine.beside);
         let mut code = code.into_iter().peekable();
@@ -107,6 +122,7 @@ impl ProgramListing {
         }
         let lines = functions.iter_mut().flat_map(|function| &mut function.lines);
         lines.for_each(|line| line.code.sort_by_key(|machine| machine.offset));
+        functions.extend(parts);
         ProgramDump {
             section: self.section.clone(),
             ..ProgramDump::new(self.name.clone(), functions)

@@ -74,7 +74,7 @@ pub struct ProgramDump {
     pub no_code: Option<String>,
     /// Of all its functions.
     pub totals: Totals,
-    /// Its functions of bytecode, the entry first.
+    /// Its functions of bytecode, the entry first. Behind a gate, `<pads>` and `<poll>` may follow.
     pub functions: Vec<FunctionDump>,
 }
 
@@ -289,6 +289,10 @@ impl Machine {
         let masked = || Some(format!("{stem}{}{rest}", Self::ADDRESS));
         let (masked, text, target) = match target.map(name) {
             None => (None, stem, None),
+            // Before `(%rip)`, a bare number would read as a distance.
+            Some(Destination::Offset(to)) if !rest.is_empty() => {
+                (masked(), format!("{stem}.text+{to:#x}{rest}"), Some(to))
+            }
             Some(Destination::Offset(to)) => (masked(), format!("{stem}{to:#x}{rest}"), Some(to)),
             Some(Destination::Function(to, name)) => {
                 (masked(), format!("{stem}{name}{rest}"), Some(to))

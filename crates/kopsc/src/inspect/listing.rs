@@ -2,6 +2,7 @@
 //! `docs/module-format.md` describes, and an object is dumped through it too.
 
 use kopsc_elf::MAX_LINKED_INSNS;
+use kopsc_lower::sealing::{PADS, POLL};
 use serde::{Deserialize, Serialize};
 
 use super::{CancelPoint, IdiomSite, InspectError};
@@ -54,6 +55,13 @@ pub(super) struct Routine {
     /// What to call it instead, if it is a program's poll or its pads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<String>,
+}
+
+impl Routine {
+    /// The [`part`](Self::part) of a function whose symbol is a gate's with this suffix.
+    pub fn part(suffix: &str) -> Option<String> {
+        [POLL, PADS].contains(&suffix).then(|| format!("<{suffix}>"))
+    }
 }
 
 impl Listing {

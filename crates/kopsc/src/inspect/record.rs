@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use kopsc_elf::{Native, NativeFunction, Object, Program, Section, Target};
 use kopsc_isa::{AluOp, Code, Insn, InsnId, MapId, Operand, Wide};
-use kopsc_lower::sealing::{PADS, POLL};
 use kopsc_platform::{Import, helpers};
 use kopsc_recognizer::{Outcome, Site};
 use kopsc_sfi::Confined;
@@ -80,7 +79,7 @@ impl<'a> Recorder<'a> {
             let program = *compiled.get(function.program()?)?;
             let suffix = function.name.split('.').nth(1);
             let number = suffix.and_then(|it| it.parse().ok());
-            let part = suffix.filter(|it| [POLL, PADS].contains(it)).map(|it| format!("<{it}>"));
+            let part = suffix.and_then(Routine::part);
             let insn = self.listing.programs[program].functions.get(number.unwrap_or(0))?.0;
             Some(Routine { offset: function.offset, size: function.size, program, insn, part })
         };

@@ -1,6 +1,6 @@
 //! Makes do with symbols and relocations, for a file that has no listing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use goblin::elf::{Reloc, Sym};
 use kopsc_elf::Description;
@@ -19,7 +19,13 @@ type Relocation = (u32, u32, String, i64);
 pub(super) fn listing(file: &File, description: Option<&Description>, text_bytes: u32) -> Listing {
     let mut listing = Listing::default();
     let mut programs = HashMap::new();
-    for (offset, size, symbol) in functions(file, text_bytes) {
+    let functions = functions(file, text_bytes);
+    let symbols: HashSet<_> = functions.iter().map(|function| function.2).collect();
+    for (offset, size, symbol) in functions {
+        // The symbols of a body, a poll and pads extend their gate's. A module's have `_` for a dot.
+        let extended = symbol.rsplit_once(['.', '_']).filter(|parts| symbols.contains(parts.0));
+        let part = extended.and_then(|(_, suffix)| Routine::part(suffix));
+        let symbol = extended.filter(|parts| parts.1 == "body").map_or(symbol, |parts| parts.0);
         let (number, name) = split_symbol(symbol).unwrap_or(("", symbol));
         let program = *programs.entry(number).or_insert_with(|| {
             let known = || description?.programs.get(number.parse::<usize>().ok()?);
@@ -28,6 +34,11 @@ pub(super) fn listing(file: &File, description: Option<&Description>, text_bytes
             listing.programs.len() - 1
         });
         let listed = &mut listing.programs[program];
+        // A gate is shown with its body, which comes earlier.
+        if listed.functions.first().is_some_and(|first| part.is_some() || first.1 == name) {
+            listing.routines.push(Routine { offset, size, program, insn: 0, part });
+            continue;
+        }
         let insn = listed.bytecode.len() as u32;
         let unnumbered = name.rsplit_once(['.', '_']).filter(|_| insn > 0);
         listed.functions.push((insn, unnumbered.map_or(name, |parts| parts.0).into()));

@@ -170,3 +170,21 @@ fn the_direct_emitters_have_no_ir() {
     assert!(error.to_string().starts_with("-O1 does not use LLVM"));
     Project::with_count().kopsc("count.o -O1 --emit llvm-ir -o -").fails_with("give -O2");
 }
+
+#[test]
+fn a_poll_and_pads_are_functions_of_their_own_with_or_without_a_listing() {
+    let text = ".heap\n.global head 8\n lddw %r1, heap head\n\
+                again:\n ldxdw %r1, [%r1+0]\n jne %r1, 0, again\n mov %r0, 2\n exit";
+    let object = Object::from_text("prog.s", text).unwrap();
+    for options in back_ends() {
+        let native = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap().native;
+        let stripped = kopsc_elf::write_object(&native);
+        let bytes: u32 = native.functions.iter().map(|function| function.size).sum();
+        for dump in [dump_text(text, &options), Dump::of_module(&stripped).unwrap()] {
+            let names = dump.programs[0].functions.iter().map(|function| &*function.name);
+            assert_eq!(Vec::from_iter(names)[1..], ["<pads>", "<poll>"]);
+            assert_eq!(code(&dump).iter().map(|it| it.size).sum::<u32>(), bytes);
+            assert!(code(&dump).iter().any(|it| matches!(&*it.text, "call <poll>" | "bl <poll>")));
+        }
+    }
+}

@@ -132,6 +132,21 @@ fn only_code_behind_a_gate_escapes() {
 }
 
 #[test]
+fn a_gate_calls_only_its_body_and_what_changes_the_verdict() {
+    let code = Code::new(Arch::X86_64);
+    let at = code.last(GATE, "call");
+    let calling = |name: &str| {
+        let callee = code.0.functions.iter().find(|function| function.name == name).unwrap();
+        let distance = callee.offset.wrapping_sub(at.end).to_le_bytes();
+        code.problem_with(at.clone(), &[&[0xe8][..], &distance].concat())
+    };
+    assert_eq!(calling("kops_0_verdict"), "none");
+    // That one polls.
+    assert_eq!(calling("kops_0_f.4"), "leaves its function with no gate below");
+    assert_eq!(calling("kops_1_p"), "calls a gate");
+}
+
+#[test]
 fn x86_gates_restore_all_that_was_written() {
     let code = Code::new(Arch::X86_64);
     for function in [GATE, CALLBACK] {
