@@ -1,7 +1,10 @@
 //! The encoding, the text form and the order of blocks.
 
 use kopsc_isa::text::{NoNames, assemble};
-use kopsc_isa::{Code, Flow, FuncId, Insn, InsnId, Liveness, MalformedKind, Reg, RegSet, Slot};
+use kopsc_isa::{
+    Casts, Code, Flow, FuncId, Insn, InsnId, Linking, Liveness, MalformedKind, Reg, RegSet, Slot,
+    UnaryOp, eval,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -35,6 +38,30 @@ fn malformed_programs_name_their_fault() {
     assert_eq!(fault("call local f\nf:\nexit"), (0, MalformedKind::RunsOffEnd));
     assert_eq!(fault("be8 %r0\nexit"), (0, MalformedKind::ReservedField));
     assert_eq!(fault("lock xchg [%r1], %r10\nexit"), (0, MalformedKind::FramePointerWritten));
+}
+
+#[test]
+fn casts_between_address_spaces_follow_the_heap() {
+    let mut slots =
+        assemble("cast_kern %r1, %r2\ncast_user %r3, %r4\nexit", &NoNames).unwrap().slots;
+    let words = slots.iter().map(|slot| u64::from_le_bytes(slot.to_le_bytes()));
+    assert!(words.eq([0x1_0001_21bf, 0x1_0000_0001_43bf, 0x95]));
+    let decode = |slots: &[Slot], casts| {
+        let code = Code::decode_linked(slots, &Linking { casts, ..Linking::default() });
+        code.map(|code| [0, 1].map(|at| code[InsnId(at)].to_string())).map_err(|error| error.kind)
+    };
+    for (casts, expected) in [
+        (Casts::Plain, ["mov %r1, %r2", "mov %r3, %r4"]),
+        (Casts::Arena { upper: 7 }, ["mov32 %r1, %r2", "cast_user %r3, %r4"]),
+        (Casts::Arena { upper: 0 }, ["mov32 %r1, %r2", "mov32 %r3, %r4"]),
+    ] {
+        assert_eq!(decode(&slots, Some(casts)).unwrap(), expected);
+    }
+    assert!(decode(&slots, None).unwrap()[0].contains("no arena"));
+    slots[0].imm = 2;
+    assert_eq!(decode(&slots, Some(Casts::Plain)), Err(MalformedKind::ReservedField));
+    let rebased = [0, 5 << 32, 5 << 32 | 9].map(|a| eval::unary(UnaryOp::Rebase(7), a));
+    assert_eq!(rebased, [0, 0, 7 << 32 | 9]);
 }
 
 #[test]

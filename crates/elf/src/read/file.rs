@@ -1,6 +1,6 @@
 //! The ELF container: sections, symbols and relocations, each checked against the file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use goblin::elf::header::{self, EM_BPF, EM_NONE, ET_REL};
 use goblin::elf::section_header::{SHF_EXECINSTR, SHT_NOBITS};
@@ -11,10 +11,6 @@ use goblin::elf::{Elf, SectionHeader, Sym};
 use kopsc_isa::Slot;
 
 use super::{MAX_FILE_BYTES, MAX_SYMBOL_LEN, ReadError, Result};
-
-/// The relocation types of a pointer in data: that of LLVM before 13, `R_BPF_64_ABS64`, and that of
-/// binutils before 2.41.
-const POINTER_TYPES: [u32; 3] = [1, 2, 12];
 
 /// A section's index in the file. 0 holds undefined symbols.
 pub(super) type SectionIndex = usize;
@@ -32,8 +28,8 @@ pub(super) struct Section<'a> {
     pub is_code: bool,
     /// The symbol that each relocated byte offset refers to.
     pub relocations: BTreeMap<u64, usize>,
-    /// Whether one of those is of a type that does not stand for a 64-bit address in data.
-    pub has_odd_relocation: bool,
+    /// The ELF types of those.
+    pub relocation_types: BTreeSet<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -136,7 +132,7 @@ impl<'a> File<'a> {
                     ));
                 }
                 target.relocations.insert(relocation.r_offset, relocation.r_sym);
-                target.has_odd_relocation |= !POINTER_TYPES.contains(&relocation.r_type);
+                target.relocation_types.insert(relocation.r_type);
             }
         }
         Ok(Self { sections, symbols, big_endian: !elf.little_endian })
@@ -217,5 +213,14 @@ fn section<'a>(
     };
     let is_code = header.sh_flags & u64::from(SHF_EXECINSTR) != 0;
     let (size, align, relocations) = (header.sh_size, header.sh_addralign, BTreeMap::new());
-    Ok(Section { index, name, bytes, size, align, is_code, relocations, has_odd_relocation: false })
+    Ok(Section {
+        index,
+        name,
+        bytes,
+        size,
+        align,
+        is_code,
+        relocations,
+        relocation_types: BTreeSet::new(),
+    })
 }

@@ -3,10 +3,12 @@
 
 use kopsc_isa::Slot;
 
-use super::file::{File, Symbol};
+use super::file::{File, Section, Symbol};
 
 /// The first gcc that needs a mended assembler.
 const MENDED_GCC: u32 = 14;
+/// `R_BPF_DATA_64`, which only such an assembler writes.
+pub(super) const OLD_POINTER_TYPE: u32 = 12;
 
 /// Whether a file has the fault. It names no assembler, so every addend must bear that out.
 pub(super) fn counts_symbols_twice(file: &File) -> bool {
@@ -34,18 +36,7 @@ fn gcc_version(file: &File) -> Option<u32> {
     comment.split_once("GCC: ")?.1.split_once(") ")?.1.split('.').next()?.parse().ok()
 }
 
-/// Whether the pointers in a file's data have the fault.
-pub(super) fn counts_symbols_twice_in_data(file: &File) -> bool {
-    let data = file.sections.iter().filter(|section| {
-        [".data", ".rodata"].into_iter().any(|family| section.belongs_to(family))
-    });
-    counts_symbols_twice(file)
-        && data.into_iter().all(|section| {
-            section.relocations.iter().all(|(&at, &symbol)| {
-                let symbol = file.symbols[symbol];
-                let bytes = section.bytes.get(at as usize..).and_then(<[u8]>::first_chunk);
-                let rest = bytes.and_then(|&b| u64::from_le_bytes(b).checked_sub(symbol.offset));
-                symbol.offset == 0 || rest.is_some_and(|rest| rest <= symbol.size)
-            })
-        })
+/// Whether the pointers in a section of data have the fault.
+pub(super) fn counts_pointers_twice(section: &Section) -> bool {
+    section.relocation_types.contains(&OLD_POINTER_TYPE)
 }

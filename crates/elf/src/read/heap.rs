@@ -12,6 +12,9 @@ use super::{Result, gas};
 use crate::heap::Part;
 use crate::{Global, Heap, HeapError, HeapPointer};
 
+/// The relocation types of a pointer in data: old LLVM's, `R_BPF_64_ABS64`, and old binutils'.
+const POINTER_TYPES: [u32; 3] = [1, 2, gas::OLD_POINTER_TYPE];
+
 /// A heap, and where relocations find what is in it.
 pub(super) struct Linked {
     pub heap: Heap,
@@ -52,7 +55,6 @@ impl Linked {
     }
 
     pub fn relocate_data(&mut self, file: &File, maps: &mut Maps) -> Result<()> {
-        let doubled = gas::counts_symbols_twice_in_data(file);
         for section in file.sections.iter().filter(|section| !section.relocations.is_empty()) {
             let outside = section
                 .relocations
@@ -63,14 +65,14 @@ impl Linked {
                     return Err(points_outside(file, section, at, symbol).into());
                 }
                 (Some(&start), ..) => {
-                    for (at, value) in self.values(file, section, doubled)? {
+                    for (at, value) in self.values(file, section)? {
                         self.heap.write(start + at, &value.to_le_bytes());
                         self.pointers.push(HeapPointer::InHeap(start + at));
                     }
                 }
                 (None, Some(&map), None) => {
                     let Some(data) = &mut maps.list[map].data else { continue };
-                    for (at, value) in self.values(file, section, doubled)? {
+                    for (at, value) in self.values(file, section)? {
                         data.bytes[at as usize..][..8].copy_from_slice(&value.to_le_bytes());
                         self.pointers.push(HeapPointer::InData(map, at));
                     }
@@ -83,14 +85,16 @@ impl Linked {
     }
 
     /// The offset and the value of each pointer in a section, all of which lead into the heap.
-    fn values(&self, file: &File, section: &Section, doubled: bool) -> Result<Vec<(u64, u64)>> {
+    fn values(&self, file: &File, section: &Section) -> Result<Vec<(u64, u64)>> {
+        let doubled = gas::counts_pointers_twice(section);
         let values = section.relocations.iter().map(|(&at, &symbol)| {
             let symbol = file.symbols[symbol];
             let addend = u64::from_le_bytes(*section.bytes.get(at as usize..)?.first_chunk()?);
             let offset = addend.wrapping_add(if doubled { 0 } else { symbol.offset });
             Some((at, self.address_of(symbol.section)?.wrapping_add(offset)))
         });
-        let values = values.collect::<Option<_>>().filter(|_| !section.has_odd_relocation);
+        let are_pointers = section.relocation_types.iter().all(|ty| POINTER_TYPES.contains(ty));
+        let values = values.collect::<Option<_>>().filter(|_| are_pointers);
         values.ok_or_else(|| damaged(format!("a relocation of `{}` is no pointer", section.name)))
     }
 }

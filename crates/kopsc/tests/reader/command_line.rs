@@ -26,7 +26,7 @@ pub fn kopsc(build: &Build, args: &str) -> (i32, String, String) {
 }
 
 #[track_caller]
-fn fails(build: &Build, args: &str, cause: &str) {
+pub fn fails(build: &Build, args: &str, cause: &str) {
     let (status, out, error) = kopsc(build, args);
     assert!(
         status == 2 && out.is_empty() && error.contains(cause),

@@ -30,7 +30,7 @@ fn damage_gives_an_error_or_a_verdict() {
 fn random_damage_to_each_kind_of_linking_gives_an_error_or_a_verdict() {
     let (kernel, mut random) = (Arc::new(kernel_types()), fastrand::Rng::with_seed(1));
     // Without DWARF, nearly every byte matters.
-    let stripped = ["portable.c", "kernel_user.c", "functions.c", "maps.c"]
+    let stripped = ["portable.c", "kernel_user.c", "functions.c", "maps.c", "heap.c", "arena.c"]
         .map(|name| (name, Build::new(&clang(name, &[])).strip(&["--strip-debug"])));
     let with_dwarf = ("gcc", compile("bpf-gcc", "portable.c", &["-O2", "-g", "-DLEGACY"]));
     for (name, whole) in stripped.into_iter().chain([with_dwarf]) {

@@ -4,6 +4,7 @@ mod command_line;
 mod compilers;
 mod damage;
 mod functions;
+mod heap;
 mod kernel;
 mod maps;
 mod only_checked;
