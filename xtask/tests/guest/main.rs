@@ -12,6 +12,7 @@ mod host;
 #[allow(dead_code)]
 #[path = "../../src/initramfs.rs"]
 mod initramfs;
+mod memcached;
 #[allow(dead_code)]
 #[path = "../../src/userland.rs"]
 mod userland;
