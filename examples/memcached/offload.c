@@ -92,8 +92,14 @@ INLINE int receive(struct xdp_md *ctx, struct datagram *datagram, struct text *t
 static __noinline enum outcome reply(struct xdp_md *ctx, struct headers *headers, const char *text,
 				     __u64 size, __u64 sum)
 {
-	if (size < 1 || size > MAX_REPLY ||
-	    bpf_xdp_adjust_tail(ctx, TEXT_OFFSET + size - bpf_xdp_get_buff_len(ctx)))
+	int growth = TEXT_OFFSET + size - bpf_xdp_get_buff_len(ctx);
+	__u8 from[ETH_ALEN], to[ETH_ALEN];
+
+	if (size < 1 || size > MAX_REPLY || bpf_xdp_load_bytes(ctx, 0, to, ETH_ALEN) ||
+	    bpf_xdp_load_bytes(ctx, ETH_ALEN, from, ETH_ALEN))
+		return DECLINED;
+	/* A veth leaves hardly any room behind a packet, but some in front. */
+	if (bpf_xdp_adjust_tail(ctx, growth) && bpf_xdp_adjust_head(ctx, -growth))
 		return DECLINED;
 	__be32 client = headers->ip.saddr;
 
@@ -113,12 +119,9 @@ static __noinline enum outcome reply(struct xdp_md *ctx, struct headers *headers
 	headers->udp.check = (__u16)~fold(udp_sum(headers) + sum) ?: 0xffff;
 
 	/* None of this can fail: the packet has just this size. */
-	__u8 from[ETH_ALEN], to[ETH_ALEN];
-
-	bpf_xdp_load_bytes(ctx, 0, to, ETH_ALEN);
-	bpf_xdp_load_bytes(ctx, ETH_ALEN, from, ETH_ALEN);
 	bpf_xdp_store_bytes(ctx, 0, from, ETH_ALEN);
 	bpf_xdp_store_bytes(ctx, ETH_ALEN, to, ETH_ALEN);
+	bpf_xdp_store_bytes(ctx, 2 * ETH_ALEN, &(__be16){ bpf_htons(ETH_P_IP) }, sizeof(__be16));
 	bpf_xdp_store_bytes(ctx, ETH_HLEN, headers, sizeof(*headers));
 	bpf_xdp_store_bytes(ctx, TEXT_OFFSET, (void *)text, size);
 	return ANSWERED;

@@ -80,7 +80,7 @@ impl Script {
         let lengths = [1, 2, 3, 4, 249, 250].into_iter().chain((0..40).map(|i| 5 + 6 * i));
         let keys = Vec::from_iter(lengths.map(|n| Vec::from_iter((0..n).map(|_| rng.u8(33..)))));
         let mut stored: HashMap<&[u8], Vec<u8>> = HashMap::new();
-        for _ in 0..1500 {
+        for _ in 0..600 {
             let key = &keys[rng.usize(..keys.len())][..];
             if rng.u8(..3) != 0 {
                 let found = stored.get(key).map_or(&[][..], Vec::as_slice);

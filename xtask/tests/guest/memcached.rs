@@ -13,7 +13,7 @@ use crate::userland::Userland;
 
 /// memcaslap and its libraries.
 const PACKAGES: &str =
-    "libmemcached-tools libmemcached11 libhashkit2 libevent-2.1-7 libsasl2-2 libstdc++6";
+    "libmemcached-tools libmemcached11 libhashkit2 libevent-2.1-7 libsasl2-2 libssl3 libstdc++6";
 
 const ONE_CPU: Mode = Mode { flags: &["--cpus", "1"], proof: "[ $(nproc) = 1 ]" };
 const TWO_CPUS: Mode = Mode { flags: &["--cpus", "2"], proof: "[ $(nproc) = 2 ]" };

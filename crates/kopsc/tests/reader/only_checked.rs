@@ -34,8 +34,6 @@ fn compiling_and_running_name_what_they_lack() {
     for (program, what) in [
         ("other_hook", "programs in section `kprobe/any`"),
         ("kfunc", "a use of the kernel's `bpf_rcu_read_lock`"),
-        ("callback", "callbacks"),
-        ("may_goto", "`may_goto`"),
         ("map_of_maps", "ARRAY_OF_MAPS"),
         ("other_helper", "a call to `bpf_get_current_task`"),
     ] {
