@@ -12,12 +12,21 @@ type Line<'a> = (&'a str, u32);
 /// Deeper than any chain of calls that the verifier accepts.
 const MAX_DEPTH: u32 = 16;
 
-fn is_users((path, line): &Line) -> bool {
+fn is_kflex(path: &str) -> bool {
     const HEADERS: [&str; 4] = ["kflex.h", "kflex_alloc.h", "kflex_common.h", "kflex_lock.h"];
-    *line != 0 && !HEADERS.contains(&path.rsplit('/').next().unwrap_or(path))
+    HEADERS.contains(&path.rsplit('/').next().unwrap_or(path))
+}
+
+fn is_users((path, line): &Line) -> bool {
+    *line != 0 && !is_kflex(path)
 }
 
 impl SourceMap {
+    /// Whether an instruction is known to be of `kflex.h`'s allocator or locks.
+    pub fn is_in_kflex(&self, at: InsnId) -> bool {
+        self.source(at).is_some_and(|source| is_kflex(&source.file))
+    }
+
     /// The path and line of an instruction, or of the call by which `kflex.h`'s code was inlined.
     pub fn users_line(&self, at: InsnId) -> Option<(&str, u32)> {
         self.line_outside_kflex(at).or_else(|| self.source(at).map(|own| (&*own.file, own.line)))

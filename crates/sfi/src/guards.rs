@@ -72,6 +72,10 @@ pub struct GuardCounts {
     pub on_arithmetic: u32,
     /// Those of them that need no guard of their own.
     pub removed_on_arithmetic: u32,
+    /// The part of `on_arithmetic` that is the program's own code, and not `kflex.h`'s.
+    pub own_on_arithmetic: u32,
+    /// Those of them that need no guard of their own.
+    pub own_removed_on_arithmetic: u32,
 }
 
 impl std::iter::Sum for GuardCounts {
@@ -81,6 +85,8 @@ impl std::iter::Sum for GuardCounts {
             removed: a.removed + b.removed,
             on_arithmetic: a.on_arithmetic + b.on_arithmetic,
             removed_on_arithmetic: a.removed_on_arithmetic + b.removed_on_arithmetic,
+            own_on_arithmetic: a.own_on_arithmetic + b.own_on_arithmetic,
+            own_removed_on_arithmetic: a.own_removed_on_arithmetic + b.own_removed_on_arithmetic,
         })
     }
 }
@@ -304,6 +310,9 @@ impl Planner<'_> {
         counts.removed += u32::from(is_removed);
         counts.on_arithmetic += u32::from(is_sum);
         counts.removed_on_arithmetic += u32::from(is_sum && is_removed);
+        let is_own_sum = is_sum && !self.program.program().sources.is_in_kflex(at);
+        counts.own_on_arithmetic += u32::from(is_own_sum);
+        counts.own_removed_on_arithmetic += u32::from(is_own_sum && is_removed);
     }
 
     /// What to take from every value of the base register so that the access stays in bounds.

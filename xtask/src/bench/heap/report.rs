@@ -56,11 +56,16 @@ fn print_singles(all: &[Figures]) {
 }
 
 fn print_guards(all: &[Figures], total: GuardCounts) {
-    println!("\n{:WIDTH$}{:>20}{:>20}", "", "all accesses", "on arithmetic");
-    println!("{:WIDTH$}{}", "guards", titles(["count", "removed", "count", "removed"]));
+    let groups = ["all accesses", "on arithmetic", "not in kflex.h"];
+    println!("\n{:WIDTH$}{}", "", groups.map(|group| format!("{group:>20}")).concat());
+    println!("{:WIDTH$}{}", "guards", titles(["count", "removed"].repeat(groups.len())));
     for (name, it) in all.iter().map(|it| (it.name, it.guards)).chain([("total", total)]) {
-        let counts = [it.accesses, it.removed, it.on_arithmetic, it.removed_on_arithmetic];
-        println!("{name:WIDTH$}{}", titles(counts));
+        let counts = [
+            [it.accesses, it.removed],
+            [it.on_arithmetic, it.removed_on_arithmetic],
+            [it.own_on_arithmetic, it.own_removed_on_arithmetic],
+        ];
+        println!("{name:WIDTH$}{}", titles(counts.as_flattened()));
     }
 }
 
@@ -71,7 +76,8 @@ pub fn print(all: &[Figures]) {
     print_singles(all);
     print_guards(all, guards);
     println!();
-    let removed = share(guards.removed_on_arithmetic, guards.on_arithmetic);
+    // As in the paper, whose allocator and locks are the kernel's, the target is for the structures.
+    let removed = share(guards.own_removed_on_arithmetic, guards.own_on_arithmetic);
     for (title, figure, target) in [
         ("-O2 over native C", overhead(&rows, Build::O2, Build::Native), "at most 8"),
         ("cancellation checks", overhead(&rows, Build::O2, Build::NoPolls), "at most 3"),
@@ -79,6 +85,8 @@ pub fn print(all: &[Figures]) {
     ] {
         println!("{title:WIDTH$}{}%   target: {target}%", cells([figure], 1));
     }
+    let with_kflex = share(guards.removed_on_arithmetic, guards.on_arithmetic);
+    println!("{:WIDTH$}{}%", "  counting kflex.h's code", cells([with_kflex], 1));
 }
 
 #[cfg(test)]
