@@ -182,6 +182,21 @@ fn an_arena_holds_only_its_own_variables_and_casts_as_linux_does() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn every_level_casts_an_offset_to_an_address_and_keeps_null() {
+    // The index of the interface is 1. The quad is `r2 = addr_space_cast(r1, 1, 0)`.
+    let source = ".section maps\n arena: .long 33, 0, 0, 1, 1024\n .section xdp,\"ax\"
+        prog: r6 = *(u32 *)(r1 + 12)\n r1 = r6\n r1 <<= 40\n .quad 0x10000000112bf\n r0 = r2
+        r0 >>= 32\n r1 += r6\n .quad 0x10000000112bf\n r0 += r2\n r2 >>= 24\n r0 += r2\n exit";
+    let build = Build::new(&Build::assemble("bpf", source));
+    for level in ["-O0", "-O1", "-O2"] {
+        let args = format!("run in.o {level} --heap-address 0x700000000 --format json");
+        let (_, out, error) = kopsc(&build, &args);
+        assert!(out.contains(&format!(r#""return":{},"#, 0x701)), "{level}: {out}{error}");
+    }
+}
+
+#[test]
 fn the_kfuncs_of_arenas_are_helpers() {
     let object = read("arena.c", &[]);
     let pages = program(&object, "pages");
