@@ -47,6 +47,9 @@ pub(crate) const MAX_CPUS: i128 = 8192;
 /// The largest buffer in the heap that a helper may be given.
 pub const MAX_HEAP_BUFFER: u64 = 1 << 20;
 
+/// The most resources of all kinds that a program which can be cancelled may hold at once.
+pub const MAX_HELD: usize = 32;
+
 /// The most kflex locks that a program may hold at once.
 pub const MAX_CLAIMS: usize = 16;
 

@@ -7,6 +7,8 @@
 //! `=== linux CODE: WHY` is a case that kopsc accepts, with the verdict of every release of Linux.
 //! With `linux 6.1 CODE` it is that release's alone, and 6.12 accepts.
 //!
+//! A fault must be the same in an object with a heap, unless its line says `with a heap: CODE`.
+//!
 //! In C that heading is a `//` comment, and each case defines one program. It is checked against
 //! `include/kernel.c`, unless the file has the line `// .no-kernel`.
 
@@ -16,10 +18,10 @@ use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
 use kopsc_btf::Btf;
-use kopsc_elf::{Object, Program};
+use kopsc_elf::{Heap, Object, Program};
 use kopsc_platform::Linux;
 use kopsc_verifier::linux::predict;
-use kopsc_verifier::{ErrorCode, Finding, diagnose_within, limits};
+use kopsc_verifier::{ErrorCode, Finding, diagnose_within, limits, verify_within};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/verifier");
 
@@ -30,6 +32,10 @@ static KERNEL: LazyLock<Arc<Btf>> = LazyLock::new(|| {
     let object = Object::read(&compile(&Path::new(FOLDER).join("include/kernel.c")));
     Arc::new(object.unwrap().types)
 });
+
+/// It is put into objects that have been read, so their globals stay where they are.
+static HEAP: LazyLock<Option<Heap>> =
+    LazyLock::new(|| Object::from_text("heap", ".heap\nexit").unwrap().heap);
 
 fn compile(path: &Path) -> Vec<u8> {
     let mut clang = Command::new("clang-19");
@@ -52,6 +58,9 @@ impl Outcome {
     fn check(&mut self, title: &str, object: &Object, program: &Program) {
         let expected = title.split(':').next().unwrap();
         let findings = diagnose_within(object, program, BUDGET).err().unwrap_or_default();
+        if let Some(first) = findings.first().filter(|_| !object.cancels()) {
+            self.compare_with_heap(title, object, program, first);
+        }
         let Some(expected) = expected.strip_prefix("linux ") else {
             return self.compare(title, expected, program, &findings);
         };
@@ -85,6 +94,30 @@ impl Outcome {
             format!("{verdict} {:?}", each.collect::<Vec<_>>())
         });
         self.wrong.extend(found.map(|found| format!("{title}: {found}")));
+    }
+
+    /// A heap must not turn a fault into an access to it, unless the case says that it does.
+    fn compare_with_heap(
+        &mut self,
+        title: &str,
+        object: &Object,
+        program: &Program,
+        own: &Finding,
+    ) {
+        if matches!(own.code, ErrorCode::Unbounded | ErrorCode::Limit) {
+            return;
+        }
+        let object = Object { heap: HEAP.clone(), ..object.clone() };
+        let found = verify_within(&object, program, BUDGET).err().map(|finding| finding.code);
+        let line = program.sources.source(own.at).map_or("", |source| &source.text);
+        let is_right = match line.split_once("with a heap: ") {
+            Some((_, wanted)) => {
+                wanted.starts_with(&found.map_or("accept".into(), |c| c.to_string()))
+            }
+            None => found == Some(own.code),
+        };
+        self.wrong
+            .extend((!is_right).then(|| format!("{title}: with a heap, {found:?} at {line}")));
     }
 
     fn check_text(&mut self, text: &str) {

@@ -6,7 +6,7 @@ mod tail_calls;
 
 use std::collections::HashSet;
 
-use kopsc_elf::Program;
+use kopsc_elf::{HeapKind, Program};
 use kopsc_isa::InsnId;
 use kopsc_verifier::Verified;
 
@@ -66,6 +66,10 @@ pub(crate) struct Warning {
 /// The warnings on what a program does at run time. Inlining and unrolling repeat a line of
 /// source, which is still reported once.
 pub(crate) fn costs(proof: &Verified) -> Vec<Diagnostic> {
+    // Linux's JIT never sees such a program.
+    if proof.object().heap.as_ref().is_some_and(|heap| heap.kind == HeapKind::Kflex) {
+        return Vec::new();
+    }
     let program = proof.program();
     let mut warnings = copies::find(proof);
     warnings.extend(tail_calls::find(proof));

@@ -37,6 +37,8 @@ impl Project {
         let mut clang = Command::new("clang-19");
         clang.args(["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-Werror", "-c"]);
         clang.arg(format!("-idirafter/usr/include/{}-linux-gnu", std::env::consts::ARCH));
+        clang.arg("-I").arg(repository("include"));
+        clang.arg(format!("-ffile-prefix-map={}=/include", repository("include").display()));
         let output =
             clang.arg("-fdebug-compilation-dir=.").args(args).current_dir(&self.0).output();
         let output = output.expect("these tests need clang-19");

@@ -10,6 +10,7 @@ use kopsc_runtime::{Interpreter, MIN_PACKET, Machine, Registers};
 use kopsc_verifier::{Ranges, Verified};
 
 use crate::program::PROBE;
+use crate::rounds::Rounds;
 use crate::writer::{AREA, edgy};
 
 pub const RUNS: u64 = 24;
@@ -116,8 +117,10 @@ fn interpret(verified: &Verified, inputs: &[Input]) -> Vec<Outcome> {
     let interpreter = Interpreter::new(verified.program()).unwrap().with_step_limit(STEP_LIMIT);
     let outcomes =
         kopsc_runner::observe(object, Machine::new(object).unwrap(), inputs, |machine| {
+            let mut rounds = Rounds::new(verified);
             let result = interpreter.observe(machine, |at, regs| {
                 check_facts(verified, at, regs);
+                rounds.see(at);
                 check_ranges(&ranges, at, regs);
             });
             let result = result.unwrap_or_else(|fault| panic!("accepted, but {fault}"));

@@ -60,6 +60,59 @@ fn each_unsafe_case_that_can_run_has_a_witness() {
     assert_eq!(confirmed, 12);
 }
 
+#[test]
+fn each_unsafe_case_keeps_its_fault_and_its_witness_with_a_heap() {
+    let folder = Folder::new("");
+    let paths = folder.cases("unsafe");
+    assert!(paths.len() >= 13);
+    for path in paths {
+        let name = format!("'{}'", path.display());
+        let (_, plain) = &folder.errors(&name)[0];
+        let source = fs::read_to_string(&path).unwrap();
+        fs::write(&path, source + "#include <kflex.h>\nkflex_heap(1);\n").unwrap();
+        let (_, error) = &folder.errors(&name)[0];
+        for key in ["code", "line", "message"] {
+            assert_eq!(error[key], plain[key], "{name}");
+        }
+        if !plain["witness"].is_null() {
+            folder.replay(&name, error);
+        }
+    }
+}
+
+#[test]
+fn a_witness_passes_through_the_heap_and_its_locks() {
+    let source = r#"
+#include <kflex.h>
+kflex_heap(1);
+ARRAY_MAP(table, struct block);
+kflex_spinlock_t lock;
+volatile __u64 saved, step = STEP;
+
+SEC("xdp") int prog(struct xdp_md *ctx)
+{
+	__u32 key = 0;
+	__u8 *p = packet_start(ctx);
+	struct block *b = bpf_map_lookup_elem(&table, &key);
+	if (!b || p + 1 > packet_end(ctx))
+		return XDP_DROP;
+	kflex_spin_lock(&lock);
+	saved = p[0] & 31;
+	kflex_spin_unlock(&lock);
+	b->bytes[saved + step] = 1;
+	return XDP_PASS;
+}
+"#;
+    for (step, can_fault) in [(32, false), (33, true)] {
+        let folder = Folder::new(&format!("#define STEP {step}{source}"));
+        let (name, error) = &folder.errors("prog.c")[0];
+        assert_eq!((&error["code"], !error["witness"].is_null()), (&"K0102".into(), can_fault));
+        if can_fault {
+            folder.replay(name, error);
+        }
+    }
+}
+
 /// The search is aimed at accesses and calls, with no replay to catch its mistakes.
 #[test]
 fn nothing_is_found_in_the_safe_cases() {

@@ -31,6 +31,12 @@ const TAKERS: &[&str] = &[
     "bpf_map_pop_elem", "bpf_map_peek_elem", "bpf_map_lookup_percpu_elem", "bpf_ringbuf_output",
     "bpf_perf_event_output", "bpf_xdp_load_bytes", "bpf_xdp_store_bytes", "bpf_csum_diff",
     "bpf_fib_lookup", "bpf_check_mtu", "bpf_sk_lookup_tcp", "bpf_sk_lookup_udp", "bpf_skc_lookup_tcp",
+    "bpf_skb_load_bytes", "bpf_skb_load_bytes_relative", "bpf_skb_store_bytes", "bpf_skb_output",
+    "bpf_xdp_output", "bpf_seq_write", "bpf_dynptr_read", "bpf_dynptr_write", "bpf_strncmp",
+    "bpf_get_current_comm", "bpf_probe_read", "bpf_probe_read_kernel", "bpf_probe_read_user",
+    "bpf_probe_read_str", "bpf_probe_read_kernel_str", "bpf_probe_read_user_str",
+    "bpf_copy_from_user", "bpf_copy_from_user_str", "bpf_xdp_metadata_rx_timestamp",
+    "bpf_xdp_metadata_rx_hash", "bpf_xdp_metadata_rx_vlan_tag",
 ];
 
 /// Whether a helper is one of [`heap`](crate::heap), which only an object with a heap may call.
@@ -45,5 +51,17 @@ impl Helper {
         // A trie checks the length in a key, and reads it again to use it.
         let changes_trie = map == Some(MapType::LPM_TRIE) && self.map_op != Some(MapOp::Lookup);
         TAKERS.contains(&self.c_name) && !(changes_trie && self.args[index] == Arg::Key)
+    }
+}
+
+#[test]
+fn each_taker_is_a_row_with_a_plain_buffer() {
+    use Arg::{Buffer, BufferOrNull, Fixed, Key, Value, Word};
+    let is_plain = |arg: &Arg| {
+        matches!(arg, Key | Value(_) | Buffer(_) | BufferOrNull(_) | Word(_) | Fixed { .. })
+    };
+    for name in TAKERS {
+        let mut rows = super::TABLES.iter().copied().flatten().chain(crate::kfuncs::all());
+        assert!(rows.any(|row| row.c_name == *name && row.args.iter().any(is_plain)), "{name}");
     }
 }

@@ -238,7 +238,9 @@ impl<'a> Tracer<'a> {
             Some(Memory::Record) => Kind::Record,
             Some(Memory::Constants) => Kind::Constants,
             Some(Memory::Value) => Kind::Shared(self.body.facts(at).map.one()),
-            _ => Kind::Any,
+            // An access to the heap may cancel the run, so nothing moves across it. It is never
+            // replaced either, since an emit has no guard.
+            Some(Memory::Heap) | None => Kind::Any,
         };
         let stretch = Stretch { kind, start, bytes: size.bytes() };
         let value = value.filter(|_| is_replaceable && kind != Kind::Any);

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use kopsc_isa::{Insn, InsnId, MapId};
+use kopsc_platform::MapType;
 use kopsc_recognizer::Recognized;
 use kopsc_runtime::{Interpreter, Machine};
 use kopsc_verifier::{Memory, Verified};
@@ -50,7 +51,7 @@ fn runs(program: &Verified) -> Vec<(Outcome, Vec<Access>)> {
         let result = interpreter.observe(&mut machine, |at, regs| {
             let facts = &program.facts().insns[at];
             if let Insn::Load { size, address, .. } | Insn::Store { size, address, .. } = code[at]
-                && facts.memory.one() == Some(Memory::Value)
+                && matches!(facts.memory.one(), Some(Memory::Value | Memory::Heap))
             {
                 let start = regs[address.base].wrapping_add_signed(address.offset.into());
                 let (is_store, map) = (matches!(code[at], Insn::Store { .. }), facts.map.one());
@@ -63,7 +64,7 @@ fn runs(program: &Verified) -> Vec<(Outcome, Vec<Access>)> {
             }
         });
         let result = result.unwrap_or_else(|fault| panic!("{fault}, in\n{code}"));
-        let maps = object.maps.values().iter();
+        let maps = object.maps.values().iter().filter(|map| map.def.map_type != MapType::ARENA);
         let maps = maps.map(|map| machine.map(&map.name).unwrap().entries()).collect();
         (Outcome { result, packet: machine.packet().to_vec(), maps }, rebased(volatile))
     });

@@ -30,6 +30,7 @@ impl Run<'_> {
         };
         let (size, access) = match arg {
             Arg::OrNull(_) | Arg::SliceBuffer if value == Value::NULL => return Ok(()),
+            Arg::HeapWord | Arg::HeapValue | Arg::Heap => return Ok(()),
             Arg::OrNull(&arg) => return self.argument(call, index, arg),
             Arg::Key => (size(|def| def.key_size), Access::Read),
             Arg::Value(access) => (size(|def| def.value_size), access),
@@ -47,7 +48,8 @@ impl Run<'_> {
             _ if self.plain_argument(call, index, arg)? => return Ok(()),
             _ => return Err(self.fault(Hazard::Argument)),
         };
-        let place = self.place(value, size, access)?;
+        let pointer = self.guarded(value);
+        let place = self.place(pointer, size, access)?;
         if arg == Arg::Key {
             call.key = Some(place);
         } else if access.writes() || call.buffer.is_none_or(|(_, earlier)| !earlier.writes()) {

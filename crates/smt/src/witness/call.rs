@@ -59,6 +59,7 @@ impl Run<'_> {
         self.arguments(&mut call)?;
         let result = match call.callback {
             Some((function, callback)) => self.repeat(&call, function, callback)?,
+            None if helpers::needs_heap(row.id) => self.serve_heap(row, &call.given)?,
             None => self.result(&call)?,
         };
         self.give((row.ret != Ret::Nothing).then_some(result), &[]);

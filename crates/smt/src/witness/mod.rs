@@ -9,6 +9,7 @@
 mod arguments;
 mod call;
 mod fields;
+mod heap;
 mod inputs;
 mod maps;
 mod memory;

@@ -67,6 +67,8 @@ pub(super) enum Kind {
     Function(FuncId),
     Value(MapId),
     Record(u64),
+    /// The heap, with its size.
+    Heap(u64),
     Buffer {
         size: u32,
         writable: bool,
@@ -171,6 +173,7 @@ impl<'a> Run<'a> {
                 }
                 (0, Term::Const(def.value_size.into()), is_allowed)
             }
+            Kind::Heap(size) => return self.stay_in_heap(place, size).map(|()| place),
             Kind::Record(size) => (0, Term::Const(size), true),
             Kind::Buffer { size, writable } => (0, Term::Const(size.into()), writable || !writes),
             _ => (0, Term::ZERO, false),

@@ -35,6 +35,8 @@ pub(super) struct Run<'a> {
     /// What must be given back, and where it was taken.
     pub held: BTreeMap<Spot, InsnId>,
     pub lock: Option<Spot>,
+    /// What is owed to words of the heap.
+    pub debts: BTreeMap<Spot, Term>,
     /// Unset registers hold nothing.
     regs: [Option<Value>; Reg::COUNT],
     depth: usize,
@@ -51,7 +53,7 @@ impl<'a> Run<'a> {
         #[rustfmt::skip]
         let mut run = Self {
             subject, path, regions, packet, inputs, entries, residents, pointers, held, lock, regs,
-            depth, is_goal_outside: false,
+            depth, debts: BTreeMap::new(), is_goal_outside: false,
         };
         run.add_region(Kind::Context, Memory::new(&[], Some(run.inputs.context)));
         run.packet.region = run.add_region(Kind::Packet, Memory::default());
@@ -232,7 +234,9 @@ impl<'a> Run<'a> {
     }
 
     fn locate(&mut self, address: Address) -> Result<Value> {
-        Ok(self.get(address.base)?.plus(&mut self.path.terms, Term::signed(address.offset.into())))
+        Ok(self
+            .guarded(self.get(address.base)?)
+            .plus(&mut self.path.terms, Term::signed(address.offset.into())))
     }
 
     fn alu(&mut self, op: AluOp, width: Width, a: Value, b: Value) -> Value {

@@ -45,19 +45,6 @@ struct Invariant {
     widenings: Vec<Option<Widening>>,
 }
 
-impl Invariant {
-    /// The fault of a loop whose rounds go on taking more than they give back.
-    fn hoarding(&self, head: InsnId) -> Option<Finding> {
-        let most = self.states.iter().max_by_key(|state| state.held.len())?;
-        let is_hoard = most.held.len() >= self.states[0].held.len() + PASSES_BEFORE_SETTLING;
-        let latest = most.held.last().filter(|_| is_hoard)?;
-        let (noun, (ended, how)) = (latest.resource.noun(), latest.resource.ending());
-        let message = format!("this {noun} is not {ended} before the loop takes another");
-        let finding = Finding::new(ErrorCode::Leak, latest.blamed(), message);
-        Some(finding.note(head, "the loop starts here").help(format!("{how} in every round")))
-    }
-}
-
 /// Counts a round, or else says that it was paid for.
 pub(super) fn count_round(state: &mut State) -> bool {
     let is_paid = state.take_payment();
@@ -243,9 +230,7 @@ impl<'a> Engine<'a> {
                 return Ok((most, weight));
             }
         }
-        let finding = invariant.hoarding(at);
-        let unsettled = || unbounded(at, "cannot find what holds in every round of this loop");
-        Err(failure(finding.unwrap_or_else(unsettled), false))
+        Err(failure(unbounded(at, "cannot find what holds in every round of this loop"), false))
     }
 
     /// Stops seeking a loop's bound. A patient strategy still keeps the forms of its numbers.

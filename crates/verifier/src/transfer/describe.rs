@@ -42,6 +42,11 @@ impl Step<'_> {
                 )
                 .help("keep each pointer to one kind of memory"),
             _ if value.is_zero() => self.error(ErrorCode::MaybeNull, "this pointer is NULL"),
+            Value::Number(_) if self.subject.has_heap() => {
+                self.error(ErrorCode::Argument, "it may not lie in the heap").help(
+                    "keep it in a local variable or a map value; with `kflex_heap`, plain globals are in the heap",
+                )
+            }
             Value::Void(Voided::PacketMoved(at)) => stale(
                 "this pointer is from before the packet moved",
                 at,

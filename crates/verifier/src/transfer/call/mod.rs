@@ -22,6 +22,7 @@ use kopsc_platform::{
 pub(crate) use self::callback::Round;
 use super::memory::Span;
 use super::{Next, Result, Step};
+use crate::limits::MAX_HELD;
 use crate::state::{Held, Identity, Number, Pointer, Region, Resident, Resource, Value};
 use crate::{ErrorCode, Finding};
 
@@ -91,6 +92,7 @@ impl Step<'_> {
             next = Next::Twice(self.state.clone().into());
         }
         self.state[Reg::R0] = self.result(row, &call)?;
+        self.check_few_held()?;
         Ok(match (next, call.resident) {
             (Next::Instruction, Some((word, _))) if matches!(row.args, [Arg::NextOf(_)]) => {
                 self.advance(&word)
@@ -380,6 +382,19 @@ impl Step<'_> {
         }
         call.released = Some(pointer.owner);
         Ok(())
+    }
+
+    /// A loop with no bound could take ever more, and unwinding needs a place for each.
+    fn check_few_held(&self) -> Result<()> {
+        let held = &self.state.held;
+        let is_past = held.len() > MAX_HELD && self.subject.object.cancels();
+        held.last().filter(|_| is_past).map_or(Ok(()), |latest| {
+            let (noun, (_, how)) = (latest.resource.noun(), latest.resource.ending());
+            let message = format!("with this {noun}, more than {MAX_HELD} resources may be held");
+            Err(self
+                .error(ErrorCode::Leak, message)
+                .help(format!("in a loop, {how} in each round")))
+        })
     }
 
     fn hold(&mut self, resource: Resource) -> Identity {

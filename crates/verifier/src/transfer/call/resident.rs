@@ -127,10 +127,7 @@ impl Step<'_> {
     ) -> Result<()> {
         let Some(value) = value.unless_null() else { return Ok(()) };
         let size = self.constant_size(&self.read(Reg::ARGS[index + 1])?)?;
-        let pointer = match self.heap_address(&value) {
-            Some(_) => self.pointer_to(&value, "a buffer on the stack or in a map value")?,
-            None => self.real_pointer(&value)?,
-        };
+        let pointer = self.real_pointer(&value)?;
         self.lend(&pointer, &Number::constant(size.into()), Access::ReadWrite, call)?;
         call.copy = match (pointer.region, pointer.offset.scalar.as_constant()) {
             (Region::Stack(depth), Some(offset)) => Some((depth, offset as i16)),
