@@ -29,7 +29,7 @@ fn rounds_count_the_edges_back() {
     assert_eq!(rounds(&format!(".cancel; {counted}")), [99, 4]);
     assert_eq!(rounds("mov %r0, 0; a:; may_goto b; ja a; b:; exit"), [OPEN]);
     assert_eq!(rounds(".cancel; a:; ja a; exit"), [OPEN]);
-    assert_eq!(rounds(".cancel; mov %r0, 0; jeq %r0, 0, b; a:; ja a; b:; exit"), []);
+    assert_eq!(rounds(".cancel; mov %r0, 0; jeq %r0, 0, b; a:; ja a; b:; exit"), [0; 0]);
     let inside =
         "a:; mov %r1, 0; b:; add %r1, 1; jlt %r1, 5, b; call ktime_get_ns; jne %r0, 0, a; exit";
     assert_eq!(rounds(&format!(".cancel; {inside}")), [OPEN, 4]);
@@ -95,6 +95,15 @@ fn paths_that_hold_different_things_each_have_a_list() {
         facts(&format!("{HEAP} jeq %r6, 1, a; {reserve}; ja b; a:; {claim}; b:; {spin}"));
     assert_eq!(facts.cancel.held[&calls[2]], [vec![calls[0]], vec![calls[1]]].into());
     assert!(!facts.cancel.held.contains_key(&calls[0]) && facts.cancel.apart.is_empty());
+}
+
+#[test]
+fn a_try_apart_that_fails_leaves_nothing_reached() {
+    let call = "call ktime_get_ns; mov %r1, %r0; and %r1, 7; mov %r2, %r1; call local f; exit";
+    let (facts, calls) = facts(&format!(
+        ".cancel; {call}; f:; jeq %r1, %r2, a; call 9999; a:; call ktime_get_ns; jne %r0, 0, a; exit"
+    ));
+    assert!(!facts.insns[calls[1]].reached && facts.cancel.apart.is_empty());
 }
 
 #[test]

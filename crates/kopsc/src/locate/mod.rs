@@ -23,8 +23,11 @@ const NEAR: u32 = 32;
 const MAX_INLINED: usize = 32;
 
 /// Headers that are not the user's, wherever they lie.
-const LIBRARY_HEADERS: [&str; 5] =
-    ["bpf_helpers.h", "bpf_tracing.h", "bpf_core_read.h", "bpf_endian.h", "usdt.bpf.h"];
+#[rustfmt::skip]
+const LIBRARY_HEADERS: [&str; 8] = [
+    "bpf_helpers.h", "bpf_tracing.h", "bpf_core_read.h", "bpf_endian.h", "usdt.bpf.h",
+    "kflex.h", "kflex_lock.h", "kflex_alloc.h",
+];
 const SYSTEM_FOLDERS: [&str; 3] = ["/usr/include", "/usr/local/include", "/usr/lib"];
 
 fn is_system(file: &str) -> bool {

@@ -165,6 +165,28 @@ SEC("raw_tp/sys_enter") int BPF_PROG(prog, long number)
 }
 
 #[test]
+fn a_kflex_lock_that_is_kept_is_reported_once_where_the_user_takes_it() {
+    let project = Project::new();
+    let source = r#"#include <kflex.h>
+kflex_heap(1);
+kflex_spinlock_t first, second;
+__attribute__((section("xdp"))) int prog(void *ctx)
+{
+	kflex_spin_lock(&first);
+	kflex_spin_lock(&second);
+	kflex_spin_unlock(&first);
+	return 2;
+}"#;
+    project.build(source, &[]);
+    let diagnostic = project.diagnostic();
+    assert_eq!(
+        json!([diagnostic["code"], diagnostic["file"], diagnostic["line"]]),
+        json!(["K0401", "./prog.c", 7])
+    );
+    assert_eq!(project.report().matches("error[").count(), 1);
+}
+
+#[test]
 fn stack_variables_are_named_without_the_source() {
     let project = Project::new();
     let source = r#"#include <linux/bpf.h>

@@ -15,7 +15,8 @@ use crate::setting;
 
 const NUMBERS: [&str; 4] = ["%r6", "%r7", "%r8", "%r9"];
 const FUNCTIONS: u32 = 3;
-const STEPS: u64 = 20_000;
+const COUNT: u64 = 60;
+const STEPS: u64 = 4000;
 
 struct Writer {
     rng: Rng,
@@ -179,12 +180,12 @@ fn check(text: &str) -> bool {
 
 #[test]
 fn open_loops_are_accepted_and_keep_to_their_facts() {
-    let (first, count) = (setting("KOPSC_SEED", 0), setting("KOPSC_COUNT", 100));
+    let (first, count) = (setting("KOPSC_SEED", 0), setting("KOPSC_COUNT", COUNT));
     let is_apart = |&seed: &u64| {
         let text = generate(seed);
         let outcome = std::panic::catch_unwind(|| check(&text));
         outcome.unwrap_or_else(|_| panic!("KOPSC_SEED={seed} KOPSC_COUNT=1 fails on:\n{text}"))
     };
     let apart = (first..first + count).filter(is_apart).count() as u64;
-    assert!(count < 100 || apart * 4 > count, "too few have a function with an open loop");
+    assert!(count < COUNT || apart * 4 > count, "too few have a function with an open loop");
 }

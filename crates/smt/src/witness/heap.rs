@@ -4,6 +4,7 @@ use kopsc_isa::{AluOp, Cond, Size};
 use kopsc_platform::heap::{CLAIM, RELAX, SETTLE, SUPPLY};
 use kopsc_platform::{Access, Helper};
 
+use super::Hazard;
 use super::memory::{Memory, Source};
 use super::path::{Result, Stop};
 use super::region::{Kind, Place, Value};
@@ -19,6 +20,10 @@ impl Run<'_> {
         let (Some(heap), None) = (&self.subject.object.heap, pointer.region) else {
             return pointer;
         };
+        // It may be a kernel pointer that is NULL. If not, the replay will tell.
+        if self.is_goal(Hazard::Null) {
+            return pointer;
+        }
         let known = self.regions.iter().find(|region| region.kind == Kind::Heap(heap.size));
         let region = known.map(|region| region.owner).unwrap_or_else(|| {
             let mut memory = Memory::default();

@@ -133,8 +133,10 @@ impl<'a> Engine<'a> {
         let mut returned = returned.map_err(inside(at, "in the function called here"))?;
         let function = self.subject.code.functions()[callee];
         for held in returned.iter_mut().flat_map(|state| &mut state.held) {
-            if held.is_claim() && (function.start..function.end).contains(&held.blamed()) {
-                held.resource = Resource::Claim(at);
+            if let Resource::Claim { call, .. } = &mut held.resource
+                && (function.start..function.end).contains(call)
+            {
+                *call = at;
             }
         }
         Ok(returned)

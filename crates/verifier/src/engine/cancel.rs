@@ -1,6 +1,6 @@
 //! What cancellation asks of a program, and when it would help one.
 
-use kopsc_isa::{FuncId, Insn, InsnId, Reg};
+use kopsc_isa::{FuncId, Insn, InsnId, MAX_FRAMES, Reg};
 use kopsc_platform::{Returns, helpers};
 
 use super::{Engine, Result, failure};
@@ -18,7 +18,7 @@ impl Engine<'_> {
     pub(super) fn offer_cancel(&self, mut finding: Finding, held: &[Held]) -> Finding {
         use Resource::*;
         let is_released = |held: &Held| {
-            matches!(held.resource, Record | Socket | Lock(_) | Claim(_) | Callback { .. })
+            matches!(held.resource, Record | Socket | Lock(_) | Claim { .. } | Callback { .. })
         };
         if !self.scope.is_deferred && held.iter().all(is_released) {
             finding.help.iter_mut().for_each(|help| help.push_str(OFFER));
@@ -45,7 +45,7 @@ impl Engine<'_> {
             step.state[Reg::ARGS[0]] = verdict.unwrap_or(Scalar::ANY).into();
             Ok(())
         })?;
-        let finding = self.length(function, 1, &mut 0).err();
+        let finding = self.length(function, (1, 1), &mut 0).err();
         let finding =
             finding.filter(|f| !self.subject.reported.excuses(self.subject.program, f, false));
         finding.map_or(Ok(()), |finding| Err(failure(finding, false)))
@@ -56,7 +56,7 @@ impl Engine<'_> {
     fn length(
         &self,
         function: FuncId,
-        calls: u64,
+        (calls, depth): (u64, usize),
         total: &mut u64,
     ) -> std::result::Result<(), Finding> {
         let (flow, facts) = (&self.subject.functions[function].flow, &self.facts.insns);
@@ -70,14 +70,15 @@ impl Engine<'_> {
                     return Err(refusal(at, &format!("may not {what}")).help(help));
                 }
                 *total = total.saturating_add(times);
-                if *total > MAX_CANCEL_INSNS {
+                // Calls that never recurse may yet form a cycle between them.
+                if *total > MAX_CANCEL_INSNS || depth > MAX_FRAMES {
                     let why = format!("may run more than {MAX_CANCEL_INSNS} instructions");
                     return Err(
                         refusal(at, &why).help("give each of its loops a small constant bound")
                     );
                 }
                 if let Insn::CallLocal(callee) = self.subject.code[at] {
-                    let called = self.length(callee, times, total);
+                    let called = self.length(callee, (times, depth + 1), total);
                     called.map_err(|finding| finding.note(at, "in the function called here"))?;
                 }
             }

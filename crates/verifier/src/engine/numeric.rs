@@ -19,6 +19,9 @@ use crate::transfer::{Effects, Scope};
 /// After a function has been verified so often, an argument that grows again may be anything.
 const CAREFUL_TRIES: usize = 3;
 
+/// The facts of so many instructions are copied for the work of one step.
+const COPIED_PER_STEP: usize = 64;
+
 /// The number in each of `r1` to `r5`, unless that is not read.
 type Arguments = [Option<Scalar>; 5];
 
@@ -89,14 +92,17 @@ impl Engine<'_> {
                 return Some(summary.clone());
             }
         }
-        let summary = self.try_numeric(callee, &given).filter(is_numeric);
+        let summary = self.try_numeric(callee, &given);
         let proven = |summary| Numeric::Proven { arguments: given, summary, tries: tries + 1 };
         self.numeric.insert(key, summary.clone().map_or(Numeric::Unfit, proven));
         summary
     }
 
-    /// A try that fails leaves only weaker facts behind.
+    /// A try that does not serve leaves no fact behind: it may have reached what no call does.
     fn try_numeric(&mut self, callee: FuncId, arguments: &Arguments) -> Option<Summary> {
+        self.spent += (self.facts.insns.len() / COPIED_PER_STEP) as u64;
+        let before = (self.facts.clone(), self.summaries.clone(), self.open.clone());
+        let mut known = self.numeric.clone();
         let strategy = std::mem::replace(&mut self.strategy, FIRST);
         let blame = (self.trail.merged, self.trail.widened, self.trail.overflowed);
         let scope = Scope::new("function", self.scope.sleepable, Returns::Nothing);
@@ -108,16 +114,22 @@ impl Engine<'_> {
         });
         (self.trail.merged, self.trail.widened, self.trail.overflowed) = blame;
         self.strategy = strategy;
-        summary.ok()
+        let summary = summary.ok().filter(is_numeric);
+        if summary.is_none() {
+            (self.facts, self.summaries, self.open) = before;
+            known.extend(self.numeric.drain().filter(|own| matches!(own.1, Numeric::Unfit)));
+            self.numeric = known;
+        }
+        summary
     }
 }
 
 /// Whether the function has an open loop, and no effect that its caller must know of.
 fn is_numeric(summary: &Summary) -> bool {
-    let Effects { moves_packet, sleeps, throws, tail_calls, needs_run, result, deferred } =
+    let Effects { moves_packet, sleeps, throws, tail_calls, needs_run, leaks, result, deferred } =
         &summary.effects;
     summary.rounds > MAX_ROUNDS
-        && !(*moves_packet || *tail_calls || *needs_run)
+        && !(*moves_packet || *tail_calls || *needs_run || *leaks)
         && sleeps.or(*throws).is_none()
         && deferred.is_empty()
         && !matches!(result, Some(Value::Pointer(_) | Value::Void(_)))

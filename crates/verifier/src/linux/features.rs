@@ -77,14 +77,14 @@ impl Walk<'_> {
     }
 
     fn check_heap(&self) -> Result<()> {
-        let help = "build a module with `kopsc compile`, and load that";
+        let lacks = |what| {
+            let message = format!("Linux {} lacks `{what}`, which only kopsc has", self.linux);
+            let finding = Finding::new(ErrorCode::LinuxLacks, START, message);
+            Err(finding.help("build a module with `kopsc compile`, and load that"))
+        };
         match self.subject.object.heap.as_ref().map(|heap| heap.kind) {
-            Some(HeapKind::Kflex) => {
-                Err(self.lacks(START, "`kflex_heap`", Release::Future).help(help))
-            }
-            _ if self.subject.program.cancel_callback.is_some() => {
-                Err(self.lacks(START, "`kflex_on_cancel`", Release::Future).help(help))
-            }
+            Some(HeapKind::Kflex) => lacks("kflex_heap"),
+            _ if self.subject.program.cancel_callback.is_some() => lacks("kflex_on_cancel"),
             Some(HeapKind::Arena) if self.linux.has(release::ARENA) => Err(Finding::unsupported(
                 START,
                 "predicting Linux's verdict on an object with an arena",

@@ -17,9 +17,14 @@ pub(crate) enum Resource {
     Lock(Region),
     Rcu,
     Preemption,
-    /// A debt to a word of the heap, which is how a kflex lock is held. All are alike. Messages
-    /// blame this call, which is the outermost that has returned with it.
-    Claim(InsnId),
+    /// A debt to a word of the heap, which is how a kflex lock is held. All are alike, so the
+    /// fields serve only messages.
+    Claim {
+        /// The outermost call that has returned with it.
+        call: InsnId,
+        /// Its word, if that is at a constant address.
+        word: Option<u64>,
+    },
     /// The helper that runs the current callback, and what it lends.
     Callback {
         may_sleep: bool,
@@ -38,7 +43,7 @@ impl Resource {
             Self::Lock(_) => "lock",
             Self::Rcu => "RCU section",
             Self::Preemption => "section without preemption",
-            Self::Claim(_) => "kflex lock",
+            Self::Claim { .. } => "kflex lock",
             Self::Callback { .. } => "callback",
         }
     }
@@ -58,7 +63,7 @@ impl Resource {
             Self::Lock(_) => ("released", "call `bpf_spin_unlock`"),
             Self::Rcu => ("ended", "call `bpf_rcu_read_unlock`"),
             Self::Preemption => ("ended", "call `bpf_preempt_enable`"),
-            Self::Claim(_) => ("released", "call `kflex_spin_unlock`"),
+            Self::Claim { .. } => ("released", "call `kflex_spin_unlock`"),
             Self::Callback { .. } => ("left", "return from the callback"),
         }
     }
@@ -83,12 +88,12 @@ impl Held {
     }
 
     pub fn is_claim(&self) -> bool {
-        matches!(self.resource, Resource::Claim(_))
+        matches!(self.resource, Resource::Claim { .. })
     }
 
     /// The call that a message names as the one that took it.
     pub fn blamed(&self) -> InsnId {
-        if let Resource::Claim(call) = self.resource { call } else { self.since }
+        if let Resource::Claim { call, .. } = self.resource { call } else { self.since }
     }
 
     pub fn forbids_sleep(&self) -> bool {

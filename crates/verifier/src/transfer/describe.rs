@@ -32,7 +32,9 @@ impl Step<'_> {
                     )
                     .help("compare the pointer with NULL before using it")
             }
-            Value::Number(Number { taint: Some(taint), .. }) if self.subject.has_heap() => {
+            Value::Number(Number { taint: Some(taint), .. })
+                if self.subject.has_heap() && value.taint().is_some() =>
+            {
                 self.not_in_heap(taint)
             }
             Value::Void(Voided::Mixed) if self.subject.has_heap() => self

@@ -22,6 +22,7 @@ impl Step<'_> {
             other => other,
         });
         for held in self.state.held.clone() {
+            self.scope.effects.leaks = true;
             let note = format!("the {} returns here and still holds it", self.scope.noun);
             self.tolerate(Err(self.leak(&held, &note)))?;
         }

@@ -5,7 +5,7 @@ use kopsc_isa::Reg;
 
 use super::{Result, Step};
 use crate::domain::View;
-use crate::state::{Number, Taint, Value, Voided};
+use crate::state::{Number, Pointer, Region, Taint, Value, Voided};
 use crate::{ErrorCode, Finding, Memory};
 
 impl Step<'_> {
@@ -38,17 +38,18 @@ impl Step<'_> {
         if value.taint() != Some(Taint::Address) || *value == Value::Void(Voided::Faulted) {
             return Ok(());
         }
-        let finding = match value.pointer() {
-            Some(pointer) => {
-                let place = self.describe(pointer.region);
-                self.error(
-                    ErrorCode::Escape,
-                    format!("this stores a pointer to {place} in the heap"),
-                )
-                .note(pointer.origin, "the pointer comes from here")
+        let message = match value.pointer() {
+            Some(own) => {
+                format!("this stores a pointer to {} in the heap", self.describe(own.region))
             }
-            None => self.error(ErrorCode::Escape, "this may store a kernel address in the heap"),
+            None => "this may store a kernel address in the heap".into(),
         };
+        let mut finding = self.error(ErrorCode::Escape, message);
+        // A function starts with its frame and its context.
+        let is_made = |own: &&Pointer| !matches!(own.region, Region::Stack(_) | Region::Context);
+        if let Some(pointer) = value.pointer().filter(is_made) {
+            finding = finding.note(pointer.origin, "the pointer comes from here");
+        }
         Err(finding
             .help("store a copy of the data, or a key or an offset by which to find it again"))
     }

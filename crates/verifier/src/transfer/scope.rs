@@ -43,6 +43,8 @@ pub(crate) struct Effects {
     pub tail_calls: bool,
     /// Whether it uses what the hook has set up for this run.
     pub needs_run: bool,
+    /// Whether it may return with a resource, which is a fault that has been reported.
+    pub leaks: bool,
     /// Roughly what it returns, unless it never does. A number has no form.
     pub result: Option<Value>,
     pub deferred: Vec<Deferred>,

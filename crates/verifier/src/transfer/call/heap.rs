@@ -117,10 +117,11 @@ impl Step<'_> {
             )
             .help("in a loop, release as many locks in each round as it takes"));
         }
+        let word = self.state[Reg::ARGS[0]].bits().scalar.as_constant();
         self.spoil_arguments();
         self.state[Reg::R0] = Value::constant(0);
         let failed = self.state.clone();
-        self.hold(Resource::Claim(self.at));
+        self.hold(Resource::Claim { call: self.at, word });
         Ok(Next::Twice(failed.into()))
     }
 
@@ -129,6 +130,12 @@ impl Step<'_> {
             self.error(ErrorCode::NotHeld, "this releases a kflex lock, and none may be held")
                 .help("unlock once for each lock that was taken, and after `kflex_spin_trylock` only if it succeeded")
         })?;
+        // What is left takes over the latest's story, if this is the word of an earlier one.
+        let given = self.state[Reg::ARGS[0]].bits().scalar.as_constant();
+        let is_its =
+            |held: &Held| matches!(held.resource, Resource::Claim { word, .. } if word == given);
+        let meant = self.state.held.iter().rposition(is_its).unwrap_or(latest);
+        self.state.held[meant].resource = self.state.held[latest].resource;
         self.state.held.remove(latest);
         Ok(())
     }
