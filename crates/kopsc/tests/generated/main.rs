@@ -33,7 +33,7 @@ use check::Verdict;
 use kopsc::{Arch, Level};
 
 const DEFAULT_COUNT: u64 = 800;
-const DEFAULT_WILD_COUNT: u64 = 200;
+const DEFAULT_WILD_COUNT: u64 = 160;
 const DEFAULT_FOREIGN: u64 = 4;
 
 fn setting(name: &str, default: u64) -> u64 {

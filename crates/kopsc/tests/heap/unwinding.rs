@@ -9,8 +9,8 @@ use kopsc_runner::{Input, Interruption, Outcome, Setup};
 use crate::{Engine, XDP_DROP, XDP_PASS, XDP_TX, packet, read};
 
 const PATHS: u8 = 8;
-/// More than any run has.
-const POLLS: u64 = 64;
+/// After a leak each run waits for its time limit, so no machine is given more places than this.
+const BATCH: usize = 8;
 
 struct Sweep<'a> {
     engine: &'a Engine<'a>,
@@ -21,13 +21,22 @@ struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    /// For each place, whether a run on any path was cancelled there.
-    fn run(&self, places: &[Interruption], cause: Cause) -> Vec<bool> {
-        // After a leak each run waits for its time limit, so no machine gets many.
-        places.chunks(8).flat_map(|places| self.on_one_machine(places, cause)).collect()
+    /// How many polls the longest path has.
+    fn polls(&self) -> usize {
+        let batch = |first| Vec::from_iter((first..).take(BATCH).map(Interruption::Poll));
+        let cancelled = (0..).step_by(BATCH).flat_map(|first| self.run(&batch(first), Cause::Time));
+        cancelled.take_while(|&it| it).count()
     }
 
-    fn on_one_machine(&self, places: &[Interruption], cause: Cause) -> Vec<bool> {
+    /// How many of the exception entries lead to a fault on any path.
+    fn faults(&self, entries: usize) -> usize {
+        let sites = Vec::from_iter((0..entries).map(Interruption::Fault));
+        let cancelled = sites.chunks(BATCH).flat_map(|batch| self.run(batch, Cause::Fault));
+        cancelled.filter(|&it| it).count()
+    }
+
+    /// For each place, whether a run on any path was cancelled there.
+    fn run(&self, places: &[Interruption], cause: Cause) -> Vec<bool> {
         let trials = places.iter().flat_map(|&place| (0..PATHS).map(move |path| (place, path)));
         let pair =
             |(place, path)| [Input { interruption: Some(place), ..packet(path) }, packet(path)];
@@ -63,19 +72,13 @@ fn sweep(name: &str, verdict: u64) {
     assert!(whole.iter().all(|it| it.result == XDP_TX && it.leaked == 0 && !it.records.is_empty()));
     for engine in &engines {
         let sweep = Sweep { engine, setup, whole, verdict };
-        let polls = sweep.run(&Vec::from_iter((0..POLLS).map(Interruption::Poll)), Cause::Time);
-        assert!(
-            polls[..2] == [true; 2] && polls.last() == Some(&false),
-            "{}: {polls:?}",
-            engine.name
-        );
-        let Some((native, _)) = engine.native.as_ref().filter(|_| object.heap.is_some()) else {
-            continue;
-        };
-        let sites = Vec::from_iter((0..native.faults.len()).map(Interruption::Fault));
-        let reached = sweep.run(&sites, Cause::Fault).into_iter().filter(|&it| it).count();
-        eprintln!("{name}, {}: {reached} of {} sites", engine.name, sites.len());
-        assert!(reached >= 8, "{}", engine.name);
+        assert!(sweep.polls() >= 2, "{}", engine.name);
+        if let Some((native, _)) = &engine.native {
+            // The others are in code that only a contended lock or a full allocator runs.
+            let entries = native.faults.len();
+            assert!(4 * sweep.faults(entries) >= entries, "{}", engine.name);
+            assert_eq!(entries > 0, object.heap.is_some());
+        }
     }
 }
 
