@@ -104,6 +104,7 @@ impl Writer {
         match self.rng.u8(..12) {
             0 if nests && self.loop_depth < 2 => self.with_register(Self::open_loop),
             1 if nests && self.may_call() && !self.callees.is_empty() => self.repeated_call(),
+            3 => self.with_register(|writer, pointer| writer.leap(heap, pointer)),
             2 if self.one_in(3) => self.lend_the_heap(),
             _ => self.with_register(|writer, pointer| writer.use_pointer(heap, pointer, nests)),
         }
@@ -145,8 +146,7 @@ impl Writer {
         } else if heap.has_memory_everywhere() && self.rng.bool() {
             self.any_number(heap, pointer);
         } else {
-            emit!(self, "lddw %r2, value inputs+{}; ldxb %r2, [%r2+0]", 8 * self.rng.u8(..8));
-            emit!(self, "and %r2, 7; jne %r2, {}, {end}", self.rng.u8(..8));
+            self.mostly_skip(&end);
             if self.rng.bool() { self.any_number(heap, pointer) } else { self.edge(heap, pointer) }
         }
         for _ in 0..self.rng.u8(1..5) {
@@ -165,6 +165,35 @@ impl Writer {
         }
         self.heap_access(pointer);
         emit!(self, "{end}:");
+    }
+
+    fn mostly_skip(&mut self, end: &str) {
+        emit!(self, "lddw %r2, value inputs+{}; ldxb %r2, [%r2+0]", 8 * self.rng.u8(..8));
+        emit!(self, "and %r2, 7; jne %r2, {}, {end}", self.rng.u8(..8));
+    }
+
+    /// From an end of the span, steps that each fit the guard pages lead past them together.
+    fn leap(&mut self, heap: Shape, pointer: &str) {
+        let (end, sign) = (self.label(), self.pick(&[1, -1]));
+        let start = heap.base() + if sign > 0 { heap.span() - 1 } else { 0 };
+        self.mostly_skip(&end);
+        emit!(self, "lddw %r2, heap hosts; lddw {pointer}, {start:#x}");
+        emit!(self, "stxdw [%r2+0], {pointer}; ldxdw {pointer}, [%r2+0]");
+        for _ in 0..self.rng.u8(1..4) {
+            let (label, step) = (self.label(), sign * self.rng.i64(0x2000..0x8000));
+            match self.rng.u8(..3) {
+                0 => emit!(self, "add {pointer}, {step}"),
+                1 => {
+                    self.branch(&label);
+                    emit!(self, "add {pointer}, {step}; {label}:");
+                }
+                _ => {
+                    emit!(self, "mov %r2, {}; and %r2, 3; {label}:", self.source());
+                    emit!(self, "add {pointer}, {step}; sub %r2, 1; jsge %r2, 0, {label}");
+                }
+            }
+        }
+        emit!(self, "stb [{pointer}{:+}], 1; {end}:", sign * self.rng.i64(0..0x8000));
     }
 
     fn good_pointer(&mut self, heap: Shape, pointer: &str) {
