@@ -162,3 +162,86 @@ fn plain_c_may_mix_the_kinds_of_pointers() {
         assert_eq!(Vec::from_iter(found.unwrap().into_iter().map(|it| it.packet.0)), expected);
     }
 }
+
+fn object(source: &str) -> Object {
+    Object::from_text("case", &source.replace(';', "\n")).unwrap()
+}
+
+/// The poll falls on each instruction in turn, as the work before the tree grows.
+#[test]
+fn no_table_passes_over_a_poll() {
+    let (profile, mut in_trees) = (Profile::built_in(Arch::X86_64), 0);
+    let arms = (0..7).map(|key| format!("mov %r0, {}; jeq %r7, {key}, done", key * key % 7));
+    let tree = Vec::from_iter(arms).join(";");
+    for rounds in 8182..8188 {
+        let object = object(&format!(
+            ".cancel; ldxw %r7, [%r1+16]; mov %r0, 2; mov %r1, 0
+            L:; add %r1, 1; jlt %r1, {rounds}, L; jgt %r7, 6, done; {tree}; done:; exit"
+        ));
+        let verified = kopsc::verify(&object).unwrap();
+        let code = kopsc::compile(&verified, "case", &Options::default(), &profile, Emit::LlvmIr);
+        let polls = String::from_utf8(code.unwrap()).unwrap().matches("call preserve_most").count();
+        assert_eq!(polls, points(&object).matches("stretch").count(), "after {rounds} rounds");
+        in_trees += usize::from(polls > 1);
+    }
+    assert!(in_trees > 0);
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_value_for_a_per_cpu_hash_has_memory_up_to_a_whole_word() {
+    let faults = Some(Cause::Fault);
+    let cases = [
+        ("hash", 4, None),
+        ("percpu_hash", 8, None),
+        ("percpu_hash", 4, faults),
+        ("lru_percpu_hash", 4, faults),
+    ];
+    for (map, before_end, expected) in cases {
+        let object = object(&format!(
+            ".arena pages=1; .global play 4096; .map table {map} key=4 value=4 max=4
+            lddw %r1, map table; lddw %r2, heap play; lddw %r3, heap play+{}; mov %r4, 0
+            call map_update_elem; exit",
+            4096 - before_end
+        ));
+        let (setup, inputs) = (Setup::default(), [Input::packet(vec![0; 64])]);
+        assert_eq!(setup.interpret(&object, &inputs).unwrap()[0].cancelled, expected, "{map}");
+        for level in [Level::Direct, Level::Optimised] {
+            let options = Options::new(Cpu::default(), level);
+            let native = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap().native;
+            // SAFETY: the compiler has just made this code for this object, and for a baseline CPU.
+            let found = unsafe { setup.execute(&object, &native, &options.layouts, &inputs) };
+            assert_eq!(found.unwrap()[0].cancelled, expected, "{map}, {level:?}");
+        }
+    }
+}
+
+#[test]
+fn functions_that_call_each_other_are_not_compiled() {
+    let object = object(
+        ".cancel; mov %r1, 1; call local f; mov %r1, 1; call local g; exit
+        f:; jeq %r1, 0, +2; mov %r1, 0; call local g; mov %r0, 0; exit
+        g:; jeq %r1, 0, +2; mov %r1, 0; call local f; mov %r0, 0; exit",
+    );
+    let refusal = kopsc::verify(&object).expect_err("it is refused").to_string();
+    assert!(refusal.contains("functions that call each other"), "{refusal}");
+}
+
+#[test]
+fn a_helper_weighs_as_much_as_its_buffer_or_its_map() {
+    for (size, copy, walk) in [(8, "nothing", "edge"), (1 << 20, "stretch", "edge stretch")] {
+        let update = object(&format!(
+            ".cancel; .map array array key=4 value={size} max=2
+            stw [%r10-4], 0; lddw %r1, map array; mov %r2, %r10; add %r2, -4; call map_lookup_elem
+            jeq %r0, 0, end; stw [%r10-4], 1; lddw %r1, map array; mov %r2, %r10; add %r2, -4
+            mov %r3, %r0; mov %r4, 0; call map_update_elem; end:; exit"
+        ));
+        assert_eq!(points(&update), copy);
+        let for_each = object(&format!(
+            ".cancel; .map table hash key=4 value=8 max={size}
+            lddw %r1, map table; lddw %r2, function zero; mov %r3, 0; mov %r4, 0
+            call for_each_map_elem; exit; zero:; mov %r0, 0; exit"
+        ));
+        assert_eq!(points(&for_each), walk);
+    }
+}

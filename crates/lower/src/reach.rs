@@ -19,6 +19,9 @@ pub fn check_native(program: &Verified) -> Result<(), Finding> {
     let reached = program.code().insns().ids().filter(|&at| program.facts().insns[at].reached);
     let parts = reached.filter_map(|at| Some((at, lacking(program, at)?)));
     let first = whole.map(|what| (InsnId(0), what)).into_iter().chain(parts).next();
+    let cycle =
+        || Some((kopsc_sfi::cyclic_call(program)?, "functions that call each other".into()));
+    let first = first.or_else(cycle);
     first.map_or(Ok(()), |(at, what)| {
         Err(Finding::new(ErrorCode::Unsupported, at, format!("kopsc cannot compile or run {what}"))
             .help("the program is safe, and `kopsc check` accepts it"))

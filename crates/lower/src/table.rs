@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use kopsc_isa::{BlockId, Flow, FuncId, Insn, Operand, Reg, Wide, eval};
+use kopsc_sfi::{Confined, Polls};
 use kopsc_verifier::Verified;
 
 /// The most keys that one table has.
@@ -29,9 +30,10 @@ pub struct Table {
     pub exit: BlockId,
 }
 
-/// The tables of a function, by the block at whose end each starts.
-pub fn tables(program: &Verified, function: FuncId) -> HashMap<BlockId, Table> {
-    let search = Search { program, function, flow: program.flow(function) };
+/// The tables of a function, by the block at whose end each starts. None passes over a poll.
+pub fn tables(confined: &Confined, function: FuncId) -> HashMap<BlockId, Table> {
+    let (program, polls) = (confined.lowered(), &confined.polls);
+    let search = Search { program, polls, function, flow: program.flow(function) };
     let mut tables = HashMap::new();
     let mut covered = vec![false; search.flow.blocks.len()];
     for root in search.flow.blocks.ids() {
@@ -47,6 +49,7 @@ pub fn tables(program: &Verified, function: FuncId) -> HashMap<BlockId, Table> {
 
 struct Search<'a> {
     program: &'a Verified<'a>,
+    polls: &'a Polls,
     function: FuncId,
     flow: &'a Flow,
 }
@@ -157,6 +160,7 @@ impl Search<'_> {
             let (block, mut further) = (&self.flow.blocks[at], run.clone());
             steps += block.insns().take(MAX_STEPS).count();
             let is_pure = steps < MAX_STEPS
+                && block.insns().all(|insn| self.polls.before(insn).is_none())
                 && block.insns().all(|insn| further.execute(&self.program.code()[insn]).is_some());
             let Some(next) = is_pure.then(|| self.successor(at, &mut further)).flatten() else {
                 return Some((at, run));

@@ -197,6 +197,15 @@ impl MapDef {
         u64::from(self.value_size).next_multiple_of(8)
     }
 
+    /// The bytes that must be there when a helper is given a value. Early releases of Linux 6.12 read
+    /// a new value of a per-CPU hash table in whole words, which could fault in a heap.
+    pub fn value_buffer_size(&self, is_in_heap: bool) -> u64 {
+        match self.map_type {
+            MapType::PERCPU_HASH | MapType::LRU_PERCPU_HASH if is_in_heap => self.stride(),
+            _ => self.value_size.into(),
+        }
+    }
+
     /// Whether programs may read its values.
     pub fn is_readable(&self) -> bool {
         self.flags & Self::WRITE_ONLY == 0

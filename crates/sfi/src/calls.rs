@@ -4,7 +4,7 @@ use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
 use kopsc_platform::helpers;
 use kopsc_verifier::Verified;
 
-/// The calls between the functions of a program. The verifier has ruled out recursion.
+/// The calls between the functions of a program, which has no [`cyclic_call`].
 #[derive(Debug)]
 pub(crate) struct Calls {
     /// Each function's calls that can run, with the function that they run.
@@ -30,6 +30,18 @@ pub(crate) fn callee(program: &Verified, at: InsnId) -> Option<FuncId> {
     };
     let start = program.code().functions()[function].start;
     (facts[at].reached && facts[start].reached).then_some(function)
+}
+
+/// A call that closes a cycle of functions. The verifier only shows that no one run goes round it,
+/// but weights, slots and the depth of the stack are summed over all calls.
+pub fn cyclic_call(program: &Verified) -> Option<InsnId> {
+    let Calls { sites, order, .. } = Calls::new(program);
+    let mut is_done: IdVec<FuncId, bool> = vec![false; sites.len()].into();
+    order.into_iter().find_map(|function| {
+        let early = sites[function].iter().find(|site| !is_done[site.1]);
+        is_done[function] = true;
+        Some(early?.0)
+    })
 }
 
 impl Calls {

@@ -147,6 +147,8 @@ impl Guards {
         let mut planner = Planner {
             program,
             has_twins,
+            // An arena's variables start at 0, so there the small operand of a sum may be the pointer.
+            carries: has_twins && heap.kind == HeapKind::Kflex,
             // An arena's pointers have been cast to offsets, which the mode's addresses are not.
             unguarded_loads: sandbox.unguarded_loads && has_twins && heap.kind == HeapKind::Kflex,
             guards: Self {
@@ -188,6 +190,7 @@ impl Guards {
 struct Planner<'a> {
     program: &'a Verified<'a>,
     has_twins: bool,
+    carries: bool,
     unguarded_loads: bool,
     guards: Guards,
     /// For the first instruction of a loop, the registers whose twins did not settle there.
@@ -263,7 +266,7 @@ impl Planner<'_> {
         twins: &Twins,
     ) -> Option<(Reg, Twin)> {
         let facts = &self.program.facts().insns[at];
-        (self.has_twins && facts.pointers.one() == Some([false; 2])).then_some(())?;
+        (self.carries && facts.pointers.one() == Some([false; 2])).then_some(())?;
         let small = |operand: usize| {
             let most = facts.possible[operand];
             (most <= GUARD_BYTES as u64).then_some((0, most as i64))

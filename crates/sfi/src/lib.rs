@@ -25,6 +25,7 @@ use kopsc_platform::cancel::{Callback, Gate};
 use kopsc_recognizer::Recognized;
 
 use crate::calls::Calls;
+pub use crate::calls::cyclic_call;
 pub use crate::guards::{Confinement, Guard, GuardCounts, Guards};
 pub use crate::polls::{Poll, Polls};
 pub use crate::slots::{SlotOp, Slots};

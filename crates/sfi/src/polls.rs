@@ -21,6 +21,8 @@ const HEAP_ACCESS: u64 = 8;
 const ATOMIC: u64 = 32;
 const RELAX: u64 = 128;
 const HELPER: u64 = 512;
+/// A walk over a hash table looks at each, in use or not.
+const BUCKET: u64 = 8;
 /// A helper gets through this many bytes of a buffer for 1.
 const BYTES_PER_UNIT: u64 = 16;
 
@@ -171,12 +173,14 @@ impl Weigher<'_> {
 
     fn block(&mut self, id: BlockId) -> u64 {
         let (block, mut work) = (&self.flow.blocks[id], self.arriving[id]);
+        // A poll before a call that repeats a callback would run once, and not in each round.
+        let repeats = block.taken.is_some() && self.program().code()[block.last].target().is_none();
         for at in block.insns() {
             if !self.program().facts().insns[at].reached {
                 break;
             }
             work = work.saturating_add(self.cost(at));
-            if work > MAX_UNPOLLED && self.may_poll && self.can_poll_before(at) {
+            if work > MAX_UNPOLLED && self.may_poll && !repeats && self.can_poll_before(at) {
                 self.polls.stretches.insert(at, Poll::new(at, work));
                 work = 0;
             }
@@ -199,13 +203,25 @@ impl Weigher<'_> {
             // These zero any amount of memory.
             Insn::CallHelper(heap::ALLOC_PAGES | heap::FREE_PAGES) => 2 * MAX_UNPOLLED,
             Insn::CallHelper(helpers::LOOP | helpers::GET_SMP_PROCESSOR_ID) => HEAP_ACCESS,
+            Insn::CallHelper(helpers::FOR_EACH_MAP_ELEM) => HELPER + BUCKET * self.buckets(at),
             Insn::CallHelper(_) | Insn::CallKernel(_) => {
                 let buffers = facts.cancel.buffers.get(&at).into_iter().flatten();
-                HELPER + buffers.map(|buffer| buffer.most / BYTES_PER_UNIT).sum::<u64>()
+                let in_heap: u64 = buffers.map(|buffer| buffer.most / BYTES_PER_UNIT).sum();
+                let elsewhere = facts.cancel.lent.get(&at).map_or(0, |most| most / BYTES_PER_UNIT);
+                in_heap + elsewhere.max(HELPER)
             }
             _ if facts.insns[at].memory.one() == Some(Memory::Heap) => HEAP_ACCESS,
             _ => 1,
         };
         own.saturating_add(callee(self.program(), at).map_or(0, |callee| self.costs[callee]))
+    }
+
+    /// The most buckets of the map that a call walks.
+    fn buckets(&self, at: InsnId) -> u64 {
+        let own = self.program().facts().insns[at].map.one();
+        let maps = self.program().object().maps.iter();
+        let defs = maps.filter(|&(id, _)| own.is_none_or(|own| own == id)).map(|it| &it.1.def);
+        let tables = defs.filter(|def| def.key_size != 0 && def.map_type.storage().is_none());
+        tables.map(|def| def.max_entries.into()).max().unwrap_or(0)
     }
 }

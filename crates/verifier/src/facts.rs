@@ -151,6 +151,8 @@ pub struct CancelFacts {
     /// The heap buffers of each call of a helper that has some, by ascending register. The key of
     /// an array lookup is one, and the word of a claim or of its settling is none.
     pub buffers: BTreeMap<InsnId, Vec<HeapBuffer>>,
+    /// For each call that is given buffers outside the heap, the most bytes of any.
+    pub lent: BTreeMap<InsnId, u64>,
     /// For each instruction, every list of resources but the empty one that may be held right
     /// before it, in any frame. A resource is named by the call that took it, and may be NULL.
     /// Claims are all alike: a list has as many as are held, each named by some call that claims.

@@ -99,7 +99,7 @@ impl<'a, 'v> Function<'a, 'v> {
             self.regs.set(reg, kind, value);
         }
         self.prologue();
-        let tables = kopsc_lower::tables(self.program, self.id);
+        let tables = kopsc_lower::tables(self.confined, self.id);
         for (id, block) in self.program.flow(self.id).blocks.iter() {
             if let Some(poll) = self.confined.polls.back_to(block.first) {
                 put!(self.out, "back{id}:");

@@ -1,7 +1,7 @@
 //! Checks each argument of a call against its row, and translates addresses.
 
 use kopsc_isa::{FuncId, MapId, Reg};
-use kopsc_platform::{Access, Arg, MapDef};
+use kopsc_platform::{Access, Arg};
 
 use super::Run;
 use super::call::{Buffer, Call};
@@ -17,15 +17,13 @@ impl Run<'_> {
         arg: Arg,
     ) -> Result<u64, FaultKind> {
         let (value, next) = (call.given[index], call.given.get(index + 1).copied().unwrap_or(0));
-        let size = |size: fn(&MapDef) -> u32| {
-            call.map.map_or(0, |map| size(self.machine.maps[map].def()).into())
-        };
+        let def = call.map.map(|map| self.machine.maps[map].def());
         let is_in_heap = self.reaches_heap(Reg::ARGS[index]);
         let (size, access) = match arg {
             Arg::OrNull(_) | Arg::SliceBuffer if value == 0 => return Ok(0),
             Arg::OrNull(&arg) => return self.argument(call, index, arg),
-            Arg::Key => (size(|def| def.key_size), Access::Read),
-            Arg::Value(access) => (size(|def| def.value_size), access),
+            Arg::Key => (def.map_or(0, |def| def.key_size.into()), Access::Read),
+            Arg::Value(access) => (def.map_or(0, |def| def.value_buffer_size(is_in_heap)), access),
             Arg::BufferOrNull(_) if value == 0 && next == 0 => return Ok(0),
             Arg::Buffer(access) | Arg::BufferOrNull(access) => (next, access),
             Arg::DynptrSource | Arg::SliceBuffer if is_in_heap => return Err(call.lacking()),

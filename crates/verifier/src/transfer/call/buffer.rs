@@ -110,6 +110,10 @@ impl Step<'_> {
     ) -> Result<()> {
         self.check_alive(pointer)?;
         let span = self.span(pointer, size, access)?;
+        if self.subject.object.cancels() {
+            let most = self.facts.cancel.lent.entry(self.at).or_default();
+            *most = (self.state.bounds(size).hi.max(0) as u64).max(*most);
+        }
         // A helper that fails leaves its buffer as it was, so a write never counts as the first.
         self.see_stack(&span, access, true);
         call.written.extend((access.writes() && span.region.frame().is_some()).then_some(span));

@@ -279,8 +279,9 @@ impl Step<'_> {
             Arg::Map(types, access) => self.map_argument(value, types, access, call),
             Arg::Key => self.key(row, value, call),
             Arg::Value(access) => {
-                let size = Number::constant(self.map_of(call)?.1.def.value_size.into());
-                self.buffer(row, value, &size, access, call)
+                let is_in_heap = self.heap_address(value).is_some();
+                let size = self.map_of(call)?.1.def.value_buffer_size(is_in_heap);
+                self.buffer(row, value, &Number::constant(size), access, call)
             }
             Arg::Timer | Arg::Workqueue => self.timer(value, arg == Arg::Timer, call),
             Arg::Buffer(access) => self.sized_buffer(row, index, value, access, call),
