@@ -149,7 +149,8 @@ impl Heap {
     /// `bpf_arena_alloc_pages`: the lowest free pages, or those at `pointer` unless that is NULL.
     pub(crate) fn alloc_pages(&mut self, pointer: u64, count: u32) -> Option<u64> {
         let len = u64::from(count) * PAGE_BYTES;
-        if self.declared.kind != HeapKind::Arena || len == 0 || pointer % PAGE_BYTES != 0 {
+        if self.declared.kind != HeapKind::Arena || len == 0 || !pointer.is_multiple_of(PAGE_BYTES)
+        {
             return None;
         }
         // Without translation, a pointer to the first page would be NULL.
