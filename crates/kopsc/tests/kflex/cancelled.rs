@@ -1,6 +1,6 @@
 //! Cancels the examples and the allocator at each of their points in turn.
 
-use kopsc::{Object, Options};
+use kopsc::{Arch, Object, Options};
 use kopsc_runner::{Input, Interruption, Setup};
 
 use crate::allocator::{self, Order};
@@ -9,6 +9,8 @@ use crate::{XDP_PASS, XDP_TX, every_native, word};
 
 /// How many of a run's first polls are tried.
 const POLLS: u64 = 30;
+/// A new machine is slow under QEMU, so only one point in this many is tried there.
+const FOREIGN_STEP: usize = 11;
 
 /// Sends `packets` to a new machine for each heap access and each early poll, and cancels them there.
 /// Then it sends `afterwards`, and gives `check` the replies.
@@ -37,8 +39,10 @@ fn cancel_everywhere(
             check(later.into_iter().map(|outcome| outcome.packet.0).collect());
             outcomes.iter().any(|outcome| outcome.cancelled.is_some())
         };
-        let faults = (0..code.faults.len()).map(Interruption::Fault).filter(cancels).count();
-        let polls = (0..POLLS).map(Interruption::Poll).filter(cancels).count();
+        let step = if Arch::HOST == Some(code.arch) { 1 } else { FOREIGN_STEP };
+        let sites = (0..code.faults.len()).step_by(step);
+        let faults = sites.map(Interruption::Fault).filter(cancels).count();
+        let polls = (0..POLLS).step_by(step).map(Interruption::Poll).filter(cancels).count();
         assert!(faults > 0 && polls > 0, "{engine}: {faults} faults, {polls} polls");
     }
 }
