@@ -141,11 +141,9 @@ fn start(kernel: &Kernel, machine: &Machine, folder: &Path) -> Result<Child> {
     }
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-initrd", "initramfs"]);
     qemu.arg("-kernel").arg(kernel.image());
-    let console = if is_x86 { "ttyS0" } else { "ttyAMA0" };
-    qemu.args([
-        "-append",
-        &format!("console={console} quiet panic=-1 oops=panic {}", machine.append),
-    ]);
+    // On a busy host, x86's check of the timer sees too few ticks and panics.
+    let own = if is_x86 { "console=ttyS0 no_timer_check" } else { "console=ttyAMA0" };
+    qemu.args(["-append", &format!("{own} quiet panic=-1 oops=panic {}", machine.append)]);
     for port in PORTS {
         qemu.args(["-chardev", &format!("file,id={port},path={port}")]);
     }
