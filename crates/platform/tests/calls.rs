@@ -197,6 +197,7 @@ fn native_helpers_use_only_the_simple_vocabulary() {
             Map(types, _) => types[0].is_native(),
             Number | Optional | Context | Key | Value(_) | Buffer(_) | BufferOrNull(_) => true,
             Size(_) | Word(_) | RecordSize | ReleaseRecord | Lock | Unlock => true,
+            ReleaseSocket | Callback(_) | CallbackData => true,
             _ => false,
         };
         assert!(row.args.iter().all(is_simple), "{row:?}");

@@ -7,7 +7,8 @@
 //! `=== linux CODE: WHY` is a case that kopsc accepts, with the verdict of every release of Linux.
 //! With `linux 6.1 CODE` it is that release's alone, and 6.12 accepts.
 //!
-//! A fault must be the same in an object with a heap, unless its line says `with a heap: CODE`.
+//! With a heap, a verdict must stay the same but for loops, unless the line of its fault says
+//! `with a heap: CODE`.
 //!
 //! In C that heading is a `//` comment, and each case defines one program. It is checked against
 //! `include/kernel.c`, unless the file has the line `// .no-kernel`.
@@ -58,8 +59,8 @@ impl Outcome {
     fn check(&mut self, title: &str, object: &Object, program: &Program) {
         let expected = title.split(':').next().unwrap();
         let findings = diagnose_within(object, program, BUDGET).err().unwrap_or_default();
-        if let Some(first) = findings.first().filter(|_| !object.cancels()) {
-            self.compare_with_heap(title, object, program, first);
+        if !object.cancels() {
+            self.compare_with_heap(title, object, program, findings.first());
         }
         let Some(expected) = expected.strip_prefix("linux ") else {
             return self.compare(title, expected, program, &findings);
@@ -102,19 +103,22 @@ impl Outcome {
         title: &str,
         object: &Object,
         program: &Program,
-        own: &Finding,
+        own: Option<&Finding>,
     ) {
-        if matches!(own.code, ErrorCode::Unbounded | ErrorCode::Limit) {
+        let code = own.map(|own| own.code);
+        if code == Some(ErrorCode::Limit) {
             return;
         }
         let object = Object { heap: HEAP.clone(), ..object.clone() };
         let found = verify_within(&object, program, BUDGET).err().map(|finding| finding.code);
-        let line = program.sources.source(own.at).map_or("", |source| &source.text);
+        let source = own.and_then(|own| program.sources.source(own.at));
+        let line = source.map_or("", |source| &source.text);
         let is_right = match line.split_once("with a heap: ") {
             Some((_, wanted)) => {
                 wanted.starts_with(&found.map_or("accept".into(), |c| c.to_string()))
             }
-            None => found == Some(own.code),
+            None if code == Some(ErrorCode::Unbounded) => found != code,
+            None => found == code,
         };
         self.wrong
             .extend((!is_right).then(|| format!("{title}: with a heap, {found:?} at {line}")));
