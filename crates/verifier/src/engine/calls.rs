@@ -6,8 +6,8 @@ use kopsc_isa::{BlockId, Cond, FuncId, InsnId, Live, MAX_FRAMES, Operand, Reg, W
 use kopsc_platform::{Returns, Runs};
 
 use super::{Engine, Failure, Result, Visit, fault};
-use crate::state::{Frame, Resource, State, Value, Voided};
-use crate::transfer::{Effects, Round, Scope, Step};
+use crate::state::{Frame, Resource, State, Taint, Value, Voided};
+use crate::transfer::{Effects, Given, Round, Scope, Step};
 use crate::{ErrorCode, Finding};
 
 /// What a function does for any arguments that its signature allows.
@@ -123,9 +123,9 @@ impl<'a> Engine<'a> {
         }
         if let Some(signature) =
             self.subject.signature(callee).filter(|_| self.strategy.by_signature)
-            && let Some(in_heap) = self.step(&mut state, at).heap_parameters(signature)
+            && let Some(given) = self.step(&mut state, at).given(signature)
         {
-            self.call_by_signature(callee, signature, in_heap, &mut state, at)?;
+            self.call_by_signature(callee, signature, given, &mut state, at)?;
             return Ok(vec![state]);
         }
         let arguments = Reg::ARGS.map(|reg| std::mem::replace(&mut state[reg], Value::Unset));
@@ -146,7 +146,7 @@ impl<'a> Engine<'a> {
         &mut self,
         callee: FuncId,
         signature: &Signature,
-        in_heap: [bool; 5],
+        given: [Given; 5],
         state: &mut State,
         at: InsnId,
     ) -> Result<()> {
@@ -154,13 +154,21 @@ impl<'a> Engine<'a> {
         if self.subject.object.cancels() {
             self.facts.cancel.apart.insert(callee);
         }
-        let params = in_heap.into_iter().zip(&signature.params);
-        let params = params.map(|(in_heap, own)| if in_heap { &Param::Number } else { own });
+        let params = given.into_iter().zip(&signature.params);
+        let params =
+            params.map(|(given, own)| if given == Given::Heap { &Param::Number } else { own });
         let signature = &Signature { params: params.cloned().collect(), ..*signature };
-        let key = (callee, self.scope.sleepable, in_heap);
+        let key = (callee, self.scope.sleepable, given);
         if !self.summaries.contains_key(&key) {
             let returns = if signature.is_void { Returns::Nothing } else { Returns::Any };
-            let summary = self.alone(callee, Scope::new("function", key.1, returns), signature);
+            let summary = self.by_itself(callee, Scope::new("function", key.1, returns), |step| {
+                step.begin_global(signature);
+                for (reg, _) in Reg::ARGS.into_iter().zip(given).filter(|it| it.1 == Given::Tainted)
+                {
+                    step.state[reg] = step.state[reg].tainted(Some(Taint::Address));
+                }
+                Ok(())
+            });
             let summary = summary.map_err(inside(at, "in the function called here"))?;
             self.summaries.insert(key, summary);
         }

@@ -28,7 +28,7 @@ use crate::limits::{BASE_BUDGET, BUDGET_PER_INSN, MAX_WAITING};
 use crate::state::{Names, Number, State};
 use crate::strategy::Strategy;
 use crate::subject::Subject;
-use crate::transfer::{Next, Scope, Step};
+use crate::transfer::{Given, Next, Scope, Step};
 use crate::{ErrorCode, Facts, Finding};
 
 /// Why one strategy did not prove a program.
@@ -82,10 +82,10 @@ struct Engine<'a> {
     chain: Vec<FuncId>,
     /// The longest that `chain` has been in this scope.
     deepest: usize,
-    /// By function, by whether it may sleep, and by which pointers that it takes are the heap's.
-    summaries: HashMap<(FuncId, bool, [bool; 5]), Summary>,
-    /// By function, and by whether it may sleep.
-    numeric: HashMap<(FuncId, bool), Numeric>,
+    /// By function, by whether it may sleep, and by what it is given.
+    summaries: HashMap<(FuncId, bool, [Given; 5]), Summary>,
+    /// By function, and by whether it may sleep. One with `None` is verified at each call.
+    numeric: HashMap<(FuncId, bool), Option<Numeric>>,
     /// By the head of each loop that was found to have no bound.
     open: HashMap<InsnId, Wild>,
     /// What the function that is about to be visited must return, if it is a callback.

@@ -25,13 +25,12 @@ const COPIED_PER_STEP: usize = 64;
 /// The number in each of `r1` to `r5`, unless that is not read.
 type Arguments = [Option<Scalar>; 5];
 
-/// What is known of a function that has been called with numbers alone.
+/// A function that is safe for these arguments.
 #[derive(Clone)]
-pub(super) enum Numeric {
-    /// It is safe for these arguments.
-    Proven { arguments: Arguments, summary: Summary, tries: usize },
-    /// It is verified at each call.
-    Unfit,
+pub(super) struct Numeric {
+    arguments: Arguments,
+    summary: Summary,
+    tries: usize,
 }
 
 impl Engine<'_> {
@@ -79,7 +78,7 @@ impl Engine<'_> {
     fn numeric_summary(&mut self, callee: FuncId, mut given: Arguments) -> Option<Summary> {
         let (key, mut tries) = ((callee, self.scope.sleepable), 0);
         if let Some(known) = self.numeric.get(&key) {
-            let Numeric::Proven { arguments, summary, tries: earlier } = known else { return None };
+            let Numeric { arguments, summary, tries: earlier } = known.as_ref()?;
             tries = *earlier;
             for (new, old) in given.iter_mut().flatten().zip(arguments.iter().flatten()) {
                 *new = match () {
@@ -93,8 +92,8 @@ impl Engine<'_> {
             }
         }
         let summary = self.try_numeric(callee, &given);
-        let proven = |summary| Numeric::Proven { arguments: given, summary, tries: tries + 1 };
-        self.numeric.insert(key, summary.clone().map_or(Numeric::Unfit, proven));
+        let proven = |summary| Numeric { arguments: given, summary, tries: tries + 1 };
+        self.numeric.insert(key, summary.clone().map(proven));
         summary
     }
 
@@ -117,7 +116,7 @@ impl Engine<'_> {
         let summary = summary.ok().filter(is_numeric);
         if summary.is_none() {
             (self.facts, self.summaries, self.open) = before;
-            known.extend(self.numeric.drain().filter(|own| matches!(own.1, Numeric::Unfit)));
+            known.extend(self.numeric.drain().filter(|own| own.1.is_none()));
             self.numeric = known;
         }
         summary

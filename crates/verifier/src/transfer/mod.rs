@@ -20,7 +20,7 @@ use kopsc_isa::{ExternId, FuncId, Insn, InsnId, MapId, Operand, Reg, Unmodelled,
 use kopsc_platform::typed::Trust;
 
 pub(crate) use self::branch::Comparison;
-pub(crate) use self::call::Round;
+pub(crate) use self::call::{Given, Round};
 pub(crate) use self::scope::{Deferred, Effects, Scope};
 use crate::state::{Names, Number, Pointer, Region, Slice, State, Value};
 use crate::subject::Subject;

@@ -10,6 +10,16 @@ use crate::ErrorCode;
 use crate::state::{Held, Identity, Number, Pointer, Region, Slice, Value};
 use crate::transfer::{Effects, Result, Step};
 
+/// What an object with a heap must know of an argument beyond its parameter's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Given {
+    AsDeclared,
+    /// A pointer to the heap, for a pointer to memory.
+    Heap,
+    /// What may be a kernel address, for a number.
+    Tainted,
+}
+
 impl Step<'_> {
     /// Gives each parameter every value that the signature allows.
     pub fn begin_global(&mut self, signature: &Signature) {
@@ -36,24 +46,22 @@ impl Step<'_> {
         }
     }
 
-    /// Which parameters for memory a call gives pointers to the heap. It is `None` if the function
-    /// must be verified at this call: a signature would let a kernel pointer come or go as a number,
-    /// which would then pass for one of the heap's.
-    pub fn heap_parameters(&self, signature: &Signature) -> Option<[bool; 5]> {
-        let mut in_heap = [false; 5];
-        for ((reg, param), in_heap) in
-            Reg::ARGS.into_iter().zip(&signature.params).zip(&mut in_heap)
-        {
+    /// What a call gives to each parameter. It is `None` if the function must be verified at this
+    /// call: a kernel pointer would come or go through the memory as a number, which would then pass
+    /// for one of the heap's.
+    pub fn given(&self, signature: &Signature) -> Option<[Given; 5]> {
+        let mut all = [Given::AsDeclared; 5];
+        for ((reg, param), given) in Reg::ARGS.into_iter().zip(&signature.params).zip(&mut all) {
             let value = &self.state[reg];
             match param {
                 _ if !self.subject.has_heap() => {}
-                Param::Number if value.taint().is_some() => return None,
+                Param::Number if value.taint().is_some() => *given = Given::Tainted,
                 Param::Memory { .. } if value.is_zero() => return None,
-                Param::Memory { .. } => *in_heap = self.heap_address(value).map(|_| true)?,
+                Param::Memory { .. } => *given = self.heap_address(value).map(|_| Given::Heap)?,
                 _ => {}
             }
         }
-        Some(in_heap)
+        Some(all)
     }
 
     /// Runs a call to a function that is safe for its signature, and has these effects.

@@ -20,6 +20,7 @@ use kopsc_platform::{
 };
 
 pub(crate) use self::callback::Round;
+pub(crate) use self::global::Given;
 use super::memory::Span;
 use super::{Next, Result, Step};
 use crate::limits::MAX_HELD;
