@@ -18,6 +18,8 @@ use crate::{Hex, Input, Outcome, Setup, cross};
 
 /// A request that takes longer is taken for an endless loop.
 const SECONDS: u32 = 300;
+/// QEMU keeps some 25 MiB for each heap that was ever reserved, so a runner ends after this many.
+const MAX_HEAPS: u32 = 16;
 
 /// A map's first bytes, and whether they are frozen.
 type Contents = (Hex, bool);
@@ -106,8 +108,8 @@ fn answer(request: Request) -> Result<Vec<Outcome>> {
     unsafe { request.setup.execute(&object, &native, &request.layouts, &request.inputs) }
 }
 
-/// It ends when its input is closed.
-struct Runner(Child);
+/// It ends when its input is closed. The number counts the heaps that it has had.
+struct Runner(Child, u32);
 
 impl Runner {
     fn start(arch: Arch) -> Result<Self> {
@@ -120,7 +122,8 @@ impl Runner {
         let cpu = if arch == Arch::Aarch64 { "max,pauth-impdef=on" } else { "max" };
         qemu.args(["-cpu", cpu, "-L", &format!("/usr/{arch}-linux-gnu")]).arg(path);
         let child = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        child.map(Self).with_context(|| format!("cannot run {name}; Debian has it in `qemu-user`"))
+        let runner = child.map(|child| Self(child, 0));
+        runner.with_context(|| format!("cannot run {name}; Debian has it in `qemu-user`"))
     }
 
     fn ask(&mut self, request: &Request) -> Result<Answer> {
@@ -173,6 +176,7 @@ pub(crate) fn execute(
     };
     let mut runner = RUNNER.take().map_or_else(|| Runner::start(native.arch), Ok)?;
     let answer = runner.ask(&request)?;
-    RUNNER.set(Some(runner));
+    runner.1 += u32::from(object.heap.is_some());
+    RUNNER.set(Some(runner).filter(|runner| runner.1 < MAX_HEAPS));
     answer.map_err(|error| anyhow!(error))
 }
