@@ -4,7 +4,7 @@
 //! the guard pages. No guard changes a register, so what the verifier knows stays true.
 //!
 //! An optimising back end gives each register a *twin*. Writing a register sets its twin to the
-//! value with a guard applied, but a move copies the twin, and a [small sum](Guards::anchor) adds to
+//! value with a guard applied, but a move copies the twin, and a [bounded sum](Guards::anchor) adds to
 //! it. This module follows how far each twin may lie outside the heap. While that fits the guard
 //! pages, arithmetic on a pointer needs no guard of its own.
 
@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 
 use kopsc_elf::{Heap, HeapKind};
 use kopsc_isa::{
-    AluOp, Block, BlockId, FuncId, IdVec, Insn, InsnId, MapId, Operand, Reg, RegSet, Size, UnaryOp,
-    Width,
+    AluOp, Block, BlockId, Flow, FuncId, IdVec, Insn, InsnId, MapId, Operand, Reg, RegSet, Size,
+    UnaryOp, Wide, Width,
 };
 use kopsc_platform::heap::GUARD_BYTES;
 use kopsc_verifier::{Memory, Verified};
@@ -104,9 +104,8 @@ pub struct Guards {
 }
 
 /// Where a register's value comes from, in the order in which paths override each other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Lineage {
-    #[default]
     Formed,
     /// A sum that the twin has followed.
     Carried,
@@ -114,31 +113,45 @@ enum Lineage {
     Cut,
 }
 
-/// A twin lies in `below..=mask + above`, which always holds what a guard gives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What is known of a twin. It is what a guard would give, unless its range leaves the heap, and
+/// then that range holds the whole heap. So a back end may always set it anew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Twin {
     lineage: Lineage,
-    below: i64,
-    above: i64,
+    least: i64,
+    most: i64,
 }
 
 type Twins = [Twin; Reg::COUNT];
 
 impl Twin {
-    const CUT: Self = Self { lineage: Lineage::Cut, below: 0, above: 0 };
-
     fn join(self, other: Self) -> Self {
         Self {
             lineage: self.lineage.max(other.lineage),
-            below: self.below.min(other.below),
-            above: self.above.max(other.above),
+            least: self.least.min(other.least),
+            most: self.most.max(other.most),
         }
     }
+}
 
-    fn plus(self, (least, most): (i64, i64)) -> Option<Self> {
-        let (below, above) = ((self.below + least).min(0), (self.above + most).max(0));
-        let fits = Confinement::covers(below, 0) && Confinement::covers(above, 0);
-        fits.then_some(Self { lineage: Lineage::Carried, below, above })
+impl Confinement {
+    /// The twin of any value.
+    fn guarded(self, lineage: Lineage) -> Twin {
+        Twin { lineage, least: 0, most: self.mask as i64 }
+    }
+
+    /// Whether these bytes after a twin lie in the heap or in its guard pages.
+    fn holds(self, twin: Twin, offset: i64, bytes: u32) -> bool {
+        let end = twin.most + offset + i64::from(bytes);
+        twin.least + offset >= -GUARD_BYTES && end <= self.mask as i64 + GUARD_BYTES
+    }
+
+    fn moved(self, twin: Twin, (least, most): (i64, i64)) -> Option<Twin> {
+        let sum =
+            Twin { lineage: Lineage::Carried, least: twin.least + least, most: twin.most + most };
+        let is_inside = sum.least >= 0 && sum.most <= self.mask as i64;
+        let sum = if is_inside { sum } else { sum.join(self.guarded(Lineage::Formed)) };
+        (twin.lineage != Lineage::Cut && self.holds(sum, 0, 0)).then_some(sum)
     }
 }
 
@@ -204,20 +217,39 @@ impl Planner<'_> {
 
     fn function(&mut self, function: FuncId) {
         let flow = self.program.flow(function);
-        let mut starts: IdVec<BlockId, Twins> = vec![Twins::default(); flow.blocks.len()].into();
+        let formed = self.guards.heap.guarded(Lineage::Formed);
+        let mut starts: IdVec<BlockId, Option<Twins>> = vec![None; flow.blocks.len()].into();
+        starts[Flow::ENTRY] = Some([formed; Reg::COUNT]);
         for pass in 0.. {
             let mut has_grown = false;
             for (id, block) in flow.blocks.iter() {
-                let end = self.block(block, starts[id], false);
+                let Some(start) = starts[id] else { continue };
+                let end = self.block(block, start, false);
                 for next in block.successors() {
                     let (first, live) =
                         (flow.blocks[next].first, self.program.live_registers(function, next));
+                    has_grown |= next <= id && starts[next].is_none();
+                    let arriving = |index| {
+                        if live.iter().any(|reg| reg.index() == index) {
+                            end[index]
+                        } else {
+                            formed
+                        }
+                    };
+                    let twins = starts[next].get_or_insert_with(|| std::array::from_fn(arriving));
                     for reg in live.without(self.resets(first)).iter() {
-                        let old = starts[next][reg.index()];
-                        let new = old.join(end[reg.index()]);
-                        starts[next][reg.index()] = new;
-                        has_grown |= next <= id && new != old;
-                        if next <= id && new != old && pass >= PASSES_BEFORE_RESET {
+                        let (old, new) =
+                            (twins[reg.index()], twins[reg.index()].join(end[reg.index()]));
+                        if new == old {
+                            continue;
+                        }
+                        twins[reg.index()] =
+                            if new.lineage == Lineage::Formed { formed } else { new };
+                        has_grown |= next <= id;
+                        if next <= id
+                            && new.lineage != Lineage::Formed
+                            && pass >= PASSES_BEFORE_RESET
+                        {
                             self.resets.insert(first, self.resets(first).with(reg));
                         }
                     }
@@ -227,12 +259,16 @@ impl Planner<'_> {
                 break;
             }
         }
-        flow.blocks.iter().for_each(|(id, block)| _ = self.block(block, starts[id], true));
+        for (id, block) in flow.blocks.iter() {
+            self.block(block, starts[id].expect("the entry leads to every block"), true);
+        }
     }
 
     /// The twins after a block. Its decisions are kept if the twins before it are `settled`.
     fn block(&mut self, block: &Block, mut twins: Twins, settled: bool) -> Twins {
-        self.resets(block.first).iter().for_each(|reg| twins[reg.index()] = Twin::CUT);
+        let heap = self.guards.heap;
+        let [formed, cut] = [Lineage::Formed, Lineage::Cut].map(|lineage| heap.guarded(lineage));
+        self.resets(block.first).iter().for_each(|reg| twins[reg.index()] = cut);
         if settled {
             let carried = Reg::all().filter(|reg| twins[reg.index()].lineage == Lineage::Carried);
             self.guards.carried.insert(block.first, carried.collect());
@@ -245,18 +281,22 @@ impl Planner<'_> {
                 Insn::Unary { op: UnaryOp::ZeroExtend(Size::B8), dst, src } => {
                     twins[dst.index()] = twins[src.index()];
                 }
+                Insn::Set { dst, value: Wide::Const(value) } => {
+                    let offset = (value & heap.mask) as i64;
+                    twins[dst.index()] = Twin { least: offset, most: offset, ..formed };
+                }
                 Insn::Alu { op: op @ (AluOp::Add | AluOp::Sub), width: Width::W64, dst, src } => {
                     let sum = self.sum(at, op, dst, src, &twins);
-                    twins[dst.index()] = sum.map_or(Twin::CUT, |sum| sum.1);
+                    twins[dst.index()] = sum.map_or(cut, |sum| sum.1);
                     self.guards.anchors.extend(sum.filter(|_| settled).map(|sum| (at, sum.0)));
                 }
-                insn => insn.writes().iter().for_each(|reg| twins[reg.index()] = Twin::default()),
+                insn => insn.writes().iter().for_each(|reg| twins[reg.index()] = formed),
             }
         }
         twins
     }
 
-    /// The anchor of a sum whose other operand is small, and the result's twin.
+    /// The anchor of a sum whose other operand is small enough, and the result's twin.
     fn sum(
         &self,
         at: InsnId,
@@ -267,22 +307,20 @@ impl Planner<'_> {
     ) -> Option<(Reg, Twin)> {
         let facts = &self.program.facts().insns[at];
         (self.carries && facts.pointers.one() == Some([false; 2])).then_some(())?;
-        let small = |operand: usize| {
+        let heap = self.guards.heap;
+        let bounded = |operand: usize| {
             let most = facts.possible[operand];
-            (most <= GUARD_BYTES as u64).then_some((0, most as i64))
+            (most <= heap.mask).then_some((0, most as i64))
         };
         let second = match src {
             Operand::Imm(imm) => Some((imm.into(), imm.into())),
-            Operand::Reg(_) => small(1),
+            Operand::Reg(_) => bounded(1),
         };
-        let (anchor, by) = match (op, second) {
-            (AluOp::Add, Some(by)) => (dst, by),
-            (_, Some((least, most))) => (dst, (-most, -least)),
-            (AluOp::Add, None) => (src.reg()?, small(0)?),
-            (_, None) => return None,
-        };
-        let twin = twins[anchor.index()];
-        (twin.lineage != Lineage::Cut).then_some((anchor, twin.plus(by)?))
+        let by = second
+            .map(|(least, most)| if op == AluOp::Add { (least, most) } else { (-most, -least) });
+        let swapped = src.reg().filter(|_| op == AluOp::Add).zip(bounded(0));
+        let mut ways = by.map(|by| (dst, by)).into_iter().chain(swapped);
+        ways.find_map(|(anchor, by)| Some((anchor, heap.moved(twins[anchor.index()], by)?)))
     }
 
     fn access(&mut self, at: InsnId, twins: &Twins) {
@@ -294,15 +332,13 @@ impl Planner<'_> {
             _ => return,
         };
         let (twin, offset) = (twins[address.base.index()], i64::from(address.offset));
-        let covers = |slack: i64| Confinement::covers(slack + offset, size.bytes());
+        let is_held = self.guards.heap.holds(twin, offset, size.bytes());
         let guard = match (insn, self.proven_base(at, offset, size)) {
             (Insn::Atomic { .. }, _) => Guard::Whole(size),
             (_, Some(base)) => Guard::Proven { base },
             (Insn::Load { .. }, _) if self.unguarded_loads => Guard::Unguarded,
-            _ if twin.lineage == Lineage::Carried && covers(twin.below) && covers(twin.above) => {
-                Guard::Carried
-            }
-            _ if covers(0) => Guard::Masked,
+            _ if twin.lineage == Lineage::Carried && is_held => Guard::Carried,
+            _ if Confinement::covers(offset, size.bytes()) => Guard::Masked,
             _ => Guard::Whole(Size::B1),
         };
         self.guards.accesses.insert(at, guard);

@@ -42,7 +42,7 @@ fn a_listing_of_version_1_opens_whole() {
     assert_eq!([&document["totals"], &object["programs"][0]["totals"]], [&object["totals"]; 2]);
     let division = json!({
         "source": {"file": "src/prog.c", "line": 11, "text": "turned /= parts;"},
-        "bytecode": [{"insn": 4, "text": "div32 %r0, %r2", "dead": false, "idioms": [],
+        "bytecode": [{"insn": 4, "text": "div32 %r0, %r2", "dead": false, "idioms": [], "cancellation": [],
             "guard": {"kind": "division", "may_be_zero": true, "may_be_minus_one": false}}],
         "code": [
             {"offset": 9, "size": 2, "bytes": "85f6", "text": "test %esi, %esi", "target": null, "insn": 4},
