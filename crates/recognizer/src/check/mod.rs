@@ -84,13 +84,13 @@ fn accesses<'a>(
     all.filter(|access| access.0.memory != Agreed::Nothing)
 }
 
-/// An emit knows nothing of fields that are rewritten, or of loads that may fault.
+/// An emit knows nothing of fields that are rewritten, or of loads that give 0 if they fault.
 fn is_plain_memory(program: &Verified, region: &Region) -> bool {
-    use Memory::{Constants, Frame, Packet, Record, Stack, Value};
+    use Memory::{Constants, Frame, Heap, Packet, Record, Stack, Value};
     accesses(program, region).all(|(facts, _)| {
         matches!(
             facts.memory.one(),
-            Some(Frame { .. } | Stack | Packet | Value | Constants | Record)
+            Some(Frame { .. } | Stack | Packet | Value | Constants | Record | Heap)
         )
     })
 }

@@ -18,6 +18,8 @@ pub(crate) enum Kind {
     Constants,
     /// A value of this map if that is known, or a global. Each access may be `volatile`.
     Shared(Option<MapId>),
+    /// Likewise, and no address is known to be aligned.
+    Heap,
     Any,
 }
 
@@ -30,7 +32,7 @@ impl Kind {
     }
 
     pub fn may_be_volatile(self) -> bool {
-        matches!(self, Self::Shared(_) | Self::Any)
+        matches!(self, Self::Shared(_) | Self::Heap | Self::Any)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use kopsc_elf::HeapKind;
 use kopsc_isa::{
     Address, AluOp, BlockId, Flow, IdVec, Insn, InsnId, LoopId, Operand, Reg, RegSet, Size,
     UnaryOp, Wide,
@@ -224,6 +225,7 @@ impl<'a> Tracer<'a> {
         let pointer = self.read(Operand::Reg(address.base));
         let mut start = self.values[pointer].place.plus(address.offset.into());
         let mut is_replaceable = !self.body.program.object().big_endian;
+        let heap = self.body.program.object().heap.as_ref();
         let kind = match self.body.facts(at).memory.one() {
             Some(Memory::Context(_)) => return,
             Some(Memory::Frame { .. }) if self.body.private_bytes(at).is_some() => return,
@@ -238,8 +240,11 @@ impl<'a> Tracer<'a> {
             Some(Memory::Record) => Kind::Record,
             Some(Memory::Constants) => Kind::Constants,
             Some(Memory::Value) => Kind::Shared(self.body.facts(at).map.one()),
-            // An access to the heap may cancel the run, so nothing moves across it. It is never
-            // replaced either, since an emit has no guard.
+            // An operation may take another register for its base, and in an arena that may lie
+            // before the first byte, where a guard would wrap it.
+            Some(Memory::Heap) if heap.is_some_and(|heap| heap.kind == HeapKind::Kflex) => {
+                Kind::Heap
+            }
             Some(Memory::Heap) | None => Kind::Any,
         };
         let stretch = Stretch { kind, start, bytes: size.bytes() };
