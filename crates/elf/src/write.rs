@@ -97,11 +97,11 @@ impl Writer {
         self.file.section_symbol(section)
     }
 
-    /// Makes the eight bytes at `from` hold the address of a section.
-    pub fn pointer(&mut self, from: Place, to: SectionId) {
+    /// Makes the eight bytes at `from` hold the address of a place.
+    pub fn pointer(&mut self, from: Place, (to, offset): Place) {
         let symbol = self.file.section_symbol(to);
         let r_type = if self.arch == Arch::X86_64 { R_X86_64_64 } else { R_AARCH64_ABS64 };
-        self.relocate(from, r_type, symbol, 0);
+        self.relocate(from, r_type, symbol, offset as i64);
     }
 
     /// Adds a relocation of the native code. An import becomes an undefined symbol.

@@ -11,6 +11,7 @@ mod table;
 mod tests;
 mod x86;
 
+use kopsc_platform::cancel::Service;
 use kopsc_platform::heap::MAX_KERNEL_BYTES;
 use kopsc_platform::{Arch, Import, ModuleLayout, Profile, is_gpl_compatible};
 use object::write::{SectionId, SymbolId};
@@ -142,6 +143,7 @@ pub fn write_module(
     let (table, imports) = table::write(&mut writer, description);
     (port.link)(&mut writer, native, &description.imports, imports)?;
     exception_table(&mut writer, native, &port);
+    refuse_kprobes(&mut writer, native);
     this_module(&mut writer, &description.name, profile, table);
     modinfo(&mut writer, description, profile);
     versions(&mut writer, profile)?;
@@ -167,6 +169,18 @@ fn exception_table(writer: &mut Writer, native: &Native, port: &Port) {
     }
 }
 
+/// A return probe replaces a return address, by which unwinding finds its way.
+fn refuse_kprobes(writer: &mut Writer, native: &Native) {
+    if !native.imports().contains(&Import::Service(Service::Cancelled)) {
+        return;
+    }
+    let bytes = vec![0; 8 * native.functions.len()];
+    let section = writer.section("_kprobe_blacklist", SectionKind::Data, &bytes, 8);
+    for (offset, function) in (0..).step_by(8).zip(&native.functions) {
+        writer.pointer((section, offset), (writer.text, function.offset.into()));
+    }
+}
+
 /// Adds the `struct module`, whose `init` and `exit` hand the module to the loader.
 fn this_module(writer: &mut Writer, name: &str, profile: &Profile, table: SectionId) {
     let layout = profile.module;
@@ -181,7 +195,7 @@ fn this_module(writer: &mut Writer, name: &str, profile: &Profile, table: Sectio
         let call = HandOver { section, arguments: [module, table], callee: writer.import(callee) };
         let (section, size) = (Port::of(profile.arch).hand_over)(writer, call);
         writer.define(symbol, (section, 0), size as u64, SymbolScope::Dynamic);
-        writer.pointer((module, member.into()), section);
+        writer.pointer((module, member.into()), (section, 0));
     }
 }
 

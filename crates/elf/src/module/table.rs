@@ -43,7 +43,7 @@ pub(super) fn write(writer: &mut Writer, description: &Description) -> (SectionI
         add(".kops.imports", SectionKind::Data, import_rows.collect()),
     ];
     for (offset, part) in [16, 24, 32].into_iter().zip(parts) {
-        writer.pointer((head, offset), part);
+        writer.pointer((head, offset), (part, 0));
     }
     for (index, import) in imports.iter().enumerate() {
         writer.define(&import.to_string(), (parts[2], slot(index)), 16, SymbolScope::Compilation);

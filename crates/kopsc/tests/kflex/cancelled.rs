@@ -7,12 +7,11 @@ use crate::allocator::{self, Order};
 use crate::requests::{self, example};
 use crate::{XDP_PASS, XDP_TX, every_native, word};
 
-/// How many of a run's first polls are tried.
-const POLLS: u64 = 30;
-/// A new machine is slow under QEMU, so only one point in this many is tried there.
+/// A new machine is slow under QEMU, so only one point in this many is tried there, unless
+/// `KOPSC_EVERY_POINT` is set.
 const FOREIGN_STEP: usize = 11;
 
-/// Sends `packets` to a new machine for each heap access and each early poll, and cancels them there.
+/// Sends `packets` to a new machine for each heap access and each poll that they make, and cancels them there.
 /// Then it sends `afterwards`, and gives `check` the replies.
 fn cancel_everywhere(
     object: &Object,
@@ -39,10 +38,12 @@ fn cancel_everywhere(
             check(later.into_iter().map(|outcome| outcome.packet.0).collect());
             outcomes.iter().any(|outcome| outcome.cancelled.is_some())
         };
-        let step = if Arch::HOST == Some(code.arch) { 1 } else { FOREIGN_STEP };
+        let is_whole =
+            Arch::HOST == Some(code.arch) || std::env::var_os("KOPSC_EVERY_POINT").is_some();
+        let step = if is_whole { 1 } else { FOREIGN_STEP };
         let sites = (0..code.faults.len()).step_by(step);
         let faults = sites.map(Interruption::Fault).filter(cancels).count();
-        let polls = (0..POLLS).step_by(step).map(Interruption::Poll).filter(cancels).count();
+        let polls = (0..).step_by(step).map(Interruption::Poll).take_while(cancels).count();
         assert!(faults > 0 && polls > 0, "{engine}: {faults} faults, {polls} polls");
     }
 }
