@@ -56,14 +56,15 @@ pub struct Confined<'a> {
 }
 
 /// Plans the guards, polls and slots of a program. Only a back end that `is_optimising` has the
-/// registers to carry a confined address along, or gains from an unguarded load.
+/// registers to carry a confined address along, gains from an unguarded load, or unrolls loops.
 pub fn confine(recognized: Recognized<'_>, sandbox: Sandbox, is_optimising: bool) -> Confined<'_> {
     let program = recognized.lowered();
     let calls = Calls::new(program);
     let heap = program.object().heap.as_ref();
     let guards = heap.map(|heap| Guards::new(program, heap, sandbox, is_optimising));
     let has_polls = program.object().cancels() && !sandbox.omit_polls;
-    let polls = if has_polls { Polls::new(&recognized, &calls) } else { Polls::default() };
+    let polls =
+        if has_polls { Polls::new(&recognized, &calls, is_optimising) } else { Polls::default() };
     let slots = Slots::new(program, &calls, &polls);
     Confined { recognized, calls, guards, polls, slots }
 }

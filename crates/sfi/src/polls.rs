@@ -3,6 +3,10 @@
 //! A poll takes its weight from the run's countdown, and asks the host once that is negative. The
 //! weight is the most work on any path since the poll before. So the time between two looks at the
 //! clock does not depend on how large a loop's body is, or on what it calls.
+//!
+//! The worst path of a loop may be far heavier than its usual one, and charging that in every round
+//! would have the run look at the clock all the time. So a second pass gives heavy work that a
+//! polled loop may skip a poll of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -16,6 +20,13 @@ use crate::calls::{Calls, callee};
 
 /// The most work that one function does without a poll. A plain instruction counts 1.
 const MAX_UNPOLLED: u64 = 1 << 14;
+/// The most that straight code, or a loop, adds to the weight of a poll that can be reached without it.
+const MAX_OPTIONAL: u64 = 1 << 8;
+const MAX_OPTIONAL_LOOP: u64 = 1 << 10;
+/// A loop of up to this much work is unrolled by a back end that can, with one poll for all copies.
+/// One more branch would take a fifth of the time of a walk along a list.
+const MAX_UNROLLED: u64 = 32;
+const COPIES: u64 = 4;
 /// It may miss the cache, and in a process it may be a page's first use.
 const HEAP_ACCESS: u64 = 8;
 const ATOMIC: u64 = 32;
@@ -33,6 +44,8 @@ pub struct Poll {
     pub at: InsnId,
     /// What it takes from the countdown.
     pub weight: i32,
+    /// How often its edge is taken for each time that it runs, counted from the loop's entry.
+    pub rounds: u32,
 }
 
 /// The polls of a program.
@@ -45,8 +58,38 @@ pub struct Polls {
 }
 
 impl Polls {
-    pub(crate) fn new(recognized: &Recognized, calls: &Calls) -> Self {
+    pub(crate) fn new(recognized: &Recognized, calls: &Calls, unrolls: bool) -> Self {
+        let needed = Self::place(recognized, calls, &Self::default(), unrolls);
+        if needed.back_edges.is_empty() {
+            needed
+        } else {
+            Self::place(recognized, calls, &needed, unrolls)
+        }
+    }
+
+    /// The functions that run inside a loop with a poll.
+    fn repeated(&self, program: &Verified, calls: &Calls) -> BTreeSet<FuncId> {
+        let mut repeated = BTreeSet::new();
+        for &caller in calls.order.iter().rev() {
+            let flow = program.flow(caller);
+            let polled = flow.loops.values().iter().map(|it| &it.blocks);
+            let polled =
+                polled.filter(|blocks| self.back_to(flow.blocks[blocks.start].first).is_some());
+            let blocks = polled.flat_map(|blocks| blocks.start.0..blocks.end.0);
+            let insns = blocks.flat_map(|id| flow.blocks[BlockId(id)].insns());
+            if repeated.contains(&caller) {
+                repeated.extend(calls.sites[caller].iter().map(|site| site.1));
+            } else {
+                repeated.extend(insns.filter_map(|at| callee(program, at)));
+            }
+        }
+        repeated
+    }
+
+    /// The loops with a poll in `earlier` keep it.
+    fn place(recognized: &Recognized, calls: &Calls, earlier: &Self, unrolls: bool) -> Self {
         let program = recognized.lowered();
+        let repeated = earlier.repeated(program, calls);
         let mut polls = Self::default();
         let mut costs: IdVec<FuncId, u64> = vec![0; program.code().functions().len()].into();
         for &function in &calls.order {
@@ -56,6 +99,9 @@ impl Polls {
                 flow,
                 costs: &costs,
                 polls: &mut polls,
+                earlier,
+                unrolls,
+                is_repeated: repeated.contains(&function),
                 may_poll: !calls.after_run[function],
                 arriving: vec![0; flow.blocks.len()].into(),
             };
@@ -87,7 +133,7 @@ impl Polls {
         self.back_edges.get(&head).copied()
     }
 
-    /// The poll right before an instruction, which ends a long stretch with no other.
+    /// The poll right before an instruction, which is much work or ends a long stretch.
     pub fn before(&self, at: InsnId) -> Option<Poll> {
         self.stretches.get(&at).copied()
     }
@@ -105,7 +151,7 @@ impl Polls {
 
 impl Poll {
     fn new(at: InsnId, work: u64) -> Self {
-        Self { at, weight: work.clamp(1, 1 << 30) as i32 }
+        Self { at, weight: work.clamp(1, 1 << 30) as i32, rounds: 1 }
     }
 }
 
@@ -116,6 +162,10 @@ struct Weigher<'a> {
     /// The uncounted work of a call of each function.
     costs: &'a IdVec<FuncId, u64>,
     polls: &'a mut Polls,
+    earlier: &'a Polls,
+    unrolls: bool,
+    /// Whether the code at hand runs inside a loop that has a poll in `earlier`.
+    is_repeated: bool,
     /// The cancel callback runs after the countdown has ended.
     may_poll: bool,
     /// The most uncounted work with which each block is entered.
@@ -129,49 +179,70 @@ impl Weigher<'_> {
 
     /// The most uncounted work anywhere in a function, or in one round of a loop.
     fn stretch(&mut self, blocks: Range<BlockId>, own: Option<LoopId>) -> u64 {
-        let (mut id, mut most) = (blocks.start, 0);
+        let (mut id, mut most, mut skipped_to) = (blocks.start, 0, blocks.start);
         while id < blocks.end {
+            let is_optional = self.is_repeated && skipped_to > id;
             let (end, work) = match self.flow.loop_at(id).filter(|&inner| Some(inner) != own) {
-                Some(inner) => (self.flow.loops[inner].blocks.end, self.whole_loop(inner)),
-                None => (BlockId(id.0 + 1), self.block(id)),
+                Some(inner) => {
+                    (self.flow.loops[inner].blocks.end, self.whole_loop(inner, is_optional))
+                }
+                None => (BlockId(id.0 + 1), self.block(id, is_optional)),
             };
-            let successors =
-                (id.0..end.0).flat_map(|id| self.flow.blocks[BlockId(id)].successors());
-            for next in successors.filter(|&next| next >= end) {
-                self.arriving[next] = self.arriving[next].max(work);
+            for block in (id.0..end.0).map(|id| &self.flow.blocks[BlockId(id)]) {
+                for next in block.successors().filter(|&next| next >= end) {
+                    self.arriving[next] = self.arriving[next].max(work);
+                    skipped_to = skipped_to.max(if next < blocks.end { next } else { id });
+                }
+                let goes_round =
+                    own.is_some() && block.successors().any(|next| next == blocks.start);
+                if goes_round || own.is_none() && block.successors().next().is_none() {
+                    skipped_to = blocks.end;
+                }
             }
             (id, most) = (end, most.max(work));
         }
         most
     }
 
-    fn whole_loop(&mut self, id: LoopId) -> u64 {
+    fn whole_loop(&mut self, id: LoopId, is_optional: bool) -> u64 {
         let blocks = self.flow.loops[id].blocks.clone();
         let inside = (blocks.start.0..blocks.end.0).map(BlockId);
         let entries = inside.clone().map(|block| std::mem::take(&mut self.arriving[block]));
         let before = entries.max().unwrap_or(0);
-        let round = self.stretch(blocks.clone(), Some(id));
-
         let head = self.flow.blocks[blocks.start].first;
+        let had_poll = self.earlier.back_to(head).is_some();
+        let outside = self.is_repeated;
+        self.is_repeated |= had_poll;
+        let round = self.stretch(blocks.clone(), Some(id));
+        self.is_repeated = outside;
+
         let facts = &self.program().facts().insns;
         let is_lent = self.program().code()[head] == Insn::CallHelper(helpers::FOR_EACH_MAP_ELEM);
         // A path that enters in the middle makes one round more.
         let rounds = if is_lent { u32::MAX } else { facts[head].rounds };
         let all = round.saturating_mul(u64::from(rounds) + 2).saturating_add(before);
+        let is_long =
+            all > MAX_UNPOLLED || had_poll || is_optional && all - before > MAX_OPTIONAL_LOOP;
         let latches = inside.map(|block| &self.flow.blocks[block]).filter(|block| {
             facts[block.last].reached && block.successors().any(|next| next == blocks.start)
         });
         match latches.map(|block| block.last).max() {
-            Some(latch) if all > MAX_UNPOLLED && self.may_poll => {
-                self.polls.back_edges.insert(head, Poll::new(latch, round));
-                before.saturating_add(round)
+            Some(latch) if is_long && self.may_poll => {
+                let is_innermost = (blocks.start.0..blocks.end.0)
+                    .all(|block| self.flow.blocks[BlockId(block)].inside == Some(id));
+                let is_small =
+                    is_innermost && round <= MAX_UNROLLED && callee(self.program(), head).is_none();
+                let copies = if self.unrolls && is_small { COPIES } else { 1 };
+                let poll = Poll { rounds: copies as u32, ..Poll::new(latch, copies * round) };
+                self.polls.back_edges.insert(head, poll);
+                before.saturating_add(copies * round)
             }
             Some(_) => all,
             None => before.saturating_add(round),
         }
     }
 
-    fn block(&mut self, id: BlockId) -> u64 {
+    fn block(&mut self, id: BlockId, is_optional: bool) -> u64 {
         let (block, mut work) = (&self.flow.blocks[id], self.arriving[id]);
         // A poll before a call that repeats a callback would run once, and not in each round.
         let repeats = block.taken.is_some() && self.program().code()[block.last].target().is_none();
@@ -179,8 +250,11 @@ impl Weigher<'_> {
             if !self.program().facts().insns[at].reached {
                 break;
             }
-            work = work.saturating_add(self.cost(at));
-            if work > MAX_UNPOLLED && self.may_poll && !repeats && self.can_poll_before(at) {
+            let cost = self.cost(at);
+            work = work.saturating_add(cost);
+            let is_heavy = cost > MAX_OPTIONAL || at == block.last && work > MAX_OPTIONAL;
+            let is_due = work > MAX_UNPOLLED || is_optional && is_heavy;
+            if is_due && self.may_poll && !repeats && self.can_poll_before(at) {
                 self.polls.stretches.insert(at, Poll::new(at, work));
                 work = 0;
             }

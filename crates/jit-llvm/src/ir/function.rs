@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use kopsc_isa::{
-    Block, BlockId, Cond, FRAME_SIZE, FuncId, IdVec, Insn, InsnId, Operand, Reg, RegSet, Size,
-    Wide, Width,
+    Block, BlockId, Cond, FRAME_SIZE, Flow, FuncId, IdVec, Insn, InsnId, Operand, Reg, RegSet,
+    Size, Wide, Width,
 };
 use kopsc_lower::{Frame, LargeBulk, Table};
-use kopsc_platform::{Arch, MissingField};
+use kopsc_platform::{Arch, Import, MissingField};
 use kopsc_recognizer::EInsn;
 use kopsc_sfi::Confined;
 use kopsc_verifier::{InsnFacts, Verified};
@@ -72,8 +72,7 @@ impl<'a, 'v> Function<'a, 'v> {
     pub fn new(unit: Unit<'a, 'v>, id: FuncId, uses: &'a mut Uses) -> Self {
         let Unit { confined, index, signatures, settings } = unit;
         let program = confined.lowered();
-        let (frame, function) = (Frame::new(program, id), program.code().functions()[id]);
-        let guards = confined.guards.as_ref().filter(|guards| guards.carries_within(function));
+        let frame = Frame::new(program, id);
         Self {
             confined,
             index,
@@ -85,7 +84,7 @@ impl<'a, 'v> Function<'a, 'v> {
             narrow: kopsc_lower::narrow_operations(program, id, &frame),
             frame,
             out: Builder::default(),
-            regs: Regs::new(guards.map(|guards| guards.heap.mask)),
+            regs: Regs::default(),
             counts: confined.polls.counts(id),
             record: None,
         }
@@ -102,9 +101,7 @@ impl<'a, 'v> Function<'a, 'v> {
         let tables = kopsc_lower::tables(self.confined, self.id);
         for (id, block) in self.program.flow(self.id).blocks.iter() {
             if let Some(poll) = self.confined.polls.back_to(block.first) {
-                put!(self.out, "back{id}:");
-                self.poll(poll);
-                put!(self.out, "br label %b{id}");
+                self.loop_head(id, poll);
             }
             put!(self.out, "b{id}:");
             self.block(id, block, tables.get(&id))?;
@@ -140,7 +137,10 @@ impl<'a, 'v> Function<'a, 'v> {
     /// `r10` points to where the top of the frame would be, seen from the shared bytes.
     fn prologue(&mut self) {
         let memory = self.frame.memory.clone();
-        self.regs.declare(&mut self.out);
+        let function = self.program.code().functions()[self.id];
+        let guards = self.confined.guards.as_ref().filter(|guards| guards.carries_within(function));
+        let heap = guards.map(|it| (self.cell(Import::Storage(it.heap.map)), it.heap.mask));
+        self.regs.declare(&mut self.out, heap);
         self.declare_counters();
         put!(self.out, "%private = alloca [{FRAME_SIZE} x i8], align 8");
         put!(self.out, "%shared = alloca [{} x i8], align 8", memory.len());
@@ -160,7 +160,12 @@ impl<'a, 'v> Function<'a, 'v> {
         let top = def!(self.out, "getelementptr i8, ptr %shared, i64 {}", -memory.start);
         self.regs.set(Reg::FP, Kind::Ptr, top);
         self.regs.flush(&mut self.out);
-        put!(self.out, "br label %b0");
+        let is_polled = self
+            .confined
+            .polls
+            .back_to(self.program.flow(self.id).blocks[Flow::ENTRY].first)
+            .is_some();
+        put!(self.out, "br label %{}0", if is_polled { "enter" } else { "b" });
     }
 
     pub fn facts(&self, at: InsnId) -> &'a InsnFacts {
@@ -218,7 +223,7 @@ impl<'a, 'v> Function<'a, 'v> {
             }
         }
         if let Some(table) = table {
-            self.look_up(table);
+            self.look_up(table, &self.label(id, table.exit));
         }
         self.leave(id, block);
         Ok(())
@@ -266,8 +271,11 @@ impl<'a, 'v> Function<'a, 'v> {
     /// The label that an edge leads to.
     fn label(&self, from: BlockId, to: BlockId) -> String {
         let head = self.program.flow(self.id).blocks[to].first;
-        let is_polled = to <= from && self.confined.polls.back_to(head).is_some();
-        format!("%{}{to}", if is_polled { "back" } else { "b" })
+        match self.confined.polls.back_to(head) {
+            Some(_) if to <= from => format!("%back{to}"),
+            Some(_) => format!("%enter{to}"),
+            None => format!("%b{to}"),
+        }
     }
 
     /// What is written next is the code of this instruction.

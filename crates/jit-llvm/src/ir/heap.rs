@@ -34,7 +34,8 @@ impl<'a> Function<'a, '_> {
             Guard::Proven { base } => (def!(self.out, "sub i64 {value}, {base}"), offset),
             Guard::Carried => {
                 let twin = self.regs.twin(&mut self.out, address.base);
-                (twin.expect("a function that carries guards has twins"), offset)
+                let twin = twin.expect("a function that carries guards has twins");
+                return self.out.offset(twin, Val::Int(offset));
             }
             Guard::Masked => (def!(self.out, "and i64 {value}, {mask}"), offset),
             Guard::Whole(size) => {
@@ -66,7 +67,8 @@ impl<'a> Function<'a, '_> {
         };
         let twin = self.regs.twin(&mut self.out, anchor)?;
         let by = self.read(if anchor == dst { src } else { Operand::Reg(dst) }, Size::B8);
-        Some((dst, def!(self.out, "{} i64 {twin}, {by}", op.mnemonic())))
+        let by = if op == AluOp::Sub { def!(self.out, "sub i64 0, {by}") } else { by };
+        Some((dst, self.out.offset(twin, by)))
     }
 
     /// A helper cannot be cancelled, so each page of its buffer is touched first. They go in order,

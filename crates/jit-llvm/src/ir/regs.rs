@@ -4,7 +4,8 @@
 //! the one that suits it, and the other dies. So pointers stay pointers, which LLVM's analyses
 //! need, and yet a wrong guess about which is which cannot change a result.
 //!
-//! Where [guards](kopsc_sfi::Guards) are carried along, a third variable holds the twin.
+//! Where [guards](kopsc_sfi::Guards) are carried along, a third variable holds the twin, as
+//! the host's address.
 
 use kopsc_isa::{Operand, Reg, RegSet};
 
@@ -51,24 +52,22 @@ struct Cached {
 }
 
 /// The registers' values in the block that is being written.
+#[derive(Default)]
 pub(super) struct Regs {
     cache: [Cached; Reg::COUNT],
-    /// The mask of a guard, if there are twins.
-    mask: Option<u64>,
+    /// The host's address of the heap and the mask of a guard, if there are twins.
+    heap: Option<(Val, u64)>,
     /// The registers that have brought their twins into the block.
     pub carried: RegSet,
 }
 
 impl Regs {
-    pub fn new(mask: Option<u64>) -> Self {
-        Self { cache: Default::default(), mask, carried: RegSet::NONE }
-    }
-
-    /// Declares the variables, all zero.
-    pub fn declare(&self, out: &mut Builder) {
-        for reg in Reg::all().filter(|_| self.mask.is_some()) {
-            put!(out, "%{reg}.twin = alloca i64");
-            put!(out, "store i64 0, ptr %{reg}.twin");
+    /// Declares the variables, all zero. There are twins if the heap is given.
+    pub fn declare(&mut self, out: &mut Builder, heap: Option<(Val, u64)>) {
+        self.heap = heap;
+        for (reg, (start, _)) in Reg::all().filter_map(|reg| Some((reg, heap?))) {
+            put!(out, "%{reg}.twin = alloca ptr");
+            put!(out, "store ptr {start}, ptr %{reg}.twin");
         }
         for (reg, kind) in Reg::all().flat_map(|reg| KINDS.map(|kind| (reg, kind))) {
             let ty = kind.ty();
@@ -103,15 +102,16 @@ impl Regs {
 
     /// `None` if there are no twins.
     pub fn twin(&mut self, out: &mut Builder, reg: Reg) -> Option<Val> {
-        let (mask, cached) = (self.mask?, self.cache[reg.index()]);
+        let ((heap, mask), cached) = (self.heap?, self.cache[reg.index()]);
         let twin = match cached.twin {
             Some(twin) => twin,
             None if !cached.dirty && self.carried.contains(reg) => {
-                def!(out, "load i64, ptr %{reg}.twin")
+                def!(out, "load ptr, ptr %{reg}.twin")
             }
             None => {
                 let value = self.get(out, reg, Kind::Int);
-                def!(out, "and i64 {value}, {mask}")
+                let offset = def!(out, "and i64 {value}, {mask}");
+                out.offset(heap, offset)
             }
         };
         Some(*self.cache[reg.index()].twin.insert(twin))
@@ -138,7 +138,7 @@ impl Regs {
                 put!(out, "store {ty} {value}, ptr %{reg}.{ty}", ty = kind.ty());
             }
             if let Some(twin) = self.twin(out, reg) {
-                put!(out, "store i64 {twin}, ptr %{reg}.twin");
+                put!(out, "store ptr {twin}, ptr %{reg}.twin");
             }
         }
         self.forget();

@@ -3,7 +3,7 @@
 //! A function that polls keeps the countdown in a variable, and so in a register. It is in the record
 //! only while another function has it.
 
-use kopsc_isa::Insn;
+use kopsc_isa::{BlockId, Insn};
 use kopsc_lower::MAX_LOOPS;
 use kopsc_platform::cancel::{Pad, run};
 use kopsc_platform::{Arch, Import};
@@ -13,9 +13,11 @@ use super::builder::{Val, def, put};
 use super::function::Function;
 use super::memory::OF_RUN;
 
-/// The node of a branch that is almost never taken, and its definition.
+/// The nodes of a branch that is almost never taken and of a loop to unroll, and their definitions.
 const RARE: &str = "!prof !31";
-pub(super) const METADATA: &str = "!31 = !{!\"branch_weights\", i32 1, i32 100000}\n";
+const UNROLLED: &str = "!32";
+pub(super) const METADATA: &str = "!31 = !{!\"branch_weights\", i32 1, i32 100000}\n\
+    !32 = distinct !{!32, !{!\"llvm.loop.unroll.full\"}}\n";
 
 impl Function<'_, '_> {
     /// How a call passes the record on. `swiftself` is LLVM's name for `r13`, and `x28` is reserved.
@@ -41,6 +43,8 @@ impl Function<'_, '_> {
     pub fn declare_counters(&mut self) {
         if self.counts {
             put!(self.out, "%countdown = alloca i64");
+            put!(self.out, "%rounds = alloca i32");
+            put!(self.out, "store i32 0, ptr %rounds");
             self.load_countdown();
         }
         let (code, function) = (self.program.code(), self.program.code().functions()[self.id]);
@@ -81,6 +85,29 @@ impl Function<'_, '_> {
         let result = call(self);
         self.load_countdown();
         result
+    }
+
+    /// The ways into the head of a loop with a poll, from outside and from inside. The rounds between
+    /// two polls are an inner loop of a known length, which LLVM unrolls. Only innermost loops have
+    /// several, so all share one count.
+    pub fn loop_head(&mut self, id: BlockId, poll: Poll) {
+        put!(self.out, "back{id}:");
+        if poll.rounds > 1 {
+            let before = def!(self.out, "load i32, ptr %rounds");
+            let made = def!(self.out, "add i32 {before}, 1");
+            put!(self.out, "store i32 {made}, ptr %rounds");
+            let is_early = def!(self.out, "icmp ult i32 {made}, {}", poll.rounds);
+            put!(
+                self.out,
+                "br i1 {is_early}, label %b{id}, label %last{id}.round, !llvm.loop {UNROLLED}"
+            );
+            put!(self.out, "last{id}.round:");
+        }
+        self.poll(poll);
+        put!(self.out, "br label %enter{id}");
+        put!(self.out, "enter{id}:");
+        put!(self.out, "store i32 0, ptr %rounds");
+        put!(self.out, "br label %b{id}");
     }
 
     /// The pad keeps more than `preserve_mostcc` promises. Calls that were merged would lose their

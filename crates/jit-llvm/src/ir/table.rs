@@ -9,7 +9,7 @@ use super::regs::Kind;
 
 impl Function<'_, '_> {
     /// Leaves the block for the keys that the table has, and goes on for all others.
-    pub fn look_up(&mut self, table: &Table) {
+    pub fn look_up(&mut self, table: &Table, exit: &str) {
         let key = self.get(table.key, Kind::Int);
         let index = def!(self.out, "sub i64 {key}, {}", table.keys.start());
         let is_covered =
@@ -36,7 +36,7 @@ impl Function<'_, '_> {
             self.write(*reg, size, value);
         }
         self.regs.flush(&mut self.out);
-        put!(self.out, "br label %b{}", table.exit);
+        put!(self.out, "br label {exit}");
         put!(self.out, "tree{label}:");
     }
 }
