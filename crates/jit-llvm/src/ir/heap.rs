@@ -53,6 +53,15 @@ impl<'a> Function<'a, '_> {
             }
         };
         let heap = self.cell(Import::Storage(map));
+        if self.settings.cpu.arch() == Arch::X86_64 && guard == Guard::Masked {
+            // With the heap added last, two fields share no sum that would have to be made before
+            // either load. It also makes the heap the index: it tends to live in `rbp`, which as a
+            // base needs a displacement. Each of these costs a chain of loads a cycle.
+            let start = Kind::Int.convert(&mut self.out, start, Kind::Ptr);
+            let heap = Kind::Ptr.convert(&mut self.out, heap, Kind::Int);
+            let field = self.out.offset(start, Val::Int(offset));
+            return self.out.offset(field, heap);
+        }
         let pointer = self.out.offset(heap, start);
         self.out.offset(pointer, Val::Int(offset))
     }
