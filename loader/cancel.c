@@ -9,8 +9,8 @@
 #include "cancel.h"
 
 /* A unit of work is about one instruction. A short limit is polled often enough to be kept. */
-#define KOPS_MAX_COUNTDOWN 32768
-#define KOPS_LIMIT_NS_PER_UNIT 16
+#define KOPS_MAX_COUNTDOWN 131072
+#define KOPS_LIMIT_NS_PER_UNIT 64
 
 int kops_make_controls(struct kops_unit *unit, const struct kops_bind *request)
 {

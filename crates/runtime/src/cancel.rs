@@ -13,9 +13,12 @@ use crate::pages::Pages;
 /// The time that a run may take, unless it is given another limit.
 pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_millis(10);
 
-/// The least and the most work between two polls.
+/// The least and the most work between two polls, as in the kernel.
 const LEAST_QUANTUM: u64 = 64;
-const QUANTUM: u64 = 1 << 15;
+const QUANTUM: u64 = 1 << 17;
+/// A process pays for each page at its first use, which a kernel does not. So a run gets this part
+/// of the quantum until one has been seen to be fast, and again when the heap grows.
+const WARY_PART: u64 = 4;
 /// Polls are at most this part of the limit apart. The first such part is not charged, so that a
 /// short run never asks for its processor time, which takes a system call.
 const STEPS: u64 = 16;
@@ -54,6 +57,7 @@ pub(crate) struct Watch {
     /// The polls that may pass, if a test counts them.
     polls_left: Option<u64>,
     pace: Pace,
+    is_wary: bool,
     pub ending: Ending,
     pub cancellations: u64,
 }
@@ -69,6 +73,7 @@ impl Watch {
             limit_ns: 0,
             polls_left: None,
             pace: Pace::default(),
+            is_wary: true,
             ending: Ending::Returned,
             cancellations: 0,
         };
@@ -116,7 +121,14 @@ impl Watch {
         if self.polls_left.is_some() {
             0
         } else {
-            (self.limit_ns / 256).clamp(LEAST_QUANTUM, QUANTUM) as i64
+            let whole = (self.limit_ns / 64).min(QUANTUM);
+            (whole / if self.is_wary { WARY_PART } else { 1 }).max(LEAST_QUANTUM) as i64
+        }
+    }
+
+    pub fn set_wary(&mut self, is_wary: bool) {
+        if std::mem::replace(&mut self.is_wary, is_wary) != is_wary {
+            self.publish_quantum();
         }
     }
 
@@ -158,6 +170,7 @@ impl Watch {
         // Work that touches new pages is far slower than its weight says.
         let took = now - std::mem::replace(&mut self.pace.polled_at, now);
         let scaled = (self.pace.countdown as u64).saturating_mul(step) / took.max(1);
+        self.set_wary(scaled < QUANTUM);
         self.pace.countdown = scaled.clamp(LEAST_QUANTUM, self.quantum() as u64) as i64;
         Some(self.pace.countdown)
     }

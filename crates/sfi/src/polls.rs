@@ -275,7 +275,7 @@ impl Weigher<'_> {
             Insn::Atomic { .. } | Insn::CallHelper(heap::CLAIM | heap::SETTLE) => ATOMIC,
             Insn::CallHelper(heap::RELAX) => RELAX,
             // These zero any amount of memory.
-            Insn::CallHelper(heap::ALLOC_PAGES | heap::FREE_PAGES) => 2 * MAX_UNPOLLED,
+            Insn::CallHelper(heap::ALLOC_PAGES | heap::FREE_PAGES) => 8 * MAX_UNPOLLED,
             Insn::CallHelper(helpers::LOOP | helpers::GET_SMP_PROCESSOR_ID) => HEAP_ACCESS,
             Insn::CallHelper(helpers::FOR_EACH_MAP_ELEM) => HELPER + BUCKET * self.buckets(at),
             Insn::CallHelper(_) | Insn::CallKernel(_) => {

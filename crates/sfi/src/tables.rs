@@ -24,7 +24,7 @@ pub struct Point {
 pub enum PointKind {
     /// It goes back to the head of a loop, with a poll of this weight.
     BackEdge(i32),
-    /// It follows much work with no loop, and so a poll of this weight.
+    /// It is or follows much work, and so has a poll of this weight.
     Stretch(i32),
     /// It touches the heap.
     Access(Guard),

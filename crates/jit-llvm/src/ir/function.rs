@@ -17,6 +17,10 @@ use super::builder::{Builder, Val, def, int, put};
 use super::regs::{Kind, Regs};
 use crate::Settings;
 
+/// A larger function with an open loop stays a call, as its compiler left it. Inlined, a slow path
+/// such as the allocator's takes the registers of the loops around it.
+const MAX_INLINED_POLLER: usize = 32;
+
 /// One program, and what it is compiled against.
 #[derive(Clone, Copy)]
 pub(super) struct Unit<'a, 'v> {
@@ -130,7 +134,9 @@ impl<'a, 'v> Function<'a, 'v> {
     pub fn finish(self, head: &str, is_body: bool) -> String {
         let is_x86 = self.settings.cpu.arch() == Arch::X86_64;
         let own = if is_body && is_x86 { r#" nocf_check "no_callee_saved_registers""# } else { "" };
-        format!("define {head} #0{own} !dbg !{} {{\n{}}}\n\n", self.out.scope, self.out.text)
+        let size = self.program.code().functions()[self.id].insns().count();
+        let apart = if self.counts && size > MAX_INLINED_POLLER { " noinline" } else { "" };
+        format!("define {head} #0{own}{apart} !dbg !{} {{\n{}}}\n\n", self.out.scope, self.out.text)
     }
 
     /// The private bytes get an allocation that never escapes, so LLVM turns them into values.

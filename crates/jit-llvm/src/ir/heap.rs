@@ -30,39 +30,37 @@ impl<'a> Function<'a, '_> {
     pub fn heap_address(&mut self, address: Address, guard: Guard) -> Val {
         let Confinement { map, base, mask } = self.guards().heap;
         let (value, offset) = (self.get(address.base, Kind::Int), i64::from(address.offset));
-        let (start, offset) = match guard {
-            Guard::Proven { base } => (def!(self.out, "sub i64 {value}, {base}"), offset),
+        let heap = self.cell(Import::Storage(map));
+        let (origin, start, offset) = match guard {
+            Guard::Proven { base } => (heap, def!(self.out, "sub i64 {value}, {base}"), offset),
             Guard::Carried => {
                 let twin = self.regs.twin(&mut self.out, address.base);
                 let twin = twin.expect("a function that carries guards has twins");
                 return self.out.offset(twin, Val::Int(offset));
             }
-            Guard::Masked => (def!(self.out, "and i64 {value}, {mask}"), offset),
+            Guard::Masked => (heap, def!(self.out, "and i64 {value}, {mask}"), offset),
             Guard::Whole(size) => {
                 let sum = def!(self.out, "add i64 {value}, {offset}");
-                (def!(self.out, "and i64 {sum}, {}", mask & !u64::from(size.bytes() - 1)), 0)
+                let mask = mask & !u64::from(size.bytes() - 1);
+                (heap, def!(self.out, "and i64 {sum}, {mask}"), 0)
             }
             Guard::Unguarded => {
                 let is_wild = def!(self.out, "icmp ugt i64 {value}, {}", base + mask);
                 self.cancel_if(is_wild);
-                // The difference is the same for every load, so it leaves their loops.
-                let heap = self.cell(Import::Storage(map));
-                let origin = self.out.offset(heap, Val::Int(-(base as i64)));
-                let pointer = self.out.offset(origin, value);
-                return self.out.offset(pointer, Val::Int(offset));
+                (self.out.offset(heap, Val::Int(-(base as i64))), value, offset)
             }
         };
-        let heap = self.cell(Import::Storage(map));
-        if self.settings.cpu.arch() == Arch::X86_64 && guard == Guard::Masked {
+        let is_followed = matches!(guard, Guard::Masked | Guard::Unguarded);
+        if is_followed && self.settings.cpu.arch() == Arch::X86_64 {
             // With the heap added last, two fields share no sum that would have to be made before
             // either load. It also makes the heap the index: it tends to live in `rbp`, which as a
             // base needs a displacement. Each of these costs a chain of loads a cycle.
             let start = Kind::Int.convert(&mut self.out, start, Kind::Ptr);
-            let heap = Kind::Ptr.convert(&mut self.out, heap, Kind::Int);
+            let origin = Kind::Ptr.convert(&mut self.out, origin, Kind::Int);
             let field = self.out.offset(start, Val::Int(offset));
-            return self.out.offset(field, heap);
+            return self.out.offset(field, origin);
         }
-        let pointer = self.out.offset(heap, start);
+        let pointer = self.out.offset(origin, start);
         self.out.offset(pointer, Val::Int(offset))
     }
 

@@ -21,10 +21,12 @@ helpers! {
     }
 
     fn supply(machine, _control, end) {
+        machine.watch.set_wary(true);
         machine.heap.as_mut().map_or(0, |heap| heap.supply(end))
     }
 
     fn alloc_pages(machine, _control, pointer, count, node, flags) {
+        machine.watch.set_wary(true);
         let heap = machine.heap.as_mut().filter(|_| flags == 0 && NODES.contains(&(node as i32)));
         heap.and_then(|heap| heap.alloc_pages(pointer, count as u32)).unwrap_or(0)
     }
