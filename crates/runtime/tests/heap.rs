@@ -221,13 +221,9 @@ fn memory_is_supplied_at_once_and_never_to_the_ends() {
 }
 
 #[test]
-fn more_than_the_system_has_is_not_supplied() {
-    // SAFETY: it only answers a question.
-    #[allow(unsafe_code)]
-    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+fn more_than_the_system_has_is_supplied_while_it_is_untouched() {
     let mut subject = Subject::new(&format!(".heap pages={}; mov %r2, -1; call supply", 1 << 28));
-    let before = subject.heap().backed().last().unwrap().end;
-    assert!(subject.run() == before || pages >= 1 << 28);
+    assert_eq!(subject.run(), (1 << 40) - (1 << 16));
 }
 
 #[test]
