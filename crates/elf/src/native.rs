@@ -6,6 +6,7 @@ use goblin::elf::header::{EM_AARCH64, EM_X86_64};
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_NOTE};
 use goblin::elf::{Elf, Sym};
 use kopsc_isa::{FuncId, InsnId};
+use kopsc_platform::stub::Needs;
 use kopsc_platform::{Arch, Import};
 
 use crate::RelocKind;
@@ -28,6 +29,8 @@ pub struct Native {
     pub origins: Vec<Origin>,
     /// The instructions that may fault, by ascending offset.
     pub faults: Vec<FaultSite>,
+    /// What each program needs of its stub, in the order of the object.
+    pub stubs: Vec<Needs>,
 }
 
 /// An exception entry: a fault of one instruction goes on at another, with every register kept.

@@ -74,6 +74,12 @@ impl Object {
         self.allows_open_loops || self.heap.is_some()
     }
 
+    /// The place of the first program with the hook and the target of this one, and so with its helpers.
+    pub fn first_like(&self, program: &Program) -> u32 {
+        let is_like = |it: &Program| it.hook == program.hook && it.target == program.target;
+        self.programs.iter().position(is_like).unwrap_or_default() as u32
+    }
+
     /// The types of the kernel that it was read for. If none are at hand, its own stand in.
     pub fn kernel_types(&self) -> Option<&Btf> {
         self.kernel.types()

@@ -79,7 +79,8 @@ impl HelperCall {
             _ => helpers::find_native(program.hook(), id)?,
         };
         let operation = facts[at].map.one().zip(helper.map_op);
-        let import = operation.map_or(Import::Helper(id), |(map, op)| Import::MapOp(map, op));
+        let generic = Import::Helper(program.object().first_like(program.program()), id);
+        let import = operation.map_or(generic, |(map, op)| Import::MapOp(map, op));
         let array = operation.filter(|it| it.1 == MapOp::Lookup).and_then(|(map, _)| {
             Some(Self::ArrayLookup {
                 map,

@@ -7,6 +7,7 @@ pub mod direct;
 mod frame;
 mod narrow;
 mod reach;
+pub mod rewrite;
 pub mod sealing;
 mod table;
 

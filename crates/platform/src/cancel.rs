@@ -141,6 +141,8 @@ pub enum Pad {
 pub struct Gate {
     /// Its place among the object's programs.
     pub program: u32,
+    /// The place of the program whose [helpers](crate::Import::Helper) it calls.
+    pub helpers_of: u32,
     /// Its name.
     pub name: String,
     /// The symbol that the gate gets.

@@ -3,7 +3,7 @@
 //!
 //! Native code is position-independent, uses the C calling convention and only general registers,
 //! touches nothing below the stack pointer, and branches only directly. A program's entry takes the
-//! kernel's own context (`struct xdp_buff *`) and returns `r0`.
+//! kernel's own context, such as a `struct xdp_buff *`, and returns `r0`: see [`stub`](crate::stub).
 //!
 //! | | x86-64 | ARM64 |
 //! | --- | --- | --- |
@@ -30,11 +30,12 @@
 
 use std::fmt;
 
-use kopsc_isa::{HelperId, MapId};
+use kopsc_btf::TypeId;
+use kopsc_isa::{ExternId, HelperId, MapId};
 use serde::{Deserialize, Serialize};
 
-use crate::Arch;
 use crate::cancel::{Pad, Service};
+use crate::{Arch, KernelFunction};
 
 /// A member of the kernel's `struct bpf_map_ops`. It takes the arguments of the helper that it
 /// stands for.
@@ -101,11 +102,22 @@ impl Export {
 pub enum Import {
     /// A cell with the map's own address, for helpers.
     Map(MapId),
-    /// A cell with the address of a map's storage: an array's values or its per-CPU pointers, or
-    /// the first byte of the [heap](crate::heap).
+    /// A cell with the address of a map's storage: an array's values or its per-CPU pointers, a
+    /// program array's pointers, or the first byte of the [heap](crate::heap).
     Storage(MapId),
-    /// The function that the kernel calls for this helper.
-    Helper(HelperId),
+    /// The function that the kernel calls for this helper, in the program with this place in the
+    /// object. The first program with a hook and a target stands for all that have them.
+    Helper(u32, HelperId),
+    /// A function of the kernel.
+    Function(KernelFunction),
+    /// A cell with the address of a symbol that the object names: that of a per-CPU variable is the
+    /// per-CPU pointer.
+    Symbol(ExternId),
+    /// A cell with the address of the `struct bpf_prog_aux` of this program's stub.
+    Aux(u32),
+    /// A cell with the address of the kernel's `struct btf_struct_meta` for a struct of the object,
+    /// or NULL if that has no special fields. No other cell may be NULL.
+    Meta(TypeId),
     /// The function that does this operation on this map.
     MapOp(MapId, MapOp),
     /// One of the kernel's exports.
@@ -124,6 +136,7 @@ impl Import {
     /// Whether it is a cell.
     pub fn is_cell(self) -> bool {
         matches!(self, Self::Map(_) | Self::Storage(_) | Self::Control(_))
+            || matches!(self, Self::Symbol(_) | Self::Aux(_) | Self::Meta(_))
     }
 
     /// Whether it is a function.
@@ -141,10 +154,20 @@ impl fmt::Display for Import {
             Self::Map(map) => write!(f, "kops.map{map}"),
             Self::Storage(map) => write!(f, "kops.map{map}.storage"),
             Self::MapOp(map, op) => write!(f, "kops.map{map}.{}", format!("{op:?}").to_lowercase()),
-            Self::Helper(id) => match crate::helpers::name(id) {
-                Some(name) => write!(f, "kops.bpf_{name}"),
-                None => write!(f, "kops.helper{id}"),
-            },
+            Self::Helper(program, id) => {
+                f.write_str("kops.")?;
+                if program > 0 {
+                    write!(f, "{program}.")?;
+                }
+                match crate::helpers::name(id) {
+                    Some(name) => write!(f, "bpf_{name}"),
+                    None => write!(f, "helper{id}"),
+                }
+            }
+            Self::Function(function) => write!(f, "kops.kernel.{}", function.name()),
+            Self::Symbol(id) => write!(f, "kops.symbol{id}"),
+            Self::Aux(program) => write!(f, "kops.aux{program}"),
+            Self::Meta(ty) => write!(f, "kops.meta{}", ty.0),
             Self::Export(export) => f.write_str(export.symbol()),
             Self::Control(program) => write!(f, "kops.control{program}"),
             Self::Service(service) => write!(f, "kops.{}", format!("{service:?}").to_lowercase()),

@@ -6,6 +6,8 @@
 pub mod cancel;
 mod context;
 mod cpu;
+mod formula;
+mod function;
 pub mod heap;
 mod helper;
 pub mod helpers;
@@ -21,10 +23,13 @@ mod program;
 pub mod release;
 mod row;
 mod section;
+pub mod stub;
 pub mod typed;
 
-pub use context::{ContextField, FieldValue, KernelField, Record, View};
+pub use context::{ContextField, FieldAccess, FieldValue, KernelField, Record, View};
 pub use cpu::{Arch, Cpu, Feature, UnknownArch, UnknownCpu};
+pub use formula::{Formula, Var};
+pub use function::KernelFunction;
 pub use helper::{Access, Arg, Callback, Dynptr, Effect, Helper, Iter, Link, Param, Ret, Runs};
 pub use hook::{Hook, Returns};
 pub use import::{Export, Import, MapOp};

@@ -14,7 +14,7 @@ type Piece = (&'static [u8], Target);
 const RETURN: Target = Target::Import(Import::Export(Export::ReturnThunk));
 
 fn helper(id: HelperId) -> Target {
-    Target::Import(Import::Helper(id))
+    Target::Import(Import::Helper(0, id))
 }
 
 fn load(pieces: &[Piece]) -> Result<(Image, Machine), Error> {

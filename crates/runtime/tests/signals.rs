@@ -102,7 +102,7 @@ fn a_trap_comes_and_goes() {
 fn a_release_of_what_is_not_held_is_an_error() {
     for (helper, what) in [(helpers::SK_RELEASE, "socket"), (helpers::SPIN_UNLOCK, "spin lock")] {
         let (image, mut machine) =
-            load(&[(&[0xe8], Some(Import::Helper(helper))), (&[0xc3], None)], &[]);
+            load(&[(&[0xe8], Some(Import::Helper(0, helper))), (&[0xc3], None)], &[]);
         let error = image.run("prog", &mut machine).unwrap_err().to_string();
         assert!(error.contains(&format!("released a {what} that it does not hold")), "{error}");
     }
@@ -125,7 +125,7 @@ fn only_processor_time_counts() {
             // again: lea 16(%rsp), %rdi; push $1; pop %rsi; call
             (
                 &[0x48, 0x8d, 0x7c, 0x24, 16, 0x6a, 1, 0x5e, 0xe8],
-                Some(Import::Helper(helpers::TRACE_PRINTK)),
+                Some(Import::Helper(0, helpers::TRACE_PRINTK)),
             ),
             // mov %rsp, %rsi; call
             (&[0x48, 0x89, 0xe6, 0xe8], Some(Import::Service(Service::Poll))),

@@ -110,6 +110,7 @@ impl Confined<'_> {
         };
         self.is_gated().then(|| Gate {
             program: index as u32,
+            helpers_of: program.object().first_like(program.program()),
             name: program.program().name.clone(),
             symbol: named(FuncId::ENTRY, ""),
             body: self.symbol(index, FuncId::ENTRY),

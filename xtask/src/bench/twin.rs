@@ -44,7 +44,7 @@ pub fn build(clang: &Clang, case: &Case, object: &Object, options: &Options) -> 
     let flags = [&FLAGS[..], &[&march]].concat();
     let path = clang.compile(&wrapper, &format!("{}.native.o", case.name), &flags)?;
     let cells = object.maps.ids().flat_map(|id| [Import::Map(id), Import::Storage(id)]);
-    let functions = rows().map(|row| Import::Helper(row.id));
+    let functions = rows().map(|row| Import::Helper(0, row.id));
     let imports = cells.chain(functions).chain(Export::ALL.map(Import::Export)).chain(SUPPLY);
     let entries: HashMap<_, _> = object
         .programs
@@ -94,7 +94,7 @@ fn calls() -> String {
     text += "static __always_inline void *kops_map(const void *map);\n";
     text += "static __always_inline void *kops_lookup(const void *map, const void *key);\n";
     for row in rows() {
-        let (name, symbol) = (row.name(), Import::Helper(row.id));
+        let (name, symbol) = (row.name(), Import::Helper(0, row.id));
         text +=
             &format!("extern __typeof__(*numbered_{name}) kops_{name} __asm__(\"{symbol}\");\n");
         text += &match row.args.iter().position(|arg| matches!(arg, Arg::Map(..))) {

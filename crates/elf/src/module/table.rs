@@ -79,7 +79,8 @@ fn import_row(import: Import, description: &Description) -> [u32; 8] {
     let (kind, map, number) = match import {
         Import::Map(map) => (1, map.0, 0),
         Import::Storage(map) => (2, map.0, 0),
-        Import::Helper(helper) => (3, NONE, helper.0),
+        Import::Function(_) | Import::Symbol(_) | Import::Aux(_) | Import::Meta(_) => (0, NONE, 0),
+        Import::Helper(_, helper) => (3, NONE, helper.0),
         Import::MapOp(map, op) => {
             let helper = helpers::native().find(|helper| helper.map_op == Some(op));
             (4, map.0, helper.map_or(0, |helper| helper.id.0))

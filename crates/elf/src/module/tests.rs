@@ -7,7 +7,7 @@ use super::x86::{CALL, ENDBR64, JUMP};
 use super::*;
 use crate::{FaultSite, Map, MapData, NativeFunction, Program, Reloc, RelocKind, Target};
 
-const CLOCK: Import = Import::Helper(helpers::KTIME_GET_NS);
+const CLOCK: Import = Import::Helper(0, helpers::KTIME_GET_NS);
 
 /// `endbr64; call clock; mov storage(%rip), %rax; jmp return_thunk`
 fn example() -> (Object, Native) {

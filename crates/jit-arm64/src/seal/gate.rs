@@ -82,7 +82,7 @@ impl Sealer {
             true => self.keep_first_point(),
             false => self.transfer(false, &[X::ZR, X::ZR, POINT], frame.data),
         }
-        program.slots().for_each(|(slot, offset)| self.release(slot, offset));
+        program.slots().for_each(|(slot, offset)| self.release(gate.helpers_of, slot, offset));
         self.asm.cell(ARGUMENTS[0], control);
         self.load(ARGUMENTS[1], RECORD, run::POINT);
         self.asm.mov(Width::W64, ARGUMENTS[2], RECORD);
@@ -116,14 +116,14 @@ impl Sealer {
         self.asm.bind(done);
     }
 
-    fn release(&mut self, slot: Release, offset: u32) {
+    fn release(&mut self, helpers_of: u32, slot: Release, offset: u32) {
         let ([word, second, ..], done) = (ARGUMENTS, self.asm.label());
         self.load(word, RECORD, offset);
         self.asm.branch(is_zero(word), done);
         self.store(X::ZR, RECORD, offset);
         if let Some(helper) = slot.helper() {
             self.asm.constant(second, 0);
-            self.call_import(Import::Helper(helper));
+            self.call_import(Import::Helper(helpers_of, helper));
         } else {
             self.load(second, RECORD, offset + WORD);
             self.pay(done);

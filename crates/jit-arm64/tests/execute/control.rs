@@ -7,7 +7,7 @@ use kopsc_platform::Import;
 use crate::script::{Script, block, routine, step};
 use crate::{WIDTHS, baseline, for_operands};
 
-const IMPORT: Callee = Callee::Import(Import::Helper(HelperId(1)));
+const IMPORT: Callee = Callee::Import(Import::Helper(0, HelperId(1)));
 
 impl Script {
     /// `dst` = whether the branch is taken. `layout` says which arm follows it: 2 is for neither.

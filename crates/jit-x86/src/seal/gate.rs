@@ -63,7 +63,7 @@ impl Sealer {
             self.push_record(program);
         }
         self.keep_first_point(RSP);
-        program.slots().for_each(|(slot, offset)| self.release(slot, offset));
+        program.slots().for_each(|(slot, offset)| self.release(gate.helpers_of, slot, offset));
         self.control(RDI, program);
         self.asm.mov(Width::W64, RSI, word_at(RSP, run::POINT));
         self.asm.mov(Width::W64, RDX, RSP);
@@ -108,14 +108,14 @@ impl Sealer {
         self.asm.land(is_set);
     }
 
-    fn release(&mut self, slot: Release, offset: u32) {
+    fn release(&mut self, helpers_of: u32, slot: Release, offset: u32) {
         self.asm.mov(Width::W64, RDI, word_at(RSP, offset));
         self.asm.compare_with(Width::W64, RDI, 0);
         let is_empty = self.asm.skip(Je_rel8_64);
         self.asm.store_number(Size::B8, word_at(RSP, offset), 0);
         if let Some(helper) = slot.helper() {
             self.asm.set(RSI, 0);
-            self.call_import(Import::Helper(helper));
+            self.call_import(Import::Helper(helpers_of, helper));
         } else {
             self.asm.mov(Width::W64, RAX, word_at(RSP, offset + WORD));
             let (offset, mut add) =

@@ -132,7 +132,7 @@ fn check_layouts(description: &Description) -> Result<Btf, LoadError> {
 fn probes(description: &Description) -> Result<Vec<Option<OwnedFd>>, LoadError> {
     let license = CString::new(description.license.as_str()).unwrap_or_default();
     let probes = description.imports.iter().map(|import| {
-        let Import::Helper(id) = *import else { return Ok(None) };
+        let Import::Helper(_, id) = *import else { return Ok(None) };
         let helper = helpers::native().find(|helper| helper.id == id);
         let (helper, program) =
             helper.zip(description.programs.first()).ok_or(LoadError::NoFunction)?;

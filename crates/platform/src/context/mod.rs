@@ -9,7 +9,7 @@ use kopsc_isa::Size;
 
 use crate::hook_set::{ALL, HookSet, NONE};
 use crate::typed::Trust;
-use crate::{Access, Hook, ProgramType as P};
+use crate::{Access, Formula, Hook, Layouts, MissingField, ProgramType as P};
 
 /// A member of a kernel struct, whose offset depends on the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,21 @@ pub struct ContextField {
     starts: u32,
 }
 
+/// A load or a store that the verifier has accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldAccess {
+    /// The program's hook.
+    pub hook: Hook,
+    /// Its offset in the record that bytecode sees.
+    pub offset: u32,
+    /// Its size.
+    pub size: Size,
+    /// Whether it is a store.
+    pub writes: bool,
+    /// Whether the program reads `tstamp_type` or sets it, which changes what `tstamp` means.
+    pub knows_tstamp_type: bool,
+}
+
 /// Accesses of every size.
 const ANY_SIZE: u32 = 1 | 2 | 4 | 8;
 
@@ -157,6 +172,28 @@ impl ContextField {
 
     const fn starts(self, starts: u32) -> Self {
         Self { starts, ..self }
+    }
+
+    /// Whether the kernel rewrites its accesses. Any other is plain memory at its own offset.
+    pub fn is_rewritten(&self) -> bool {
+        !self.path.is_empty()
+    }
+
+    /// Whether native code on `hook` can use it.
+    pub fn is_native(&self, _hook: Hook) -> bool {
+        self.is_rewritten()
+    }
+
+    /// What an access to a rewritten field becomes. That of a load gives the value of `dst`, before
+    /// any sign extension.
+    pub fn formula(
+        &self,
+        _access: FieldAccess,
+        layouts: &Layouts,
+    ) -> Result<Formula, MissingField> {
+        self.path.iter().try_fold(Formula::RECORD, |record, &step| {
+            Ok(record.load(step.size, layouts.offset(step)? as i32))
+        })
     }
 
     /// Whether programs on `hook` have this field.

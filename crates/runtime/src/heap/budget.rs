@@ -27,7 +27,9 @@ impl Budget {
     fn take_from(&mut self, bytes: u64, available: impl Fn() -> Option<u64>) -> bool {
         match self.0.checked_sub(bytes) {
             Some(left) => self.0 = left,
-            None if available().is_some_and(|free| free < bytes.min(STEP) + STEP + RESERVE) => return false,
+            None if available().is_some_and(|free| free < bytes.min(STEP) + STEP + RESERVE) => {
+                return false;
+            }
             None => self.0 = STEP,
         }
         true

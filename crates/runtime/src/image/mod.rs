@@ -77,7 +77,10 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
         Import::MapOp(id, MapOp::ForEach) => {
             Supply::Function(map(id).map(|_| helpers::for_each as _)?)
         }
-        Import::Helper(id) => Supply::Function(helpers::find(id)? as _),
+        Import::Function(_) | Import::Symbol(_) | Import::Aux(_) | Import::Meta(_) => {
+            return Err(unknown());
+        }
+        Import::Helper(_, id) => Supply::Function(helpers::find(id)? as _),
         Import::MapOp(id, op) => {
             let helper = map(id).map(|_| helpers::of_map_op(op))?.ok_or_else(unknown)?;
             Supply::Function(helpers::find(helper)? as _)

@@ -67,6 +67,7 @@ pub fn first_insn(function: usize) -> u32 {
 pub fn gates(programs: &[Program]) -> Vec<Gate> {
     let gate = |(number, program): (u32, &Program)| Gate {
         program: number,
+        helpers_of: 0,
         name: format!("p{number}"),
         symbol: format!("kops_{number}_p"),
         body: format!("kops_{number}_f.0"),
@@ -264,7 +265,7 @@ pub fn assemble(programs: &[Program], arch: Arch) -> Native {
         writer.program();
         text = writer.text;
     }
-    let named = |text: String, (name, id)| text.replace(name, &Import::Helper(id).to_string());
+    let named = |text: String, (name, id)| text.replace(name, &Import::Helper(0, id).to_string());
     read(&HOST.into_iter().fold(text, named), arch, programs.len() as u32)
 }
 
@@ -278,7 +279,7 @@ pub fn read(text: &str, arch: Arch, programs: u32) -> Native {
     let helpers =
         HOST.map(|row| row.1).into_iter().chain(Release::ALL.into_iter().flat_map(Release::helper));
     let pads = (0..8).map(Pad::Callback).chain([Pad::Poll, Pad::Cancel]);
-    let imports = (helpers.map(Import::Helper).chain(pads.map(Import::Pad)))
+    let imports = (helpers.map(|id| Import::Helper(0, id)).chain(pads.map(Import::Pad)))
         .chain([Service::Poll, Service::Cancelled].map(Import::Service))
         .chain((0..programs).map(Import::Control))
         .chain([Import::Export(Export::ReturnThunk)]);
