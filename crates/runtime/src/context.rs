@@ -23,7 +23,7 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(layouts: &Layouts) -> Result<Self, Error> {
-        let fields = ProgramType::NATIVE.context().fields;
+        let fields = ProgramType::Xdp.context().fields;
         let (mut records, mut room) = (Vec::new(), 0);
         for &member in fields.iter().flat_map(|field| field.path) {
             room = room.max((layouts.offset(member)? as usize + 8).next_multiple_of(64));

@@ -14,9 +14,11 @@
 mod format;
 mod outcome;
 mod reading;
+mod served;
 mod values;
 
 pub use format::{Call, Entry, Scenario};
-pub use outcome::{Outcome, is_built_in};
+pub use outcome::Outcome;
 pub use reading::{ARGUMENTS, Reading, packet_lengths};
+pub use served::{built_in, is_built_in, is_held};
 pub use values::{Datum, Hex, Patch};

@@ -3,7 +3,7 @@
 //! A row of the platform promises no more than safety needs: most results are "any number". A
 //! witness needs the opposite bound, so each outcome here is a part of what Linux can give.
 
-use kopsc_platform::{Arg, Helper, Hook, helpers};
+use kopsc_platform::Helper;
 
 /// What a helper or a kfunc gives, beyond what its row says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,18 +112,11 @@ impl Outcome {
     }
 }
 
-/// Whether the runtime has its own code for a call. It has that of native code's helpers, which
-/// know no context but XDP's.
-pub fn is_built_in(hook: Hook, row: &Helper) -> bool {
-    let is_for_xdp = row.id == helpers::REDIRECT
-        || row.args.iter().any(|arg| matches!(arg, Arg::Context | Arg::Kernel { .. }));
-    helpers::is_native(row.id) && row.id != helpers::FIB_LOOKUP && (hook.is_native() || !is_for_xdp)
-}
-
 #[test]
 fn every_name_is_a_helper() {
+    use kopsc_platform::{helpers, kfuncs};
     for name in TABLE.iter().flat_map(|row| row.1) {
-        let is_known = helpers::by_name(name).is_some() || kopsc_platform::kfuncs::is_known(name);
+        let is_known = helpers::by_name(name).is_some() || kfuncs::is_known(name);
         assert!(is_known, "{name}");
     }
 }

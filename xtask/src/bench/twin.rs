@@ -13,7 +13,7 @@ use kopsc::{Object, Options};
 use kopsc_elf::Native;
 use kopsc_platform::cancel::Service;
 use kopsc_platform::{
-    Arg, Export, FieldValue, Helper, Import, Layouts, ProgramType, Storage, helpers,
+    Arg, Export, FieldValue, Helper, Hook, Import, Layouts, ProgramType, Storage, helpers,
 };
 
 use super::case::Case;
@@ -55,14 +55,14 @@ pub fn build(clang: &Clang, case: &Case, object: &Object, options: &Options) -> 
 }
 
 fn rows() -> impl Iterator<Item = &'static Helper> {
-    helpers::native()
+    kopsc_scenario::built_in(Hook::XDP)
 }
 
 /// `struct xdp_md`, with the layout of `struct xdp_buff`.
 fn context(layouts: &Layouts) -> Result<String> {
     let mut records = BTreeMap::<&str, BTreeSet<String>>::new();
     let mut aliases = String::new();
-    for field in ProgramType::NATIVE.context().fields {
+    for field in ProgramType::Xdp.context().fields {
         for (index, &link) in field.path.iter().enumerate() {
             let ty = match field.path.get(index + 1) {
                 Some(next) => format!("struct kops_{} *", next.record),

@@ -29,7 +29,7 @@ mod xdp;
 
 use kopsc_isa::{HelperId, MapId};
 use kopsc_platform::cancel::Service;
-use kopsc_platform::{MapOp, heap, helpers as id};
+use kopsc_platform::{Hook, MapOp, heap, helpers as id};
 
 pub(crate) use self::visit::for_each;
 use crate::{Errno, Lacking, Machine, Map, Protocol};
@@ -95,7 +95,7 @@ pub(crate) fn of_service(service: Service) -> Function {
 
 /// The helper that an operation of a map stands for.
 pub(crate) fn of_map_op(op: MapOp) -> Option<HelperId> {
-    id::native().find(|row| row.map_op == Some(op)).map(|row| row.id)
+    id::all(Hook::XDP).find(|row| row.map_op == Some(op)).map(|row| row.id)
 }
 
 /// What a program passes for a map. Like the kernel's address of a map, it is far from zero.

@@ -1,7 +1,7 @@
 //! Checks each argument of a call against its row, and translates addresses.
 
 use kopsc_isa::{FuncId, MapId, Reg};
-use kopsc_platform::{Access, Arg};
+use kopsc_platform::{Access, Arg, ProgramType};
 
 use super::Run;
 use super::call::{Buffer, Call};
@@ -40,7 +40,7 @@ impl Run<'_> {
             _ => return self.plain_argument(call, index, arg),
         };
         let is_struct = matches!(region(value), Some(Region::Context | Region::Kernel));
-        if is_struct && !is_in_heap && !self.hook.is_native() {
+        if is_struct && !is_in_heap && self.hook.program_type != ProgramType::Xdp {
             // Linux lets some hooks pass these as plain memory.
             return Err(call.lacking());
         }

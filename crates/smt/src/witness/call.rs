@@ -4,9 +4,8 @@ use kopsc_isa::{Cond, ExternId, FuncId, HelperId, MapId, Reg, Size};
 use kopsc_platform::{
     Access, Arg, Callback, Effect, Helper, Link, MapOp, Param, Ret, Runs, helpers, kfuncs,
 };
-use kopsc_scenario::Outcome;
+use kopsc_scenario::{Outcome, is_held};
 
-use super::maps::is_held;
 use super::memory::Memory;
 use super::path::{Result, Stop};
 use super::region::{Kind, Life, Place, RegionId, Value};

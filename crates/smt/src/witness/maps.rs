@@ -2,6 +2,7 @@
 
 use kopsc_isa::{Cond, MapId, Size};
 use kopsc_platform::{Link, Lookup, MapDef, MapOp, Ret, Special};
+use kopsc_scenario::is_held;
 
 use super::call::{Call, errno};
 use super::memory::{Memory, Source};
@@ -24,11 +25,6 @@ pub(super) struct Entry {
     /// The bytes of its value at the start, if user space has put one in.
     pub first: Option<Input>,
     value: Option<RegionId>,
-}
-
-/// Whether the runtime has the map itself, and so needs no script for it.
-pub(super) fn is_held(def: &MapDef) -> bool {
-    def.map_type.is_native() && !matches!(def.special, Special::Unmodelled(_))
 }
 
 impl Run<'_> {

@@ -54,7 +54,7 @@ impl Run<'_> {
                 let fits = self.path.terms.is(wanted, Cond::Le, self.packet.length);
                 return self.try_move(fits, ENOMEM);
             }
-            Outcome::PacketLength if self.subject.hook.is_native() => {
+            Outcome::PacketLength if is_built_in(self.subject.hook, row) => {
                 return Ok(self.packet.length);
             }
             outcome @ (Outcome::MovesStart | Outcome::MovesEnd) => {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use kopsc::{Object, Options, Verified};
 use kopsc_elf::Program;
 use kopsc_isa::InsnId;
+use kopsc_platform::ProgramType;
 use kopsc_runtime::{
     self as runtime, Ending, FaultKind, Image, Interpreter, Machine, Socket, Timed,
 };
@@ -104,7 +105,7 @@ impl<'a> Runner<'a> {
             eprintln!("note: the report leaves out the {later_records} records of later repeats");
         }
         let ns = elapsed.as_nanos() as f64 / count.max(1) as f64;
-        let is_xdp = self.program.hook.is_some_and(|hook| hook.is_native());
+        let is_xdp = self.program.hook.is_some_and(|hook| hook.program_type == ProgramType::Xdp);
         let (ns_per_run, cancellations) =
             ((ns * 10.0).round() / 10.0, self.machine.cancellations());
         let stopped = self.machine.is_stopped(&self.program.name);
