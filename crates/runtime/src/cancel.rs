@@ -85,6 +85,10 @@ impl Watch {
         self.names.iter().position(|other| other == name)
     }
 
+    pub fn name(&self, program: usize) -> &str {
+        &self.names[program]
+    }
+
     pub fn control(&self, program: usize) -> Option<*mut u8> {
         (program < self.names.len()).then(|| self.words.at(8 * program))
     }

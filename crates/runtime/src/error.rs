@@ -48,6 +48,8 @@ pub enum Lacking {
     Result(&'static str),
     #[error("the user-space runtime has no model of {0}")]
     Model(String),
+    #[error("a tail call reaches `{0}`, which is not among the programs of its caller's type")]
+    Callee(String),
     #[error("code for {0} cannot run on this machine, which is {host}", host = std::env::consts::ARCH)]
     Host(Arch),
 }
@@ -75,6 +77,8 @@ pub enum Error {
     Layout(#[from] MissingField),
     #[error("Linux would not create the map `{name}`: {reason}")]
     BadMap { name: String, reason: &'static str },
+    #[error("map `{map}`: {why}")]
+    BadEntry { map: String, why: String },
     #[error("with `{0}`, the maps pass the user-space runtime's limit of {n} GiB", n = MAX_MAP_BYTES >> 30)]
     MapsTooLarge(String),
     #[error("the native code {0}")]
@@ -114,7 +118,8 @@ pub struct NoMemory {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("instruction {at}: {kind}")]
 pub struct Fault {
-    /// The instruction that did not run, or the one that took what was never given back.
+    /// The instruction that did not run, or the one that took what was never given back. After a tail
+    /// call it is one of [`Machine::last_callee`](crate::Machine::last_callee).
     pub at: InsnId,
     /// Why not.
     pub kind: FaultKind,

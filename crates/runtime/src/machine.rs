@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kopsc_elf::Object;
 use kopsc_isa::{IdVec, MapId};
-use kopsc_platform::Layouts;
+use kopsc_platform::{Hook, Layouts};
 use kopsc_scenario::{Entry, Scenario};
 
 use crate::cancel::Watch;
@@ -15,7 +15,7 @@ use crate::held::Held;
 use crate::maps::{self, Map};
 use crate::packet::Packet;
 use crate::sockets::Sockets;
-use crate::{BadPacket, BadScenario, Ending, Errno, Error, Heap, Lacking, Socket};
+use crate::{BadPacket, BadScenario, Ending, Error, Heap, Lacking, Socket};
 
 /// The most memory that the maps of one object may need when they are full.
 pub const MAX_MAP_BYTES: u64 = 2 << 30;
@@ -26,6 +26,14 @@ pub struct Machine {
     pub(crate) id: u64,
     pub(crate) layouts: Layouts,
     pub(crate) maps: IdVec<MapId, Map>,
+    /// That of each program of the object. A program's number is its place here.
+    pub(crate) hooks: Vec<Option<Hook>>,
+    /// The programs that maps name and the object lacks, whose numbers follow.
+    pub(crate) absent: Vec<String>,
+    /// The programs that the run has entered by tail calls.
+    pub(crate) chain: Vec<usize>,
+    /// The one of them that is running.
+    pub(crate) running: Option<usize>,
     pub(crate) packet: Packet,
     pub(crate) heap: Option<Heap>,
     pub(crate) sockets: Sockets,
@@ -62,7 +70,11 @@ impl Machine {
                 return Err(Error::MapsTooLarge(map.name.clone()));
             }
         }
-        Ok(Self {
+        let mut machine = Self {
+            hooks: object.programs.iter().map(|program| program.hook).collect(),
+            absent: Vec::new(),
+            chain: Vec::new(),
+            running: None,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             maps: object.maps.values().iter().map(Map::new).collect::<Result<_, _>>()?,
             packet: Packet::new(&layouts)?,
@@ -74,7 +86,9 @@ impl Machine {
             held: Held::default(),
             random: RandomState::new().hash_one(0),
             trace: Box::new(|line| drop(writeln!(std::io::stderr(), "{}", line.escape_debug()))),
-        })
+        };
+        machine.link_first_entries(object)?;
+        Ok(machine)
     }
 
     /// Puts a packet in a fresh buffer. Until then the packet is an Ethernet header of zeros.
@@ -103,13 +117,7 @@ impl Machine {
         let mut value = first.map_or_else(|| vec![0; value_size], Vec::from);
         let too_long = |end| format!("its values have {value_size} bytes, not {end}");
         entry.value.apply(&mut value).map_err(too_long)?;
-        map.update(&key, &value, 0).map_err(|errno| match errno {
-            Errno::EPERM => "it holds constants; set them with `-G`".into(),
-            Errno::E2BIG => {
-                format!("the entry is past its `max_entries`, {}", map.def().max_entries)
-            }
-            other => format!("Linux refuses the entry: {other}"),
-        })
+        map.update(&key, &value, 0).map_err(|errno| map.why(errno))
     }
 
     /// The packet as it is now.
@@ -130,6 +138,10 @@ impl Machine {
     /// The map or the section of global data with this name, if the runtime can hold it.
     pub fn map(&mut self, name: &str) -> Option<&mut Map> {
         self.maps.values_mut().iter_mut().find(|map| map.name() == name && map.usable().is_ok())
+    }
+
+    pub(crate) fn map_named(&self, name: &str) -> Option<MapId> {
+        self.maps.iter().find(|(_, map)| map.name() == name).map(|(id, _)| id)
     }
 
     /// `None` if the object has no such map.
@@ -172,6 +184,12 @@ impl Machine {
         self.held = Held::default();
         self.sockets.forget_references();
         self.watch.ending = Ending::Returned;
+        self.forget_tail_calls();
+    }
+
+    pub(crate) fn forget_tail_calls(&mut self) {
+        self.chain.clear();
+        self.running = None;
     }
 
     /// Makes `bpf_get_prandom_u32` repeatable.

@@ -39,6 +39,8 @@ pub struct Input {
     pub packet: Hex,
     /// What is put into maps first: the map's name, a key and a value.
     pub entries: Vec<(String, Hex, Hex)>,
+    /// The same for programs and maps in maps: the map's name, a key, and the name of what it holds.
+    pub links: Vec<(String, Hex, String)>,
     /// What is written to the heap first, by offset.
     pub heap: Vec<(u64, Hex)>,
     /// Where the run is cancelled, if it gets there.
@@ -67,6 +69,9 @@ impl Input {
         for (name, key, value) in &self.entries {
             let map = machine.map(name).with_context(|| format!("there is no map `{name}`"))?;
             map.update(&key.0, &value.0, 0)?;
+        }
+        for (map, key, name) in &self.links {
+            machine.link(map, &key.0, name)?;
         }
         for (offset, bytes) in &self.heap {
             machine.heap_mut().context("there is no heap")?.write(*offset, &bytes.0)?;

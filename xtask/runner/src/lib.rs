@@ -22,6 +22,7 @@ use kopsc_elf::{Native, Object};
 use kopsc_platform::{Arch, Layouts};
 use kopsc_runtime::{Image, Interpreter, Machine};
 pub use kopsc_scenario::Hex;
+use kopsc_scenario::Scenario;
 pub use outcome::Outcome;
 pub use remote::serve;
 
@@ -59,7 +60,8 @@ pub fn observe(
 impl Setup {
     /// As [`interpret`].
     pub fn interpret(&self, object: &Object, inputs: &[Input]) -> Result<Vec<Outcome>> {
-        let interpreter = Interpreter::new(object.programs.first().context("it has no program")?)?;
+        let program = object.programs.first().context("it has no program")?;
+        let interpreter = Interpreter::with_scenario(object, program, &Scenario::default())?;
         self.observe(object, Machine::new(object)?, inputs, |machine, _| {
             Ok(interpreter.run(machine)?)
         })

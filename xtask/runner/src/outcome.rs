@@ -23,6 +23,8 @@ pub struct Outcome {
     /// Each with the index of its map.
     pub records: Vec<(u32, Hex)>,
     pub messages: Vec<String>,
+    /// The programs that tail calls entered.
+    pub tail_calls: Vec<String>,
     /// How many records, references and locks are still held.
     pub leaked: u64,
     /// Why it was cancelled.
@@ -53,6 +55,7 @@ impl Outcome {
             maps,
             records: records.map(|record| (record.map.0, Hex(record.bytes))).collect(),
             messages: Vec::new(),
+            tail_calls: machine.tail_calls().map(String::from).collect(),
             leaked: machine.leaked(),
             cancelled: point.map(|point| point.cause),
             cancelled_at: point.and_then(|point| point.insn).map(|insn| insn.0),

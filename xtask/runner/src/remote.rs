@@ -9,8 +9,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
-use kopsc_elf::{FaultSite, Heap, HeapKind, Map, MapData, Native, Object, Program};
+use kopsc_elf::{Entry, FaultSite, Heap, HeapKind, Map, MapData, Native, Object, Program};
 use kopsc_isa::MapId;
+use kopsc_platform::stub::Needs;
 use kopsc_platform::{Arch, Import, Layouts, MapDef};
 use serde::{Deserialize, Serialize};
 
@@ -24,18 +25,60 @@ const MAX_HEAPS: u32 = 16;
 /// A map's first bytes, and whether they are frozen.
 type Contents = (Hex, bool);
 
+/// What a run needs of a [`Map`].
+#[derive(Serialize, Deserialize)]
+struct Shape {
+    name: String,
+    def: MapDef,
+    data: Option<Contents>,
+    inner: Option<MapId>,
+    /// Each is a map's number, or else a program's name.
+    entries: Vec<(u32, Result<MapId, String>)>,
+}
+
+impl From<&Map> for Shape {
+    fn from(map: &Map) -> Self {
+        let entries = map.entries.iter().map(|(key, entry)| match entry {
+            Entry::Map(id) => (*key, Ok(*id)),
+            Entry::Program(name) => (*key, Err(name.clone())),
+        });
+        Self {
+            name: map.name.clone(),
+            def: map.def.clone(),
+            data: map.data.as_ref().map(|data| (Hex(data.bytes.clone()), data.frozen)),
+            inner: map.inner,
+            entries: entries.collect(),
+        }
+    }
+}
+
+impl From<Shape> for Map {
+    fn from(Shape { name, def, data, inner, entries }: Shape) -> Self {
+        let data = data.map(|(bytes, frozen)| MapData { bytes: bytes.0, frozen, globals: vec![] });
+        let entry =
+            |(key, it): (u32, Result<_, _>)| (key, it.map_or_else(Entry::Program, Entry::Map));
+        Self {
+            data,
+            inner,
+            entries: entries.into_iter().map(entry).collect(),
+            ..Self::new(&name, def)
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Request {
-    maps: Vec<(String, MapDef, Option<Contents>)>,
+    maps: Vec<Shape>,
     heap: Option<Layout>,
     allows_open_loops: bool,
-    /// The names of the programs. The first runs.
-    programs: Vec<String>,
+    /// The name of each program, and that of a section with its hook. The first runs.
+    programs: Vec<(String, String)>,
+    stubs: Vec<Needs>,
     /// A relocatable object.
     code: Hex,
     imports: Vec<Import>,
-    /// The symbol of the entry.
-    entry: String,
+    /// The program of each symbol that is an entry.
+    entries: HashMap<String, String>,
     /// The offset and the fixup of each exception entry.
     faults: Vec<(u32, u32)>,
     layouts: Layouts,
@@ -92,16 +135,16 @@ pub fn serve() -> Result<()> {
 
 fn answer(request: Request) -> Result<Vec<Outcome>> {
     let mut object = Object::default();
-    for (name, def, data) in request.maps {
-        let data = data.map(|(bytes, frozen)| MapData { bytes: bytes.0, frozen, globals: vec![] });
-        object.maps.push(Map { data, ..Map::new(&name, def) });
-    }
+    object.maps = request.maps.into_iter().map(Map::from).collect();
     object.heap = request.heap.map(Heap::from);
     object.allows_open_loops = request.allows_open_loops;
-    let entries = HashMap::from([(request.entry, request.programs[0].clone())]);
-    let programs = request.programs.into_iter();
-    object.programs = programs.map(|name| Program { name, ..Program::default() }).collect();
-    let mut native = Native::from_object(&request.code.0, request.imports, &entries)?;
+    for (name, section) in request.programs {
+        let mut program = Program { name, ..Program::default() };
+        program.set_type(&section);
+        object.programs.push(program);
+    }
+    let mut native = Native::from_object(&request.code.0, request.imports, &request.entries)?;
+    native.stubs = request.stubs;
     native.faults =
         request.faults.iter().map(|&(offset, fixup)| FaultSite { offset, fixup }).collect();
     // SAFETY: the request comes from a call to this same function, under the same contract.
@@ -156,19 +199,19 @@ pub(crate) fn execute(
         /// There is only one other architecture.
         static RUNNER: RefCell<Option<Runner>> = const { RefCell::new(None) };
     }
-    let map = |map: &Map| {
-        let data = map.data.as_ref().map(|data| (Hex(data.bytes.clone()), data.frozen));
-        (map.name.clone(), map.def.clone(), data)
-    };
-    let programs: Vec<String> = object.programs.iter().map(|it| it.name.clone()).collect();
+    let program =
+        |it: &Program| (it.name.clone(), it.hook.map_or(String::new(), |it| it.to_string()));
+    let entries =
+        native.functions.iter().filter_map(|it| Some((it.name.clone(), it.entry_of.clone()?)));
     let request = Request {
         heap: object.heap.clone().map(Layout::from),
         allows_open_loops: object.allows_open_loops,
-        maps: object.maps.values().iter().map(map).collect(),
+        maps: object.maps.values().iter().map(Shape::from).collect(),
         code: Hex(kopsc_elf::write_object(native)),
         imports: native.imports(),
-        entry: native.entry(&programs[0]).context("the code has no entry")?.name.clone(),
-        programs,
+        entries: entries.collect(),
+        programs: object.programs.iter().map(program).collect(),
+        stubs: native.stubs.clone(),
         faults: native.faults.iter().map(|site| (site.offset, site.fixup)).collect(),
         layouts: layouts.clone(),
         setup: setup.clone(),

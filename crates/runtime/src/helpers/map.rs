@@ -26,7 +26,11 @@ helpers! {
         let map = map_of(machine, map);
         // SAFETY: the helpers' contract.
         let key = unsafe { bytes(key, map.def().key_size) };
-        map.slot(key).map_or(0, |slot| map.address(slot) as u64)
+        match map.slot(key) {
+            Some(slot) if map.holds_links() => map.link_in(slot),
+            Some(slot) => map.address(slot) as u64,
+            None => 0,
+        }
     }
 
     fn lookup_per_cpu(machine, map, key, cpu) {

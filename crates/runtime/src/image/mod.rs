@@ -5,19 +5,22 @@
 
 mod arm64;
 mod faults;
+mod stub;
 mod trap;
 mod x86;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kopsc_elf::{Native, Section, Target};
 use kopsc_isa::MapId;
-use kopsc_platform::{Arch, Export, Import, MapOp};
+use kopsc_platform::stub::TailCall;
+use kopsc_platform::{Arch, Export, Hook, Import, MapOp};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use self::faults::Table;
+use self::stub::Entry;
 use self::trap::Trap;
 use crate::pages::{PAGE, Pages};
 use crate::{Ending, Error, Lacking, Machine, Map, helpers};
@@ -30,18 +33,21 @@ pub struct Image {
     pages: Pages,
     /// The size of the executable part.
     code_bytes: usize,
-    entries: BTreeMap<String, Program>,
+    /// By their places in the object.
+    programs: Vec<Option<Program>>,
     faults: Table,
     machine_id: u64,
     /// Where thunks find the machine during a run.
     machine: Box<Cell<*mut Machine>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Program {
-    offset: usize,
-    /// Its place in the object, if it has a gate that a cancellation closes.
-    control: Option<usize>,
+    entry: Entry,
+    hook: Option<Hook>,
+    /// Whether it has a gate, which a cancellation closes.
+    has_gate: bool,
+    tail_calls: Vec<TailCall>,
 }
 
 /// The outcome of some runs in a row.
@@ -136,22 +142,30 @@ impl Image {
         let rodata = (thunks + imports.len() * THUNK_SIZE).next_multiple_of(PAGE);
         let cells = (rodata + native.rodata.len()).next_multiple_of(PAGE);
         let end = cells + PAGE.max(imports.len() * 8);
-        let entries = native.functions.iter().filter_map(|function| {
-            let name = function.entry_of.clone()?;
-            let has_gate = |&place: &usize| imports.contains(&Import::Control(place as u32));
-            let control = machine.watch.place_of(&name).filter(has_gate);
-            Some((name, Program { offset: function.offset as usize, control }))
-        });
         let mut places = native.faults.iter().flat_map(|site| [site.offset, site.fixup]);
         if let Some(place) = places.find(|&place| place as usize >= native.text.len()) {
             return Err(Error::BadCode(format!("has an exception entry past its end, {place:#x}")));
         }
         let pages = Pages::new(end)?;
+        let program = |(place, &hook): (usize, &Option<Hook>)| {
+            let start = pages.at(native.entry(machine.watch.name(place))?.offset as usize);
+            Some(Program {
+                // SAFETY: an entry is a function of this type, by the contract of `load`.
+                entry: unsafe { std::mem::transmute::<*mut u8, Entry>(start) },
+                hook,
+                has_gate: imports.contains(&Import::Control(place as u32)),
+                tail_calls: native.stubs.get(place).map_or(vec![], |it| it.tail_calls.clone()),
+            })
+        };
+        let programs: Vec<_> = machine.hooks.iter().enumerate().map(program).collect();
+        for call in programs.iter().flatten().flat_map(|program| &program.tail_calls) {
+            supply(machine, Import::Storage(call.map))?;
+        }
         let mut image = Self {
             faults: Table::new(pages.at(0), &native.faults),
             pages,
             code_bytes: rodata,
-            entries: entries.collect(),
+            programs,
             machine_id: machine.id,
             machine: Box::new(Cell::new(std::ptr::null_mut())),
         };
@@ -215,22 +229,23 @@ impl Image {
             return Err(Error::BadCode("was loaded for another machine".into()));
         }
         let unknown = || Error::BadCode(format!("has no program `{program}`"));
-        let Program { offset, control } = *self.entries.get(program).ok_or_else(unknown)?;
+        let place = machine.watch.place_of(program).ok_or_else(unknown)?;
+        let program = self.programs[place].as_ref().ok_or_else(unknown)?;
+        let control = program.has_gate.then_some(place);
         let context = machine.packet.context.address();
         let was_stopped = control.is_some_and(|place| machine.watch.is_stopped(place));
         let word = control.and_then(|place| machine.watch.control(place));
         let word = word.map_or(&0_i64 as *const i64, |word| word.cast());
         machine.begin();
         self.machine.set(machine);
-        // SAFETY: an entry is a function of this type, by the contract of `load`.
-        let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(self.pages.at(offset)) };
         // SAFETY: the contract of `load`, and this is the machine that the code was bound to.
-        let run = || self.faults.cover(|| unsafe { time(entry, context, count.max(1), word) });
+        let run =
+            || self.faults.cover(|| unsafe { self.time(program, context, count.max(1), word) });
         let timed = match &self.faults.trap {
             // SAFETY: only helpers borrow the machine meanwhile.
             Some(trap) => unsafe { trap.cover(self.machine.get(), run) },
             None => run(),
-        };
+        }?;
         if let Some(misuse) = machine.held.misuse {
             return Err(Error::BadCode(misuse.into()));
         }
@@ -239,22 +254,5 @@ impl Image {
             return Ok(Timed { result: timed.result, elapsed: Duration::ZERO, runs: 0 });
         }
         Ok(timed)
-    }
-}
-
-type Entry = unsafe extern "C" fn(*mut u8) -> u64;
-
-/// One copy of this loop times all native code. It ends early if `control` becomes negative.
-#[inline(never)]
-unsafe fn time(entry: Entry, context: *mut u8, count: u32, control: *const i64) -> Timed {
-    let (start, mut runs) = (Instant::now(), 0);
-    loop {
-        // SAFETY: the caller's promise that `entry` may run on `context`.
-        let result = unsafe { entry(context) };
-        runs += 1;
-        // SAFETY: the caller's promise that the word is readable.
-        if runs == count || unsafe { control.read() } < 0 {
-            return Timed { result, elapsed: start.elapsed(), runs };
-        }
     }
 }

@@ -1,15 +1,19 @@
 //! Calls of helpers and kfuncs: finds the row, checks the arguments, and has the result made.
 
 use std::cell::RefCell;
+use std::ops::ControlFlow;
 
 use kopsc_isa::{ExternId, FuncId, HelperId, InsnId, MapId, Reg};
-use kopsc_platform::{Access, Arg, Callback, Dynptr, Helper, Ret, helpers as table, kfuncs};
+use kopsc_platform::{
+    Access, Arg, Callback, Dynptr, Effect, Helper, Ret, helpers as table, kfuncs,
+};
 
 use super::cancel::CALL_NS;
+use super::memory::address;
 use super::resident::Span;
 use super::{Run, heap};
 use crate::helpers::{self, print};
-use crate::{FaultKind, Lacking};
+use crate::{FaultKind, Lacking, Region};
 
 /// A call, and what its arguments have given so far.
 pub(super) struct Call {
@@ -65,10 +69,13 @@ impl Call {
 }
 
 impl Run<'_> {
-    /// Returns the next instruction.
-    pub(super) fn call_helper(&mut self, at: InsnId, id: HelperId) -> Result<InsnId, FaultKind> {
+    pub(super) fn call_helper(
+        &mut self,
+        at: InsnId,
+        id: HelperId,
+    ) -> Result<ControlFlow<(), InsnId>, FaultKind> {
         if let Some(signature) = heap::signature(id) {
-            return self.call_heap(at, id, signature);
+            return self.call_heap(at, id, signature).map(ControlFlow::Continue);
         }
         let map = self.map_at(self.regs[Reg::ARGS[0]]).map(|map| self.machine.maps[map].def());
         let row = match map {
@@ -78,13 +85,21 @@ impl Run<'_> {
         self.call(at, row.ok_or(Lacking::Helper(id))?)
     }
 
-    pub(super) fn call_kernel(&mut self, at: InsnId, id: ExternId) -> Result<InsnId, FaultKind> {
-        let name = self.program.externs.get(id).ok_or(Lacking::Insn(self.code[at]))?.name();
-        let row = kfuncs::find(self.hook, &self.program.target, name);
+    pub(super) fn call_kernel(
+        &mut self,
+        at: InsnId,
+        id: ExternId,
+    ) -> Result<ControlFlow<(), InsnId>, FaultKind> {
+        let name = self.settings.externs.get(id).ok_or(Lacking::Insn(self.code[at]))?.name();
+        let row = kfuncs::find(self.hook, &self.settings.target, name);
         self.call(at, row.map_err(|_| Lacking::Model(format!("`{name}` in this program type")))?)
     }
 
-    fn call(&mut self, at: InsnId, row: &'static Helper) -> Result<InsnId, FaultKind> {
+    fn call(
+        &mut self,
+        at: InsnId,
+        row: &'static Helper,
+    ) -> Result<ControlFlow<(), InsnId>, FaultKind> {
         self.charged_ns += CALL_NS;
         let (given, host) = (Reg::ARGS.map(|reg| self.regs[reg]), [0; 5]);
         let (map, buffer, dynptr, callback, data) = Default::default();
@@ -96,15 +111,22 @@ impl Run<'_> {
             call.host[index] = self.argument(&mut call, index, arg)?;
         }
         if let Some((function, callback)) = call.callback {
-            return self.repeat(&call, function, callback);
+            return self.repeat(&call, function, callback).map(ControlFlow::Continue);
         }
-        let result = self.result(&call)?;
+        let result = match row.effect {
+            Effect::Throw => return self.throw(&call),
+            Effect::TailCall => match self.tail_call(&call)? {
+                Some(flow) => return Ok(flow),
+                None => 0,
+            },
+            _ => self.result(&call)?,
+        };
         if row.moves_packet && call.dynptr.is_none_or(|span| span.kind == Dynptr::Skb) {
             self.memory.void_packet_pointers();
         }
         self.give((row.ret != Ret::Nothing).then_some(result));
         self.mark_result(row.ret);
-        Ok(at.next())
+        Ok(ControlFlow::Continue(at.next()))
     }
 
     /// Calls the runtime's own code for a helper.
@@ -116,6 +138,11 @@ impl Run<'_> {
         // SAFETY: each argument has been checked against the row.
         let result = unsafe { function(r1, r2, r3, r4, r5, self.machine) };
         Ok(match (call.row.ret, call.map) {
+            (Ret::ValueOrNull, Some(map))
+                if result != 0 && self.machine.maps[map].holds_links() =>
+            {
+                address(Region::Map, result as u32, 0)
+            }
             (Ret::ValueOrNull, Some(map)) if result != 0 => {
                 self.memory.grant_value(result as *mut u8, map, self.machine.maps[map].def())
             }

@@ -3,12 +3,12 @@
 //! The interpreter is far slower than native code, so it goes by no clock. It charges each step what
 //! native code takes at most, and polls wherever control goes back.
 
-use kopsc_isa::{InsnId, Reg, RegSet};
+use kopsc_isa::InsnId;
 use kopsc_platform::cancel::{Cause, Point};
 use kopsc_platform::helpers::{RINGBUF_DISCARD, SPIN_UNLOCK};
 
+use super::Run;
 use super::memory::Pointer;
-use super::{GARBAGE, Registers, Run};
 use crate::{FaultKind, Region, helpers};
 
 /// An instruction counts as a nanosecond, and a call of a helper as this many more.
@@ -28,12 +28,7 @@ impl Run<'_> {
         let place = self.machine.watch.place_of(&self.program.name);
         self.machine.watch.cancelled(place, Point { cause, insn: Some(at) });
         self.is_cancellable = false;
-        let verdict = self.program.cancelled_verdict();
-        self.regs = Registers([GARBAGE; Reg::COUNT]);
-        (self.regs[Reg::R0], self.regs[Reg::ARGS[0]]) = (verdict, verdict);
-        self.regs[Reg::FP] = self.memory.enter()?;
-        (self.written, self.pointers) = (RegSet::from(Reg::ARGS[0]).with(Reg::FP), Reg::FP.into());
-        Ok(self.program.on_cancel.map(|function| self.code.functions()[function].start))
+        self.restart(self.program.on_cancel, self.program.cancelled_verdict())
     }
 
     fn unwind(&mut self) -> Result<(), FaultKind> {
@@ -55,11 +50,6 @@ impl Run<'_> {
         while let Some(debt) = self.debts.pop() {
             self.pay(debt)?;
         }
-        for _ in 0..=self.callers.len() {
-            self.memory.leave();
-        }
-        self.callers.clear();
-        self.rounds = 0;
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ const FORBIDDEN: FaultKind = FaultKind::Forbidden(Region::Context);
 
 /// The context as bytecode sees it.
 pub(super) struct Context {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     /// The pointers that were loaded so far, by the address of their field.
     pointers: HashMap<u64, u64>,
 }
@@ -124,7 +124,7 @@ impl Run<'_> {
     }
 
     fn load_argument(&mut self, address: u64, offset: i64, size: Size) -> Result<u64, FaultKind> {
-        let slots = self.program.script.slots.as_ref().map_err(Clone::clone)?;
+        let slots = self.settings.script.slots.as_ref().map_err(Clone::clone)?;
         let slot = slots.get(offset as usize / 8).filter(|_| offset % 8 == 0).ok_or(FORBIDDEN)?;
         let stored = read(self.context.at(offset, size));
         let (what, nullable) = match *slot {
@@ -156,7 +156,8 @@ impl Run<'_> {
         offset: u64,
         size: Size,
     ) -> Result<u64, FaultKind> {
-        let (Lent::Struct(Some(ty), trust), Some(btf)) = (what, self.program.kernel.types()) else {
+        let (Lent::Struct(Some(ty), trust), Some(btf)) = (what, self.settings.kernel.types())
+        else {
             return Err(Lacking::Model("the kernel's structs without its BTF".into()).into());
         };
         let held = typed::load(btf, ty, trust, true, offset, size.bytes());
@@ -170,7 +171,7 @@ impl Run<'_> {
 
     /// The kernel's struct with this name.
     pub(super) fn named(&self, name: &str, trust: Trust) -> Lent {
-        Lent::Struct(self.program.kernel.types().and_then(|btf| btf.find_struct(name)), trust)
+        Lent::Struct(self.settings.kernel.types().and_then(|btf| btf.find_struct(name)), trust)
     }
 
     /// The pointer in the field at `address`. It is the same each time.

@@ -72,7 +72,7 @@ impl Run<'_> {
             }
             Some(repetition) => self.give(Some(repetition.done)),
             None => {
-                self.give((is_set || !self.program.is_strict).then_some(result));
+                self.give((is_set || !self.settings.is_strict).then_some(result));
                 self.mark(Reg::R0, is_pointer);
             }
         }

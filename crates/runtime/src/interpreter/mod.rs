@@ -7,6 +7,7 @@ mod cancel;
 mod fields;
 mod frames;
 mod heap;
+mod leave;
 mod loan;
 mod memory;
 mod provenance;
@@ -15,12 +16,12 @@ mod results;
 mod script;
 mod step;
 
-use std::ops::{ControlFlow, Index, IndexMut};
+use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
 use kopsc_elf::{Extern, KernelLink, Object, Program};
-use kopsc_isa::{Code, ExternId, FuncId, IdVec, InsnId, MapId, Reg, RegSet};
-use kopsc_platform::{Hook, ProgramType};
+use kopsc_isa::{Code, ExternId, FuncId, IdVec, Insn, InsnId, MapId, Reg, RegSet};
+use kopsc_platform::{Effect, Hook, ProgramType, helpers};
 use kopsc_scenario::Scenario;
 
 use self::fields::Context;
@@ -28,7 +29,7 @@ use self::frames::Caller;
 use self::heap::Debt;
 use self::memory::Memory;
 use self::script::{Script, Turns};
-use crate::{Ending, Error, Fault, FaultKind, Lacking, Machine, Timed};
+use crate::{Ending, Error, Fault, Lacking, Machine, Timed};
 
 /// What a call leaves in a register that may not be read. It is no address.
 const GARBAGE: u64 = 0x0bad_c0de_0bad_c0de;
@@ -51,13 +52,45 @@ impl IndexMut<Reg> for Registers {
     }
 }
 
-/// One program, ready to be interpreted.
+/// A program, decoded.
 #[derive(Clone, Debug)]
-pub struct Interpreter {
+struct Decoded {
     name: String,
     code: Code,
     hook: Hook,
     on_cancel: Option<FuncId>,
+    on_exception: Option<FuncId>,
+}
+
+impl Decoded {
+    fn new(program: &Program) -> Result<Self, Error> {
+        let hook = program.hook.filter(|hook| hook.program_type != ProgramType::Ext);
+        let hook = hook.ok_or_else(|| Lacking::Section(program.section.clone()))?;
+        let code = program.code()?;
+        let function = |start: Option<InsnId>| code.function_at(start?);
+        let [on_cancel, on_exception] =
+            [program.cancel_callback, program.exception_callback].map(function);
+        Ok(Self { name: program.name.clone(), code, hook, on_cancel, on_exception })
+    }
+
+    fn has_tail_calls(&self) -> bool {
+        self.code.insns().values().iter().any(|insn| {
+            let &Insn::CallHelper(id) = insn else { return false };
+            helpers::find(self.hook, id).is_some_and(|row| row.effect == Effect::TailCall)
+        })
+    }
+
+    fn cancelled_verdict(&self) -> u64 {
+        self.hook.cancelled_verdict().cast_unsigned().into()
+    }
+}
+
+/// One program, ready to be interpreted.
+#[derive(Clone, Debug)]
+pub struct Interpreter {
+    first: Decoded,
+    /// Those that tail calls may enter.
+    others: Vec<Decoded>,
     step_limit: u64,
     is_strict: bool,
     script: Script,
@@ -77,21 +110,20 @@ impl Interpreter {
         Self::with_scenario(&Object::default(), program, &Scenario::default())
     }
 
-    /// Decodes a program of any type. Each run starts with the scenario's context and calls. Its
-    /// packet and its maps are for the [`Machine`].
+    /// Decodes a program of any type, and those of the object that it may tail-call. Each run
+    /// starts with the scenario's context and calls. Its packet and its maps are for the [`Machine`].
     pub fn with_scenario(
         object: &Object,
         program: &Program,
         scenario: &Scenario,
     ) -> Result<Self, Error> {
-        let hook = program.hook.filter(|hook| hook.program_type != ProgramType::Ext);
-        let hook = hook.ok_or_else(|| Lacking::Section(program.section.clone()))?;
-        let code = program.code()?;
+        let first = Decoded::new(program)?;
+        let (hook, others) =
+            (first.hook, if first.has_tail_calls() { &object.programs[..] } else { &[] });
+        let others = others.iter().filter(|other| other.hook == program.hook);
         Ok(Self {
-            name: program.name.clone(),
-            on_cancel: program.cancel_callback.and_then(|start| code.function_at(start)),
-            code,
-            hook,
+            first,
+            others: others.filter_map(|other| Decoded::new(other).ok()).collect(),
             step_limit: Self::STEP_LIMIT,
             is_strict: false,
             script: Script::new(object, program, hook, scenario)?,
@@ -104,7 +136,7 @@ impl Interpreter {
 
     /// Runs a rewriting of the program in its place.
     pub fn with_code(self, code: Code) -> Self {
-        Self { code, ..self }
+        Self { first: Decoded { code, ..self.first }, ..self }
     }
 
     /// Makes two more things faults: to read a register that was not written, and to end while
@@ -135,46 +167,41 @@ impl Interpreter {
                 cancelled => ending = cancelled,
             }
             runs += 1;
-            if runs >= count || machine.is_stopped(&self.name) {
+            if runs >= count || machine.is_stopped(&self.first.name) {
                 return Ok(Timed { result, elapsed: start.elapsed(), runs });
             }
         }
     }
 
     /// As [`run`](Self::run), and shows `observer` the registers before each instruction. It does
-    /// not see the second slot of a wide load.
+    /// not see the second slot of a wide load, nor the programs that tail calls enter.
     pub fn observe(
         &self,
         machine: &mut Machine,
         mut observer: impl FnMut(InsnId, &Registers),
     ) -> Result<u64, Fault> {
         machine.begin();
-        if machine.is_stopped(&self.name) {
+        if machine.is_stopped(&self.first.name) {
             machine.watch.ending = Ending::Skipped;
-            return Ok(self.cancelled_verdict());
+            return Ok(self.first.cancelled_verdict());
         }
-        let allowed = if machine.cancels { machine.watch.limit_ns() } else { 0 };
-        let step_limit = self.step_limit.saturating_add(allowed);
-        let mut at = self.code.functions()[FuncId::ENTRY].start;
-        let mut run = Run::new(self, machine).map_err(|kind| Fault { at, kind })?;
-        for _ in 0..step_limit {
-            observer(at, &run.regs);
-            match run.advance(at).map_err(|kind| Fault { at, kind })? {
-                ControlFlow::Continue(next) => at = next,
-                ControlFlow::Break(()) => return run.finish(),
-            }
-        }
-        Err(Fault { at, kind: FaultKind::StepLimit(step_limit) })
+        let at = self.first.code.functions()[FuncId::ENTRY].start;
+        let mut run = Run::new(self, &self.first, machine).map_err(|kind| Fault { at, kind })?;
+        run.complete(&mut observer)
     }
 
-    fn cancelled_verdict(&self) -> u64 {
-        self.hook.cancelled_verdict().cast_unsigned().into()
+    fn steps_allowed(&self, machine: &Machine) -> u64 {
+        self.step_limit.saturating_add(if machine.cancels { machine.watch.limit_ns() } else { 0 })
     }
 }
 
 /// The state of one run.
 struct Run<'a> {
-    program: &'a Interpreter,
+    settings: &'a Interpreter,
+    program: &'a Decoded,
+    steps_left: u64,
+    /// Where a program that this one has tail-called was stopped.
+    callee_fault: Option<InsnId>,
     code: &'a Code,
     hook: Hook,
     machine: &'a mut Machine,

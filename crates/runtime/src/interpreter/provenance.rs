@@ -81,6 +81,6 @@ impl Run<'_> {
     /// Marks the result of a call. Only a rejected program can use a NULL that it has not tested.
     pub(super) fn mark_result(&mut self, ret: Ret) {
         let is_number = matches!(ret, Ret::Nothing | Ret::Number | Ret::Length | Ret::Cpu);
-        self.mark(Reg::R0, !is_number && (self.regs[Reg::R0] != 0 || self.program.is_strict));
+        self.mark(Reg::R0, !is_number && (self.regs[Reg::R0] != 0 || self.settings.is_strict));
     }
 }

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use kopsc_isa::MapId;
-use kopsc_platform::{Arg, Effect, Link, Lookup, Ret, Special};
+use kopsc_platform::{Arg, Link, Lookup, Ret, Special};
 use kopsc_scenario::{self as scenario, Outcome, Patch, is_built_in};
 
 use super::call::{Buffer, Call};
@@ -30,17 +30,15 @@ fn fill(call: &Call, bytes: &mut [u8], data: &Patch) -> Result<(), FaultKind> {
 impl Run<'_> {
     pub(super) fn result(&mut self, call: &Call) -> Result<u64, FaultKind> {
         let (row, turn) = (call.row, self.turns.next(call.row.c_name()));
-        if row.effect == Effect::Throw {
-            return Err(call.lacking());
-        }
         if let Some(result) = self.resident_result(call, turn)? {
             return Ok(result);
         }
         let map = call.map.map_or(Ok(()), |map| self.machine.maps[map].usable());
         let is_built_in = is_built_in(self.hook, row) && map.is_ok();
+        let finds_map = call.map.is_some_and(|map| self.machine.maps[map].holds_links());
         let outcome = Outcome::of(row);
         let is_determined = matches!(outcome, Outcome::CopiesPacket(_) | Outcome::PullsPacket)
-            || is_built_in && (row.map_op.is_some() || row.moves_packet)
+            || is_built_in && (row.map_op.is_some() && !finds_map || row.moves_packet)
             || row.ret == Ret::Nothing;
         match turn {
             Some(_) if is_determined => {
@@ -63,7 +61,7 @@ impl Run<'_> {
                 }
                 Outcome::Steady { least, .. } => Ok(least),
                 Outcome::SteadyHalves { least, .. } => Ok(least << 32 | least),
-                // The packet is linear already, and no program array has an entry.
+                // The packet is linear already.
                 _ if is_determined => Ok(0),
                 _ => Err(map.err().unwrap_or(Lacking::Result(row.c_name())).into()),
             },
@@ -162,7 +160,7 @@ impl Run<'_> {
             Lookup::Value => return Err(call.lacking()),
             Lookup::View { view, acquires } => (Lent::Socket(view), acquires),
             Lookup::InnerMap => {
-                let inner = self.program.inner_maps.get(map).copied().flatten();
+                let inner = self.settings.inner_maps.get(map).copied().flatten();
                 return Ok(address(Region::Map, inner.ok_or_else(|| call.lacking())?.0, 0));
             }
         };

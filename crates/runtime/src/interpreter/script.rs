@@ -124,7 +124,7 @@ fn ensure_callable(hook: Hook, target: &str, name: &str) -> Result<(), BadScenar
 pub(super) struct Turns<'a> {
     script: &'a Script,
     /// For each name, the entry in turn and how often it has been used.
-    used: HashMap<&'static str, (usize, u32)>,
+    pub used: HashMap<&'static str, (usize, u32)>,
 }
 
 impl<'a> Turns<'a> {

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use kopsc_isa::{
-    Address, AtomicOp, Insn, InsnId, MapId, Operand, Reg, RegSet, Size, Wide, Width, eval,
+    Address, AtomicOp, FuncId, Insn, InsnId, MapId, Operand, Reg, RegSet, Size, Wide, Width, eval,
 };
 use kopsc_platform::cancel::Cause;
 use kopsc_platform::{Access, MapType};
@@ -12,12 +12,13 @@ use kopsc_scenario::Outcome;
 use super::fields::Context;
 use super::memory::{Memory, address};
 use super::script::Turns;
-use super::{Interpreter, Registers, Run, read, write};
+use super::{Decoded, Interpreter, Registers, Run, read, write};
 use crate::{Fault, FaultKind, Lacking, Machine, Region};
 
 impl<'a> Run<'a> {
     pub(super) fn new(
-        program: &'a Interpreter,
+        settings: &'a Interpreter,
+        program: &'a Decoded,
         machine: &'a mut Machine,
     ) -> Result<Self, FaultKind> {
         let (mut regs, mut memory) = (Registers::default(), Memory::default());
@@ -25,7 +26,10 @@ impl<'a> Run<'a> {
         regs[Reg::FP] = memory.enter()?;
         memory.is_packet_read_only = program.hook.packet() != Some(Access::ReadWrite);
         Ok(Self {
+            settings,
             program,
+            steps_left: settings.steps_allowed(machine),
+            callee_fault: None,
             code: &program.code,
             hook: program.hook,
             has_heap: machine.heap.is_some(),
@@ -37,12 +41,30 @@ impl<'a> Run<'a> {
             regs,
             written: RegSet::from_iter([Reg::ARGS[0], Reg::FP]),
             memory,
-            context: Context::new(&program.script),
-            turns: Turns::new(&program.script),
+            context: Context::new(&settings.script),
+            turns: Turns::new(&settings.script),
             callers: Vec::new(),
             rounds: 0,
             lock: None,
         })
+    }
+
+    /// Runs the program to its end.
+    pub(super) fn complete(
+        &mut self,
+        observer: &mut impl FnMut(InsnId, &Registers),
+    ) -> Result<u64, Fault> {
+        let mut at = self.code.functions()[FuncId::ENTRY].start;
+        while let Some(left) = self.steps_left.checked_sub(1) {
+            self.steps_left = left;
+            observer(at, &self.regs);
+            match self.advance(at) {
+                Ok(ControlFlow::Continue(next)) => at = next,
+                Ok(ControlFlow::Break(())) => return self.finish(),
+                Err(kind) => return Err(Fault { at: self.callee_fault.unwrap_or(at), kind }),
+            }
+        }
+        Err(Fault { at, kind: FaultKind::StepLimit(self.settings.steps_allowed(self.machine)) })
     }
 
     fn track_registers(&mut self, at: InsnId) -> Result<(), FaultKind> {
@@ -60,16 +82,16 @@ impl<'a> Run<'a> {
 
     pub(super) fn ensure_written(&self, regs: RegSet) -> Result<(), FaultKind> {
         let unset = regs.without(self.written);
-        if !self.program.is_strict || unset == RegSet::NONE {
+        if !self.settings.is_strict || unset == RegSet::NONE {
             return Ok(());
         }
         Reg::all().find(|&reg| unset.contains(reg)).map(FaultKind::Unset).map_or(Ok(()), Err)
     }
 
-    pub(super) fn finish(&self) -> Result<u64, Fault> {
+    fn finish(&self) -> Result<u64, Fault> {
         let claims = self.debts.iter().map(|debt| (debt.claimed_at, "lock of the heap"));
         let held = self.memory.held.values().copied().chain(claims);
-        match held.min().filter(|_| self.program.is_strict) {
+        match held.min().filter(|_| self.settings.is_strict) {
             Some((at, what)) => Err(Fault { at, kind: FaultKind::Leaked(what) }),
             None => Ok(self.regs[Reg::R0]),
         }
@@ -77,8 +99,8 @@ impl<'a> Run<'a> {
 
     /// Takes a step, and cancels the run if that faults or goes back too late.
     #[inline]
-    pub(super) fn advance(&mut self, at: InsnId) -> Result<ControlFlow<(), InsnId>, FaultKind> {
-        if self.program.is_strict {
+    fn advance(&mut self, at: InsnId) -> Result<ControlFlow<(), InsnId>, FaultKind> {
+        if self.settings.is_strict {
             self.track_registers(at)?;
         }
         if !self.is_cancellable {
@@ -149,8 +171,8 @@ impl<'a> Run<'a> {
             }
             Insn::MayGoto { target } if self.rounds == Outcome::MAX_ROUNDS => next = target,
             Insn::MayGoto { .. } => self.rounds += 1,
-            Insn::CallHelper(id) => next = self.call_helper(at, id)?,
-            Insn::CallKernel(id) => next = self.call_kernel(at, id)?,
+            Insn::CallHelper(id) => return self.call_helper(at, id),
+            Insn::CallKernel(id) => return self.call_kernel(at, id),
             Insn::CallLocal(function) => next = self.enter(function, next, None)?,
             Insn::LoadPacket { size, index, offset } => {
                 let value = self.load_packet(size, index, offset)?;

@@ -31,6 +31,8 @@ fn family(def: &MapDef) -> Result<Family, String> {
     Ok(match def.map_type {
         M::ARRAY | M::PERCPU_ARRAY => Family::Array,
         M::HASH | M::PERCPU_HASH | M::LRU_HASH | M::LRU_PERCPU_HASH => Family::Hash,
+        M::PROG_ARRAY | M::ARRAY_OF_MAPS if def.value_size == 4 => Family::Array,
+        M::HASH_OF_MAPS if def.value_size == 4 => Family::Hash,
         M::LPM_TRIE => Family::Prefixes,
         M::DEVMAP | M::DEVMAP_HASH | M::CPUMAP | M::XSKMAP => Family::Targets,
         M::QUEUE | M::STACK => Family::Queue,
@@ -124,6 +126,7 @@ impl Map {
                 table.write(slot * 8, &(values.at(slot * stride) as u64).to_le_bytes());
             }
         }
-        Ok(Self { name, def, frozen: map.constants().is_some(), stride, values, pointers, store })
+        let (frozen, inner) = (map.constants().is_some(), map.inner);
+        Ok(Self { name, def, frozen, inner, stride, values, pointers, store })
     }
 }

@@ -4,6 +4,7 @@
 //! pointer to a value stays valid after a delete, and may then show another entry's bytes.
 
 mod create;
+mod links;
 mod prefixes;
 mod queue;
 mod ring;
@@ -12,6 +13,7 @@ mod walk;
 
 use std::ptr;
 
+use kopsc_isa::MapId;
 use kopsc_platform::{MapDef, MapType, Special};
 
 pub(crate) use self::create::footprint;
@@ -35,6 +37,8 @@ pub struct Map {
     name: String,
     def: MapDef,
     frozen: bool,
+    /// The shape of the maps in it.
+    inner: Option<MapId>,
     stride: usize,
     values: Pages,
     /// For a per-CPU array, the address of each value.
@@ -81,7 +85,7 @@ impl Map {
     /// key, and the value is pushed.
     pub fn update(&mut self, key: &[u8], value: &[u8], flags: u64) -> Result<(), Errno> {
         self.check_change(key)?;
-        if value.len() != self.def.value_size as usize {
+        if value.len() != self.def.value_size as usize || self.holds_links() {
             return Err(Errno::EINVAL);
         }
         let slot = self.place(key, flags)?;
@@ -97,17 +101,32 @@ impl Map {
     }
 
     /// Every key with its value. Arrays come by index, queues and stacks oldest first, and other
-    /// maps by the bytes of their keys.
+    /// maps by the bytes of their keys. [`Machine::links`](crate::Machine::links) lists programs and maps.
     pub fn entries(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let slots = match &self.store {
+        let slots = if self.holds_links() { Vec::new() } else { self.slots() };
+        slots.into_iter().map(|(key, slot)| (key, self.value(slot).to_vec())).collect()
+    }
+
+    /// Why a change by user space has failed with this error.
+    pub fn why(&self, errno: Errno) -> String {
+        match errno {
+            Errno::EPERM => "it holds constants; set them with `-G`".into(),
+            Errno::E2BIG | Errno::ENOSPC => {
+                format!("the entry is past its `max_entries`, {}", self.def.max_entries)
+            }
+            other => format!("Linux refuses the entry: {other}"),
+        }
+    }
+
+    fn slots(&self) -> Vec<(Vec<u8>, u32)> {
+        match &self.store {
             Store::Array => {
                 (0..self.def.max_entries).map(|i| (i.to_le_bytes().into(), i)).collect()
             }
             Store::Hash(table) | Store::Prefixes(Prefixes { table, .. }) => table.entries(),
             Store::Queue(queue) => queue.slots().map(|slot| (Vec::new(), slot)).collect(),
             Store::Ring(_) | Store::Lacking(_) => Vec::new(),
-        };
-        slots.into_iter().map(|(key, slot)| (key, self.value(slot).to_vec())).collect()
+        }
     }
 
     fn check_change(&self, key: &[u8]) -> Result<(), Errno> {

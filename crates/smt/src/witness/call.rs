@@ -94,7 +94,10 @@ impl Run<'_> {
         let (kind, nullable, link) = match row.ret {
             _ if row.effect == Effect::Throw => return Err(Stop::Dead),
             Ret::Nothing if row.moves_packet => {
-                // A tail call that comes back has done nothing.
+                // A tail call that comes back has done nothing. User space may empty any slot.
+                if call.map.is_some_and(|map| !self.subject.object.maps[map].entries.is_empty()) {
+                    self.inputs.script(row, Term::ZERO, None);
+                }
                 self.move_packet(Life::Doubtful);
                 return Ok(Value::NULL);
             }
