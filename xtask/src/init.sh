@@ -9,6 +9,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t bpf bpf /sys/fs/bpf
 mount -t tracefs tracefs /sys/kernel/tracing
+mount -t securityfs securityfs /sys/kernel/security
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
 [ -e /modules/veth.ko ] || xzcat /modules/veth.ko.xz >/modules/veth.ko
 for module in /modules/*.ko; do insmod "$module"; done
 ip link set lo up

@@ -14,13 +14,15 @@ use crate::host;
 use crate::initramfs::Initramfs;
 
 /// Each program of the guest, its Debian package, and its place. busybox's own shell would prefer
-/// busybox's `ip`, which knows nothing of XDP.
-const PROGRAMS: [(&str, &str, &str); 4] = [
+/// busybox's `ip` and `tc`, which know nothing of BPF.
+const PROGRAMS: [(&str, &str, &str); 5] = [
     ("busybox", "busybox-static", "/bin/busybox"),
     ("dash", "dash", "/bin/sh"),
     ("bpftool", "bpftool", "/usr/local/bin/bpftool"),
     ("ip", "iproute2", "/usr/local/bin/ip"),
+    ("tc", "iproute2", "/usr/local/bin/tc"),
 ];
+const PROGRAM_FOLDERS: [&str; 4] = ["bin", "sbin", "usr/bin", "usr/sbin"];
 
 pub enum Userland {
     Host,
@@ -47,7 +49,7 @@ impl Userland {
         for (name, package, path) in PROGRAMS {
             let program = match self {
                 Self::Host => host::program(name, package)?,
-                Self::Unpacked { root, .. } => find(root, &["bin", "usr/bin", "usr/sbin"], name)?,
+                Self::Unpacked { root, .. } => find(root, &PROGRAM_FOLDERS, name)?,
             };
             self.install(guest, &program, path)?;
         }

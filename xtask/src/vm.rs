@@ -16,6 +16,9 @@ use crate::userland::Userland;
 
 /// The files behind the guest's serial ports, in the order that `init.sh` uses them.
 const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
+/// The kernel's own modules that it may ask `modprobe.sh` for.
+const ON_DEMAND: [&str; 4] =
+    ["net/sched/sch_ingress", "net/sched/cls_bpf", "net/sched/act_bpf", "drivers/net/dummy"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -110,8 +113,12 @@ pub fn root_file_system(kernel: &Kernel, script: &str) -> Result<Initramfs> {
         root.folder(Path::new(folder));
     }
     Userland::get(kernel.arch)?.install_basics(&mut root)?;
-    let veth = kernel.module("drivers/net/veth");
-    root.copy(&veth, Path::new("/modules").join(veth.file_name().unwrap_or_default()))?;
+    let on_demand = ON_DEMAND.map(|module| (module, "/modules/on-demand"));
+    for (module, folder) in on_demand.into_iter().chain([("drivers/net/veth", "/modules")]) {
+        let file = kernel.module(module);
+        root.copy(&file, Path::new(folder).join(file.file_name().unwrap_or_default()))?;
+    }
+    root.write("/sbin/modprobe", 0o755, include_bytes!("modprobe.sh"))?;
     root.write("/init", 0o755, include_bytes!("init.sh"))?;
     root.write("/command", 0o644, script.as_bytes())?;
     Ok(root)
