@@ -1,5 +1,6 @@
 //! Puts modules into the running kernel, behind ordinary BPF programs and maps, and takes them out.
 
+mod attach;
 mod bpf;
 mod error;
 mod heap;
@@ -8,6 +9,7 @@ mod loader;
 mod maps;
 mod pins;
 mod probe;
+mod replace;
 mod settings;
 mod state;
 mod supplier;
