@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::hook_set::*;
-use crate::{Access, Attach as A, Helper, MapType as M, ProgramType as P, Record, section};
+use crate::{Access, Arch, Attach as A, Helper, MapType as M, ProgramType as P, Record, section};
 
 /// All that a section's name says of its programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,9 +44,30 @@ impl Hook {
     /// The hook of `SEC("xdp")`.
     pub const XDP: Self = section::on(A::Xdp);
 
-    /// Whether the back ends, the runtime and the loader serve it.
+    /// Whether the back ends and the loader serve it.
     pub fn is_native(self) -> bool {
-        self.program_type == P::NATIVE
+        self.refusal().is_none()
+    }
+
+    /// Why they do not.
+    pub fn refusal(self) -> Option<&'static str> {
+        match self.program_type {
+            P::Ext => {
+                Some("a replacement runs as a function of another program, which no stub can")
+            }
+            P::StructOps => {
+                Some("only a struct_ops map can attach its programs, and none is loaded")
+            }
+            P::LircMode2 => {
+                Some("no test kernel has infrared receivers, so no stub for them is tested")
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is one of XDP's.
+    pub fn is_xdp(self) -> bool {
+        self.program_type == P::Xdp
     }
 
     /// Its `expected_attach_type` for `bpf(2)`.
@@ -59,9 +80,14 @@ impl Hook {
         self.is_in(TRACING | LSM | STRUCT_OPS)
     }
 
-    /// Its context, which is empty if it is typed.
+    /// Its context on x86-64, whose name is the same everywhere.
     pub fn context(self) -> &'static Record {
         self.program_type.context()
+    }
+
+    /// Its context, which is empty if it is typed.
+    pub fn context_on(self, arch: Arch) -> &'static Record {
+        self.program_type.context_on(arch)
     }
 
     /// What its programs may return, unless their target says more.

@@ -26,14 +26,14 @@ mod section;
 pub mod stub;
 pub mod typed;
 
-pub use context::{ContextField, FieldAccess, FieldValue, KernelField, Record, View};
+pub use context::{ContextField, FieldAccess, FieldValue, Record, View};
 pub use cpu::{Arch, Cpu, Feature, UnknownArch, UnknownCpu};
 pub use formula::{Formula, Var};
 pub use function::KernelFunction;
 pub use helper::{Access, Arg, Callback, Dynptr, Effect, Helper, Iter, Link, Param, Ret, Runs};
 pub use hook::{Hook, Returns};
 pub use import::{Export, Import, MapOp};
-pub use layout::{Layouts, MissingField};
+pub use layout::{KernelBits, KernelField, Layouts, MissingField, Quantity, members};
 pub use map::{Lookup, MapDef, MapType, Special, Storage};
 pub use profile::{ModuleLayout, Profile, Unserved};
 pub use program::{Attach, ProgramType, is_gpl_compatible};

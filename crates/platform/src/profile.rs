@@ -149,7 +149,6 @@ impl ModuleLayout {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ProgramType;
 
     #[test]
     fn the_built_in_profiles_have_every_symbol_and_field() {
@@ -158,8 +157,9 @@ mod tests {
             let advice = format!("run `cargo xtask profile --arch {arch}`");
             assert_eq!(profile.arch, arch);
             assert!(Profile::symbols(arch).all(|name| profile.crcs.contains_key(name)), "{advice}");
-            let mut fields = ProgramType::NATIVE.context().fields.iter().flat_map(|f| f.path);
-            assert!(fields.all(|&field| profile.layouts.offset(field).is_ok()), "{advice}");
+            for quantity in Layouts::quantities() {
+                assert!(profile.layouts.get(quantity).is_ok(), "{quantity}: {advice}");
+            }
         }
     }
 

@@ -2,25 +2,17 @@
 
 mod cgroup;
 mod network;
+mod rewrite;
+mod skb;
 mod socket;
 mod tracing;
 
 use kopsc_isa::Size;
 
+use self::rewrite::{Guard, Rule};
 use crate::hook_set::{ALL, HookSet, NONE};
 use crate::typed::Trust;
-use crate::{Access, Formula, Hook, Layouts, MissingField, ProgramType as P};
-
-/// A member of a kernel struct, whose offset depends on the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KernelField {
-    /// The struct's name.
-    pub record: &'static str,
-    /// The member's name.
-    pub member: &'static str,
-    /// The member's size, which native code relies on.
-    pub size: Size,
-}
+use crate::{Access, Arch, Hook, KernelField, ProgramType as P, Quantity};
 
 /// What a load of a field gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +48,9 @@ pub enum View {
 }
 
 impl View {
+    /// Every view.
+    pub const ALL: [Self; 4] = [Self::SocketCommon, Self::Socket, Self::TcpSocket, Self::XdpSocket];
+
     /// Its fields, which are the same on every hook and read-only.
     pub fn record(self) -> &'static Record {
         match self {
@@ -80,8 +75,15 @@ pub struct ContextField {
     pub length: u32,
     /// What it holds.
     pub value: FieldValue,
-    /// The loads that lead from the kernel's own context to the value. Only XDP's fields have them.
+    /// The members that lead from the kernel's own struct to the value, if the field is rewritten.
+    /// Only its [`formula`](Self::formula) tells all.
     pub path: &'static [KernelField],
+    rule: Rule,
+    guard: Guard,
+    /// The option of the kernel's configuration without which it is a constant.
+    option: Option<Quantity>,
+    /// The rows that stand in for this one on their own hooks, where its value lies elsewhere.
+    variants: &'static [Self],
     readers: HookSet,
     writers: HookSet,
     /// The sizes of the loads that it takes, in bytes, or-ed together.
@@ -120,6 +122,10 @@ const fn whole(offset: u32, name: &'static str, size: Size) -> ContextField {
         length: bytes,
         value: FieldValue::Number,
         path: &[],
+        rule: Rule::Plain,
+        guard: Guard::None,
+        option: None,
+        variants: &[],
         readers: ALL,
         writers: NONE,
         loads: bytes,
@@ -174,26 +180,34 @@ impl ContextField {
         Self { starts, ..self }
     }
 
+    const fn by(self, path: &'static [KernelField]) -> Self {
+        Self { path, ..self }
+    }
+
+    const fn rule(self, rule: Rule) -> Self {
+        Self { rule, ..self }
+    }
+
+    const fn guard(self, guard: Guard) -> Self {
+        Self { guard, ..self }
+    }
+
+    const fn with(self, option: Quantity) -> Self {
+        Self { option: Some(option), ..self }
+    }
+
+    const fn but(self, variants: &'static [Self]) -> Self {
+        Self { variants, ..self }
+    }
+
     /// Whether the kernel rewrites its accesses. Any other is plain memory at its own offset.
     pub fn is_rewritten(&self) -> bool {
-        !self.path.is_empty()
+        !self.path.is_empty() || self.rule != Rule::Plain
     }
 
     /// Whether native code on `hook` can use it.
-    pub fn is_native(&self, _hook: Hook) -> bool {
-        self.is_rewritten()
-    }
-
-    /// What an access to a rewritten field becomes. That of a load gives the value of `dst`, before
-    /// any sign extension.
-    pub fn formula(
-        &self,
-        _access: FieldAccess,
-        layouts: &Layouts,
-    ) -> Result<Formula, MissingField> {
-        self.path.iter().try_fold(Formula::RECORD, |record, &step| {
-            Ok(record.load(step.size, layouts.offset(step)? as i32))
-        })
+    pub fn is_native(&self, hook: Hook) -> bool {
+        hook.is_native() && self.exists_on(hook)
     }
 
     /// Whether programs on `hook` have this field.
@@ -230,6 +244,12 @@ pub struct Record {
 }
 
 impl Record {
+    /// Every context, on each architecture, and every view. Some come more than once.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        let contexts = P::ALL.iter().flat_map(|ty| Arch::ALL.map(|arch| ty.context_on(arch)));
+        contexts.chain(View::ALL.map(View::record))
+    }
+
     /// The field that an access touches, or why a program on `hook` may not make it.
     pub fn access(
         &'static self,
@@ -267,12 +287,22 @@ impl Record {
 }
 
 impl P {
-    /// Its context. That is empty where the kernel's BTF describes it.
+    /// Its context on x86-64, whose name is the same everywhere.
     pub fn context(self) -> &'static Record {
+        self.context_on(Arch::X86_64)
+    }
+
+    /// Whether its context differs between architectures, since it holds registers.
+    pub fn has_registers(self) -> bool {
+        matches!(self, P::Kprobe | P::PerfEvent)
+    }
+
+    /// Its context. That is empty where the kernel's BTF describes it.
+    pub fn context_on(self, arch: Arch) -> &'static Record {
         match self {
             P::Xdp => &network::XDP_MD,
-            P::SocketFilter | P::SchedCls | P::SchedAct | P::CgroupSkb | P::SkSkb => &network::SKB,
-            P::LwtIn | P::LwtOut | P::LwtXmit | P::LwtSeg6local | P::FlowDissector => &network::SKB,
+            P::SocketFilter | P::SchedCls | P::SchedAct | P::CgroupSkb | P::SkSkb => &skb::SKB,
+            P::LwtIn | P::LwtOut | P::LwtXmit | P::LwtSeg6local | P::FlowDissector => &skb::SKB,
             P::SkMsg => &network::MESSAGE,
             P::SkReuseport => &network::REUSEPORT_MD,
             P::SkLookup => &network::LOOKUP,
@@ -283,9 +313,9 @@ impl P {
             P::CgroupDevice => &cgroup::DEVICE,
             P::CgroupSysctl => &cgroup::SYSCTL,
             P::CgroupSockopt => &cgroup::OPTION,
-            P::Kprobe => &tracing::REGISTERS,
+            P::Kprobe => tracing::registers(arch),
             P::Tracepoint => &tracing::EVENT,
-            P::PerfEvent => &tracing::SAMPLE,
+            P::PerfEvent => tracing::sample(arch),
             P::RawTracepoint => &tracing::ARGUMENTS,
             P::RawTracepointWritable => &tracing::WRITABLE_ARGUMENTS,
             P::LircMode2 => &tracing::PULSE,
