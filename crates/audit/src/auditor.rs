@@ -30,7 +30,8 @@ pub(crate) struct Auditor<'a> {
     summaries: Vec<Option<Summary>>,
     is_open: Vec<bool>,
     /// The places from which a walk has started.
-    starts: HashSet<u32>,
+    pub starts: HashSet<u32>,
+    pub descended: Vec<x86::Descended>,
 }
 
 impl<'a> Auditor<'a> {
@@ -47,6 +48,7 @@ impl<'a> Auditor<'a> {
             summaries: vec![None; count],
             is_open: vec![false; count],
             starts: HashSet::new(),
+            descended: Vec::new(),
         };
         // The walks from the entries tell which of the others are gates and pads.
         let mut order = Vec::from_iter(native.functions.iter().enumerate());

@@ -37,6 +37,8 @@ pub struct Report {
     pub stack: BTreeMap<String, u32>,
     /// The CPU features beyond the baseline, by their names in `/proc/cpuinfo`.
     pub cpu_features: BTreeSet<&'static str>,
+    /// For [`Native::frames`].
+    pub frames: Vec<kopsc_elf::FrameRun>,
 }
 
 /// Code that must not run in a kernel.
@@ -105,7 +107,9 @@ pub fn audit(native: &Native) -> Result<Report, Violation> {
     let entries = native.functions.iter().enumerate().filter_map(|(index, function)| {
         Some((function.entry_of.clone()?, auditor.summary(index).stack))
     });
-    Ok(Report { stack: entries.collect(), cpu_features: auditor.cpu_features.clone() })
+    let is_x86 = native.arch == kopsc_platform::Arch::X86_64;
+    let frames = if is_x86 { x86::frames(&auditor) } else { Vec::new() };
+    Ok(Report { stack: entries.collect(), cpu_features: auditor.cpu_features.clone(), frames })
 }
 
 /// Checks code that is yet to be sealed, and tells what each of [`Native::functions`] does.

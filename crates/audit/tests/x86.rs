@@ -46,6 +46,22 @@ fn the_stack_of_a_chain_of_calls_and_the_features_are_measured() {
 }
 
 #[test]
+fn each_instruction_has_its_frame() {
+    // endbr64; push rbx; push rbp; xor ebp, ebp; push rbp; pop rbp; pop rbp; pop rbx; return; int3.
+    // Then a body that destroys rbp before it pushes it.
+    let frames = check(&["f30f1efa 53 55 31ed 55 5d 5d 5b return cc", "31ed 55 5d return"]);
+    let frames = frames.unwrap().frames.into_iter();
+    let runs = frames.map(|run| (run.offset, run.frame.map(|it| (it.depth, it.saved_rbp))));
+    let (bare, saved) = (|depth| Some((depth, None)), |depth| Some((depth, Some(16))));
+    #[rustfmt::skip]
+    let expected = [
+        (0, bare(0)), (5, bare(8)), (6, saved(16)), (9, saved(24)), (10, saved(16)), (11, bare(8)),
+        (12, bare(0)), (17, None), (18, bare(0)), (21, bare(8)), (22, bare(0)),
+    ];
+    assert_eq!(Vec::from_iter(runs), expected);
+}
+
+#[test]
 fn a_fence_and_an_epilogue_that_keeps_the_flags_are_allowed() {
     // endbr64; sub rsp, 96; mfence; lea rsp, [rsp+96].
     let report = check(&["f30f1efa 4883ec60 0faef0 488d642460 return"]).unwrap();

@@ -29,7 +29,9 @@ pub use module::{
     Description, LISTING_SECTION, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleHeap,
     ModuleMap, ModuleProgram, NotAModule, SourceLines, VENEER_BYTES, module_name, write_module,
 };
-pub use native::{FaultSite, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target};
+pub use native::{
+    FaultSite, Frame, FrameRun, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target,
+};
 pub use object::{Extern, GlobalError, Object};
 pub use program::{Param, Program, Signature, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, MAX_SYMBOL_LEN, ReadError};

@@ -31,6 +31,25 @@ pub struct Native {
     pub faults: Vec<FaultSite>,
     /// What each program needs of its stub, in the order of the object.
     pub stubs: Vec<Needs>,
+    /// What the audit has found for backtraces through x86-64 code, by ascending offset.
+    pub frames: Vec<FrameRun>,
+}
+
+/// The start of a run of [`Native::text`] that has one frame, or no known one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct FrameRun {
+    pub offset: u32,
+    pub frame: Option<Frame>,
+}
+
+/// The stack before an x86-64 instruction, in bytes below the return address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    /// The stack pointer.
+    pub depth: u32,
+    /// The caller's `rbp`, if it has been saved.
+    pub saved_rbp: Option<u32>,
 }
 
 /// An exception entry: a fault of one instruction goes on at another, with every register kept.

@@ -212,7 +212,12 @@ fn finish(
         return Err(CompileError::Stack { program, bytes });
     }
     let cpu_features = report.cpu_features.into_iter().map(String::from).collect();
-    Ok(Compiled { native, cpu_features, guards, small_frames })
+    Ok(Compiled {
+        native: Native { frames: report.frames, ..native },
+        cpu_features,
+        guards,
+        small_frames,
+    })
 }
 
 /// The bytes of an output file for a kernel, whose layouts count in the place of the options'. A

@@ -55,7 +55,7 @@ pub(crate) struct Arrival {
     pub depth: Option<u32>,
 }
 
-fn fixup(native: &Native, offset: u32) -> Option<u32> {
+pub(crate) fn fixup(native: &Native, offset: u32) -> Option<u32> {
     let found = native.faults.binary_search_by_key(&offset, |fault| fault.offset);
     found.ok().map(|index| native.faults[index].fixup)
 }

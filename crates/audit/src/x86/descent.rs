@@ -155,6 +155,7 @@ impl Descent<'_, '_> {
         for index in path.calls.0..path.calls.1 {
             let (caller, site) = self.calls[&path.function][index];
             let depth = site.depth.checked_sub(beyond).ok_or(UNBALANCED)?;
+            self.auditor.descended.push(super::Descended { at: path.at, call: site.offset, depth });
             match caller == self.gate {
                 true => self.arrivals.push(Arrival { at: path.at, depth: Some(depth) }),
                 false => self.enter(path.at, caller, depth),

@@ -2,6 +2,7 @@
 
 mod descent;
 mod features;
+mod frames;
 mod insn;
 mod lift;
 
@@ -13,6 +14,7 @@ use kopsc_platform::Import;
 use kopsc_platform::cancel::Pad;
 
 pub(crate) use self::descent::descend;
+pub(crate) use self::frames::{Descended, frames};
 use self::insn::Transfer;
 pub(crate) use self::lift::{CONVENTION, lift};
 use crate::auditor::Auditor;

@@ -6,6 +6,7 @@ mod entries;
 mod heap;
 mod lines;
 mod map_types;
+mod orc;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -144,7 +145,8 @@ pub fn write_module(
     (port.link)(&mut writer, native, &description.imports, imports)?;
     exception_table(&mut writer, native, &port);
     refuse_kprobes(&mut writer, native);
-    this_module(&mut writer, &description.name, profile, table);
+    let hand_overs = this_module(&mut writer, &description.name, profile, table);
+    orc::write(&mut writer, native, &hand_overs);
     modinfo(&mut writer, description, profile);
     versions(&mut writer, profile)?;
     module.write(&mut writer);
@@ -181,22 +183,30 @@ fn refuse_kprobes(writer: &mut Writer, native: &Native) {
     }
 }
 
-/// Adds the `struct module`, whose `init` and `exit` hand the module to the loader.
-fn this_module(writer: &mut Writer, name: &str, profile: &Profile, table: SectionId) {
+/// Adds the `struct module`, whose `init` and `exit` hand the module to the loader. Returns
+/// their sections and sizes.
+fn this_module(
+    writer: &mut Writer,
+    name: &str,
+    profile: &Profile,
+    table: SectionId,
+) -> [(SectionId, usize); 2] {
     let layout = profile.module;
     let mut bytes = vec![0; layout.size as usize];
     bytes[layout.name as usize..][..name.len()].copy_from_slice(name.as_bytes());
     let module = writer.section(".gnu.linkonce.this_module", SectionKind::Data, &bytes, 64);
     writer.define("__this_module", (module, 0), layout.size.into(), SymbolScope::Dynamic);
-    for (section, symbol, member, callee) in [
+    [
         (".init.text", "init_module", layout.init, ADD_MODULE.0),
         (".exit.text", "cleanup_module", layout.exit, REMOVE_MODULE.0),
-    ] {
+    ]
+    .map(|(section, symbol, member, callee)| {
         let call = HandOver { section, arguments: [module, table], callee: writer.import(callee) };
         let (section, size) = (Port::of(profile.arch).hand_over)(writer, call);
         writer.define(symbol, (section, 0), size as u64, SymbolScope::Dynamic);
         writer.pointer((module, member.into()), (section, 0));
-    }
+        (section, size)
+    })
 }
 
 fn modinfo(writer: &mut Writer, description: &Description, profile: &Profile) {

@@ -41,7 +41,7 @@ fn link(
     imports: &[Import],
     section: SectionId,
 ) -> Result<(), ModuleError> {
-    let (mut returns, mut calls) = (Vec::new(), Vec::new());
+    let (mut returns, mut calls, mut exports) = (Vec::new(), Vec::new(), Vec::new());
     for reloc in &native.relocs {
         let Target::Import(import) = reloc.target else {
             writer.native_reloc(reloc);
@@ -57,19 +57,31 @@ fn link(
             Err(_) => {
                 if import == Import::Export(Export::ReturnThunk) {
                     returns.push((text, branch(native, reloc, JUMP).ok_or(bad)?));
+                } else if import.is_function() {
+                    exports.push((text, branch(native, reloc, CALL).ok_or(bad)?));
                 }
                 writer.native_reloc(reloc);
             }
         }
     }
     distances(writer, ".return_sites", SectionKind::ReadOnlyData, &returns);
+    // Call-depth tracking needs padding before the callee, which only the kernel's functions have.
+    distances(writer, ".call_sites", SectionKind::ReadOnlyData, &exports);
+    let entries = entries(writer.text, native);
+    distances(writer, ".ibt_endbr_seal", SectionKind::ReadOnlyData, &entries);
     // The kernel sorts these in place.
     distances(writer, ".static_call_sites", SectionKind::Data, &calls);
     Ok(())
 }
 
+/// A stub calls its entry directly, so the kernel may take that one's landing pad away.
+fn entries(text: SectionId, native: &Native) -> Vec<Place> {
+    let entries = native.functions.iter().filter(|function| function.entry_of.is_some());
+    entries.map(|entry| (text, entry.offset.into())).collect()
+}
+
 /// Adds a section of 32-bit words, each the distance from itself to a place.
-fn distances(writer: &mut Writer, name: &str, kind: SectionKind, places: &[Place]) {
+pub(super) fn distances(writer: &mut Writer, name: &str, kind: SectionKind, places: &[Place]) {
     let section = writer.section(name, kind, &vec![0; 4 * places.len()], 4);
     for (index, &place) in (0..).zip(places) {
         writer.refer((section, 4 * index), RelocKind::Relative32, place, 0);
