@@ -15,7 +15,7 @@ pub(crate) enum Role {
     Ordinary,
     /// An entry that refers to [`Service::Cancelled`].
     EntryGate,
-    /// A function whose address is taken.
+    /// A function whose address is taken, and that is no entry.
     CallbackGate,
     /// A function that refers to [`Service::Poll`]. It may be called at any instruction.
     Poll,
@@ -95,15 +95,19 @@ impl<'a> Auditor<'a> {
         self.walk(index, at as u32).map(|()| index)
     }
 
-    /// Checks what a helper runs that is given this place, and gives its function.
-    pub fn callback(&mut self, at: i64) -> Result<usize, Failure> {
+    /// Checks what a helper runs that is given this place, and gives its function. An entry has no
+    /// part in the run that takes its address.
+    pub fn callback(&mut self, at: i64) -> Result<Option<usize>, Failure> {
+        if self.starting_at(at).is_some_and(|it| self.native.functions[it].entry_of.is_some()) {
+            return Ok(None);
+        }
         let index = self.starting_at(at).filter(|&index| match self.roles[index] {
             Role::Ordinary => !self.starts.contains(&(at as u32)),
             role => role == Role::CallbackGate,
         });
         let index = index.ok_or("takes an address in the code that is no callback's gate")?;
         self.roles[index] = Role::CallbackGate;
-        self.walk(index, at as u32).map(|()| index)
+        self.walk(index, at as u32).map(|()| Some(index))
     }
 
     fn walk(&mut self, index: usize, start: u32) -> Result<(), Failure> {

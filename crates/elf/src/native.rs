@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use goblin::elf::header::{EM_AARCH64, EM_X86_64};
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_NOTE};
-use goblin::elf::{Elf, Sym};
+use goblin::elf::{Elf, RelocSection, Sym};
 use kopsc_isa::{FuncId, InsnId};
 use kopsc_platform::stub::Needs;
 use kopsc_platform::{Arch, Import};
@@ -79,7 +79,8 @@ pub struct NativeFunction {
     pub offset: u32,
     /// Its size in bytes.
     pub size: u32,
-    /// The name of the program whose entry it is, if any.
+    /// The name of the program whose entry it is, if any. A callback that runs later is an entry too,
+    /// under a name that no program has.
     pub entry_of: Option<String>,
 }
 
@@ -137,6 +138,9 @@ impl Native {
     /// The alignment of both sections.
     pub const ALIGN: usize = 64;
 
+    /// The section in which a back end's object lists its exception entries, as pairs of addresses.
+    pub const PROBES: &str = ".kops.probes";
+
     /// The entry of the program with this name.
     pub fn entry(&self, program: &str) -> Option<&NativeFunction> {
         self.functions.iter().find(|function| function.entry_of.as_deref() == Some(program))
@@ -189,10 +193,15 @@ impl Native {
         }
         native.functions.sort_by_key(|function| function.offset);
         for (index, table) in &elf.shdr_relocs {
-            let base = match places.get(&(elf.section_headers[*index].sh_info as usize)) {
+            let section = elf.section_headers[*index].sh_info as usize;
+            let base = match places.get(&section) {
                 Some(&(Section::Text, base)) => base,
                 Some((Section::Rodata, _)) => {
                     return Err(NativeError("has addresses in its data".into()));
+                }
+                None if section_name(&elf, section) == Self::PROBES => {
+                    native.faults = probes(&elf, table, &places)?;
+                    continue;
                 }
                 None => continue,
             };
@@ -255,4 +264,30 @@ impl Native {
         }
         Ok(places)
     }
+}
+
+fn section_name<'a>(elf: &Elf<'a>, index: usize) -> &'a str {
+    let header = elf.section_headers.get(index);
+    header.and_then(|header| elf.shdr_strtab.get_at(header.sh_name)).unwrap_or_default()
+}
+
+/// Reads [`Native::PROBES`] from its relocations.
+fn probes(
+    elf: &Elf,
+    table: &RelocSection,
+    places: &HashMap<usize, (Section, u32)>,
+) -> Result<Vec<FaultSite>, NativeError> {
+    let mut relocs = Vec::from_iter(table);
+    relocs.sort_by_key(|reloc| reloc.r_offset);
+    let addresses = relocs.iter().map(|reloc| {
+        let symbol = elf.syms.get(reloc.r_sym)?;
+        let &(Section::Text, base) = places.get(&symbol.st_shndx)? else { return None };
+        Some(base + symbol.st_value as u32 + reloc.r_addend? as u32)
+    });
+    let addresses: Option<Vec<u32>> = addresses.collect();
+    let addresses = addresses.ok_or_else(|| NativeError("has a probe outside its code".into()))?;
+    let pairs = addresses.as_chunks().0.iter();
+    let mut faults = Vec::from_iter(pairs.map(|&[offset, fixup]| FaultSite { offset, fixup }));
+    faults.sort_by_key(|fault| fault.offset);
+    Ok(faults)
 }

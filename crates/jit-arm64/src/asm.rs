@@ -1,6 +1,6 @@
 //! Collects instructions and labels, and lays them out.
 
-use kopsc_elf::{Native, Origin, Reloc, RelocKind, Target};
+use kopsc_elf::{FaultSite, Native, Origin, Reloc, RelocKind, Target};
 use kopsc_isa::InsnId;
 
 use crate::TooLarge;
@@ -38,11 +38,12 @@ pub(crate) struct Asm {
     labels: Vec<Option<usize>>,
     relocs: Vec<(usize, Reloc)>,
     origins: Vec<(usize, Option<InsnId>)>,
+    probes: Vec<usize>,
 }
 
 /// Finished code.
 pub(crate) struct Assembled {
-    /// Its text, relocations and origins.
+    /// Its text, relocations, origins and exception entries.
     pub native: Native,
     labels: Vec<Option<u32>>,
 }
@@ -89,6 +90,11 @@ impl Asm {
 
     pub fn branch(&mut self, test: Test, to: Label) {
         self.items.push(Item::Branch { test, to, is_far: true });
+    }
+
+    /// Gives the last instruction an exception entry that goes on after it.
+    pub fn skip_on_fault(&mut self) {
+        self.probes.push(self.items.len() - 1);
     }
 
     /// Says what the next instructions stand for.
@@ -150,6 +156,9 @@ impl Asm {
         let relocs = self.relocs.iter().map(|&(at, reloc)| Reloc { offset: offset(at), ..reloc });
         code.native =
             Native { text, origins: origins.collect(), relocs: relocs.collect(), ..code.native };
+        let faults =
+            self.probes.iter().map(|&at| FaultSite { offset: offset(at), fixup: offset(at + 1) });
+        code.native.faults = faults.collect();
         Ok(code)
     }
 }

@@ -2,11 +2,12 @@
 
 use kopsc_elf::{RelocKind, Target};
 use kopsc_isa::{AluOp, Operand, Size, Width};
+use kopsc_lower::ARM64_KERNEL_BIT;
 use kopsc_lower::direct::Place;
 use kopsc_platform::Import;
 
 use crate::asm::Asm;
-use crate::inst::{Access, Addend, Arith, Inst, Mode, Offset};
+use crate::inst::{Access, Addend, Arith, Inst, Mode, Offset, Test};
 use crate::registers::{OTHER, VALUE};
 use crate::{X, machine_register};
 
@@ -42,6 +43,21 @@ impl Asm {
     pub fn load(&mut self, size: Size, signed: bool, rt: X, from: Place) {
         let access = if signed && size != Size::B8 { Access::LoadSigned } else { Access::Load };
         self.access_place(access, size, rt, from);
+    }
+
+    /// A load that a fault skips.
+    pub fn probe(&mut self, size: Size, signed: bool, rt: X, mut rn: X, offset: i16) {
+        if rn == rt {
+            self.mov(Width::W64, VALUE, rn);
+            rn = VALUE;
+        }
+        let done = self.label();
+        self.constant(rt, 0);
+        self.branch(Test::Bit { rt: rn, bit: ARM64_KERNEL_BIT, is_set: false }, done);
+        let access = if signed && size != Size::B8 { Access::LoadSigned } else { Access::Load };
+        self.access(access, size, rt, rn, offset.into());
+        self.skip_on_fault();
+        self.bind(done);
     }
 
     pub fn store(&mut self, size: Size, to: Place, src: Operand) {

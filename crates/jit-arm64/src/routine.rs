@@ -82,14 +82,17 @@ impl Emitter<'_> {
             Op::Cell { dst, import } => asm.cell(x(dst), import),
             Op::AddCpuOffset { reg } => asm.add_cpu_offset(x(reg)),
             Op::Load { size, signed, dst, from } => asm.load(size, signed, x(dst), from),
+            Op::Probe { size, signed, dst, base, offset } => {
+                asm.probe(size, signed, x(dst), x(base), offset)
+            }
             Op::Store { size, to, src } => asm.store(size, to, src),
             Op::Atomic { op, width, at, src } => asm.atomic(self.cpu, op, width, at, src),
             Op::Call { callee: Callee::Routine(index), .. } => asm.call(self.routines[index]),
             Op::Call { callee: Callee::Import(import), .. } => call_import(asm, import),
             Op::Poll => call_import(asm, Import::Pad(Pad::Poll)),
             Op::Relax => asm.push(Inst::Yield),
-            Op::GateAddress { dst, number } => {
-                asm.address(x(dst), Target::Import(Import::Pad(Pad::Callback(number))), 0)
+            Op::GateAddress { dst, pad } => {
+                asm.address(x(dst), Target::Import(Import::Pad(pad)), 0)
             }
             Op::EInsn(einsn) => asm.einsn(einsn),
         }

@@ -94,7 +94,7 @@ unsafe fn set_up(api: &Api, arch: Arch) -> bool {
     };
     // SAFETY: each of these functions takes and returns nothing, and the strings are static.
     unsafe {
-        for part in ["TargetInfo", "Target", "TargetMC", "AsmPrinter"] {
+        for part in ["TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"] {
             match api.library.get::<unsafe extern "C" fn()>(&*format!("LLVMInitialize{name}{part}"))
             {
                 Ok(initialise) => initialise(),

@@ -1,7 +1,7 @@
 //! Lays out the pieces of all routines: short jumps where they reach, aligned loops, and calls.
 
 use iced_x86::{Code, Instruction};
-use kopsc_elf::{Native, NativeFunction, Origin, Reloc};
+use kopsc_elf::{FaultSite, Native, NativeFunction, Origin, Reloc};
 use kopsc_isa::{BlockId, Id, IdVec};
 use kopsc_lower::direct::Plan;
 use kopsc_platform::{Arch, Cpu};
@@ -47,6 +47,10 @@ pub(crate) fn link(plan: &Plan, routines: impl Iterator<Item = Emitted>) -> Nati
         for &reloc in &emitted.relocs {
             let offset = moved(holder(reloc.offset as usize), reloc.offset as usize) as u32;
             native.relocs.push(Reloc { offset, ..reloc });
+        }
+        for probe in &emitted.probes {
+            let offset = moved(holder(probe.start), probe.start) as u32;
+            native.faults.push(FaultSite { offset, fixup: offset + probe.len() as u32 });
         }
         calls.extend(
             emitted.calls.iter().map(|&(end, callee)| (moved(holder(end - 1), end), callee)),

@@ -1,12 +1,15 @@
-//! Stores and atomic operations.
+//! Stores, atomic operations, and loads that may fault.
+
+use std::ops::Range;
 
 use iced_x86::Code::*;
 use iced_x86::Register::{self, R10, R11, RAX, RDI};
 use iced_x86::{Instruction, MemoryOperand};
 use kopsc_isa::{AluOp, AtomicOp, Size, Width};
+use kopsc_lower::X86_KERNEL_END;
 use kopsc_lower::direct::Place;
 
-use crate::asm::{Asm, Forms, form};
+use crate::asm::{Asm, Forms, address, form};
 use crate::regs::{SCRATCH, machine_register as at, sized};
 
 const CMPXCHG: Forms = [Cmpxchg_rm32_r32, Cmpxchg_rm64_r64];
@@ -22,6 +25,31 @@ impl Asm {
         let code = [Mov_rm8_imm8, Mov_rm16_imm16, Mov_rm32_imm32, Mov_rm64_imm32]
             [size.bytes().ilog2() as usize];
         self.put(Instruction::with2(code, to, size.sign_extend(i64::from(imm) as u64) as i32));
+    }
+
+    /// Gives the bytes of the load, which a fault skips.
+    pub fn probe(
+        &mut self,
+        size: Size,
+        signed: bool,
+        dst: Register,
+        mut base: Register,
+        offset: i16,
+    ) -> Range<usize> {
+        if base == dst {
+            self.mov(Width::W64, SCRATCH, base);
+            base = SCRATCH;
+        }
+        self.set(dst, 0);
+        self.compare_with(Width::W64, base, X86_KERNEL_END);
+        let is_elsewhere = self.skip(Jge_rel8_64);
+        let (start, from) = (self.bytes.len(), address(base, Register::None, 0, offset.into()));
+        match signed {
+            true => self.sign_extend(size, Width::W64, dst, from.into()),
+            false => self.zero_extend(size, dst, from.into()),
+        }
+        self.land(is_elsewhere);
+        start..self.bytes.len()
     }
 
     fn locked(&mut self, forms: Forms, width: Width, memory: MemoryOperand, src: Register) {

@@ -28,6 +28,8 @@ pub(crate) struct Emitted {
     pub relocs: Vec<Reloc>,
     /// The end of each call of a routine, with that routine.
     pub calls: Vec<(usize, usize)>,
+    /// The loads that may fault.
+    pub probes: Vec<Range<usize>>,
     /// By block. One at the end of a piece is of its jumps.
     pub origins: Vec<(BlockId, Origin)>,
 }
@@ -36,16 +38,22 @@ struct Emitter<'a> {
     routine: &'a Routine,
     asm: Asm,
     calls: Vec<(usize, usize)>,
+    probes: Vec<Range<usize>>,
     origins: Vec<(BlockId, Origin)>,
 }
 
 pub(crate) fn emit(routine: &Routine, cpu: Cpu) -> Emitted {
-    let mut emitter =
-        Emitter { routine, asm: Asm::new(cpu), calls: Vec::new(), origins: Vec::new() };
+    let mut emitter = Emitter {
+        routine,
+        asm: Asm::new(cpu),
+        calls: Vec::new(),
+        probes: Vec::new(),
+        origins: Vec::new(),
+    };
     emitter.prologue();
     let pieces = routine.blocks.ids().map(|id| emitter.block(id)).collect();
-    let Emitter { asm, calls, origins, .. } = emitter;
-    Emitted { bytes: asm.bytes, pieces, relocs: asm.relocs, calls, origins }
+    let Emitter { asm, calls, probes, origins, .. } = emitter;
+    Emitted { bytes: asm.bytes, pieces, relocs: asm.relocs, calls, probes, origins }
 }
 
 fn near_rip() -> MemoryOperand {
@@ -153,6 +161,9 @@ impl Emitter<'_> {
             Op::Load { size, dst, from, .. } => {
                 asm.sign_extend(size, Width::W64, at(dst), asm.place(from).into())
             }
+            Op::Probe { size, signed, dst, base, offset } => {
+                self.probes.push(asm.probe(size, signed, at(dst), at(base), offset))
+            }
             Op::Store { size, to, src: Operand::Reg(src) } => {
                 asm.store(size, asm.place(to), at(src))
             }
@@ -163,9 +174,9 @@ impl Emitter<'_> {
             Op::Call { callee, arguments } => self.call(callee, arguments),
             Op::Poll => self.call(Callee::Import(Import::Pad(Pad::Poll)), 0),
             Op::Relax => asm.plain(Code::Pause),
-            Op::GateAddress { dst, number } => {
+            Op::GateAddress { dst, pad } => {
                 asm.lea(Width::W64, at(dst), near_rip());
-                asm.relocate(Target::Import(Import::Pad(Pad::Callback(number))), 0);
+                asm.relocate(Target::Import(Import::Pad(pad)), 0);
             }
             Op::EInsn(einsn) => asm.einsn(einsn),
         }

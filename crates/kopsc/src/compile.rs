@@ -4,7 +4,6 @@ use kopsc_elf::{Native, Unfit};
 use kopsc_jit_arm64::Arm64;
 use kopsc_jit_llvm::{Optimised, Settings};
 use kopsc_jit_x86::X86;
-use kopsc_lower::MAX_NATIVE_STACK;
 use kopsc_lower::direct::plan;
 use kopsc_platform::{Arch, Cpu, Layouts, Profile};
 use kopsc_recognizer::Policy;
@@ -89,8 +88,13 @@ pub enum Emit {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum CompileError {
-    #[error("`{program}` needs {bytes} bytes of native stack, and the limit is {MAX_NATIVE_STACK}")]
-    Stack { program: String, bytes: u32 },
+    #[error("`{program}` needs {bytes} bytes of native stack, and the limit is {limit}")]
+    Stack { program: String, bytes: u32, limit: u32 },
+    #[error(
+        "`{program}`, instruction {insn}: a run can be cancelled here, and unwinding cannot release what \
+         `{taker}` has taken at instruction {since}; give that back before any open loop or use of the heap"
+    )]
+    Unreleased { program: String, insn: u32, taker: String, since: u32 },
     #[error(
         "`{program}`, instruction {insn}: this atomic operation would fault on ARM64, since the values \
          of an LPM trie lie straight after its keys; give the key 4 bytes more than a multiple of 8"
@@ -171,6 +175,7 @@ pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compi
     if options.cpu.arch() == Arch::Aarch64 {
         programs.iter().try_for_each(check_alignment)?;
     }
+    programs.iter().try_for_each(check_unwinding)?;
     let finish = |bodies, small_frames| finish(programs, bodies, options.cpu, small_frames);
     if options.level == Level::Direct {
         return finish(emit_directly(programs, options)?, false);
@@ -194,6 +199,20 @@ pub(crate) fn check_alignment(program: &Confined) -> Result<(), CompileError> {
     }
 }
 
+pub(crate) fn check_unwinding(program: &Confined) -> Result<(), CompileError> {
+    let original = program.original();
+    let points = if original.object().cancels() { program.points() } else { Vec::new() };
+    let mut held = points.iter().flat_map(|point| point.held.iter().map(|held| (point.at, held)));
+    held.find(|(_, held)| held.release.is_none()).map_or(Ok(()), |(at, held)| {
+        Err(CompileError::Unreleased {
+            program: original.program().name.clone(),
+            insn: at.0,
+            taker: original.row(held.since).map(|row| row.c_name().into()).unwrap_or_default(),
+            since: held.since.0,
+        })
+    })
+}
+
 /// Seals and audits what a back end has made.
 fn finish(
     programs: &[Confined],
@@ -201,15 +220,23 @@ fn finish(
     cpu: Cpu,
     small_frames: bool,
 ) -> Result<Compiled, CompileError> {
-    let gates: Vec<_> = (0..).zip(programs).filter_map(|(index, it)| it.gate(index)).collect();
+    let entries = programs.iter().enumerate().flat_map(|(index, program)| {
+        program.runs().iter().map(move |run| (index, program, run.root))
+    });
+    let gates =
+        Vec::from_iter(entries.clone().filter_map(|(index, it, root)| it.gate(index, root)));
     let guards = programs.iter().filter_map(|program| program.guards.as_ref());
-    let native = crate::seal::seal(bodies, &gates, guards.clone().next().is_some(), cpu)?;
+    let mut native = crate::seal::seal(bodies, &gates, guards.clone().next().is_some(), cpu)?;
+    crate::seal::link_entries(&mut native, |index, root| programs[index as usize].entry_name(root));
+    native.stubs = programs.iter().map(|program| kopsc_lower::needs(program.lowered())).collect();
     let guards = guards.map(|guards| guards.counts).sum();
     let report = kopsc_audit::audit(&native).map_err(CompileError::Audit)?;
-    if let Some((program, bytes)) =
-        report.stack.into_iter().find(|entry| entry.1 > MAX_NATIVE_STACK)
-    {
-        return Err(CompileError::Stack { program, bytes });
+    for (_, confined, root) in entries {
+        let program = confined.entry_name(root);
+        let limit = kopsc_lower::max_native_stack(confined.lowered().hook());
+        if let Some(&bytes) = report.stack.get(&program).filter(|&&bytes| bytes > limit) {
+            return Err(CompileError::Stack { program, bytes, limit });
+        }
     }
     let cpu_features = report.cpu_features.into_iter().map(String::from).collect();
     Ok(Compiled {
@@ -240,7 +267,8 @@ pub fn compile(
     let programs = confine(verified, &options);
     let Compiled { native, cpu_features, small_frames, .. } = generate(&programs, &options)?;
     // LLVM's own text would lack the gates.
-    let is_llvms = options.level == Level::Optimised && !programs.iter().any(Confined::is_gated);
+    let is_llvms = options.level == Level::Optimised
+        && !programs.iter().any(|it| it.is_gated() || it.runs().len() > 1);
     Ok(match emit {
         Emit::Ko => {
             let object = verified.object;

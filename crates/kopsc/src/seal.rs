@@ -12,10 +12,11 @@ mod tests;
 use std::collections::{BTreeMap, HashSet};
 
 use kopsc_audit::{SiteKind, Summary};
-use kopsc_elf::{Native, NativeFunction};
+use kopsc_elf::{Native, NativeFunction, RelocKind, Section, Target};
+use kopsc_isa::FuncId;
 use kopsc_lower::sealing::{Body, Function, Kind, Sealing, Site};
 use kopsc_platform::cancel::{Cause, Gate, Pad, Point};
-use kopsc_platform::{Arch, Cpu};
+use kopsc_platform::{Arch, Cpu, Import};
 
 use crate::CompileError;
 
@@ -41,6 +42,27 @@ pub(crate) fn seal(
     }
     native.faults.sort_by_key(|fault| fault.offset);
     Ok(native)
+}
+
+/// Resolves the references to the entries of callbacks, whose names `entry_name` gives.
+pub(crate) fn link_entries(native: &mut Native, entry_name: impl Fn(u32, FuncId) -> String) {
+    let mut relocs = std::mem::take(&mut native.relocs);
+    relocs.retain_mut(|reloc| {
+        let Target::Import(Import::Pad(Pad::Later(program, root))) = reloc.target else {
+            return true;
+        };
+        // The audit refuses a reference that is left.
+        let Some(entry) = native.entry(&entry_name(program, root)) else { return true };
+        let place = i64::from(entry.offset) + reloc.addend;
+        if reloc.kind == RelocKind::Relative32 {
+            let distance = (place - i64::from(reloc.offset)) as i32;
+            native.text[reloc.offset as usize..][..4].copy_from_slice(&distance.to_le_bytes());
+            return false;
+        }
+        (reloc.target, reloc.addend) = (Target::Section(Section::Text), place);
+        true
+    });
+    native.relocs = relocs;
 }
 
 /// A function is named by its index.
@@ -79,7 +101,7 @@ impl Survey<'_> {
                 || gates.iter().any(|gate| gate.on_cancel.as_ref() == Some(&function.name))
         };
         let mut roots = (0..functions.len()).filter(|&index| is_root(&functions[index]));
-        let has_pad = |function| self.pads(function).next().is_some();
+        let has_pad = |function| self.pads(function).any(|pad| !matches!(pad, Pad::Later(..)));
         match roots.find(|&root| self.reached(root).into_iter().any(has_pad)) {
             Some(root) => Err(format!("`{}` reaches a pad, and has no gate", functions[root].name)),
             None => Ok(()),
@@ -152,7 +174,9 @@ impl Survey<'_> {
         let sites = self.summaries[function].sites.iter().filter_map(|site| {
             let point = |cause| self.point(cause, function, site.offset);
             let kind = match site.kind {
-                SiteKind::Access if self.may_fault => Kind::Fault(point(Cause::Fault)),
+                SiteKind::Access if self.may_fault && !self.is_probe(site.offset) => {
+                    Kind::Fault(point(Cause::Fault))
+                }
                 SiteKind::Pad(Pad::Poll) => Kind::Poll(point(Cause::Time)),
                 SiteKind::Pad(Pad::Cancel) => Kind::Cancel(point(Cause::Fault)),
                 SiteKind::Pad(Pad::Callback(number)) => Kind::Callback(number as usize),
@@ -164,6 +188,10 @@ impl Survey<'_> {
             Some(Site { start: site.offset, end: site.end, depth: site.depth, kind })
         });
         sites.collect()
+    }
+
+    fn is_probe(&self, offset: u32) -> bool {
+        self.native.faults.binary_search_by_key(&offset, |fault| fault.offset).is_ok()
     }
 
     fn point(&self, cause: Cause, function: usize, offset: u32) -> Point {

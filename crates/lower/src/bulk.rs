@@ -37,6 +37,7 @@ impl LargeBulk {
                 _ => continue,
             };
             let memory = match program.facts().insns[at].memory.one() {
+                _ if program.facts().insns[at].may_fault => return None,
                 Some(Memory::Context(_)) => return None,
                 Some(Memory::Heap) if !is_within_guards(program.code()[at]) => return None,
                 Some(Memory::Frame { offset, .. }) => Ok(frame.is_shared(offset)),

@@ -1,8 +1,9 @@
-//! What a helper call becomes.
+//! What a call of a helper or a kfunc becomes.
 
-use kopsc_isa::{FuncId, HelperId, InsnId, MapId};
+use kopsc_isa::{FuncId, Insn, InsnId, MapId, Reg};
 use kopsc_platform::cancel::Service;
-use kopsc_platform::{Helper, Import, MapOp, Storage, heap, helpers};
+use kopsc_platform::{Arg, Effect, Helper, MapOp, Storage, heap, helpers};
+use kopsc_sfi::Lent;
 use kopsc_verifier::Verified;
 
 /// How often `may_goto` falls through in one call of its function, and the most rounds that
@@ -23,12 +24,12 @@ pub enum HelperCall {
         /// How its values lie.
         storage: Storage,
     },
-    /// A direct call.
+    /// Its [formula](crate::rewrite::call).
     Call {
-        /// The function to call.
-        import: Import,
         /// Its arguments and result.
-        helper: &'static Helper,
+        row: &'static Helper,
+        /// What becomes of a function among them.
+        callback: Option<Callback>,
     },
     /// A call of the host, with the program's control in the place of the first argument.
     Service {
@@ -37,14 +38,10 @@ pub enum HelperCall {
         /// How many arguments it takes.
         arguments: usize,
     },
-    /// A call whose second argument becomes the gate of a callback, and whose third reaches that
-    /// through the run's record.
-    ForEach {
-        /// The function to call.
-        import: Import,
-        /// The callback.
-        callback: FuncId,
-    },
+    /// No call: a [tail call](crate::TailCalls).
+    Tail,
+    /// No call: `bpf_throw`.
+    Throw,
     /// No call: `bpf_loop` as a loop, around its callback unless it never makes a round.
     Loop(Option<FuncId>),
     /// No call: [`heap::CLAIM`].
@@ -55,44 +52,57 @@ pub enum HelperCall {
     Relax,
 }
 
+/// How the argument in `reg` becomes an address that the kernel can call.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Callback {
+    /// It becomes a gate, which the argument in `data` reaches through the run's record.
+    Lent { reg: Reg, data: Option<Reg>, lent: Lent },
+    /// It becomes an entry.
+    Later { reg: Reg, function: FuncId },
+}
+
 impl HelperCall {
-    /// Plans a call that the verifier reached. Where the map is always the same, the call goes
-    /// straight to the map's own operation, as it does under the kernel's JIT.
-    pub fn new(program: &Verified, at: InsnId, id: HelperId) -> Self {
-        Self::plan(program, at, id).expect("`check_native` took this call")
+    /// Plans a call that the verifier reached.
+    pub fn new(program: &Verified, at: InsnId) -> Self {
+        Self::plan(program, at).expect("`check_native` took this call")
     }
 
-    pub(crate) fn plan(program: &Verified, at: InsnId, id: HelperId) -> Option<Self> {
+    pub(crate) fn plan(program: &Verified, at: InsnId) -> Option<Self> {
         let facts = &program.facts().insns;
         let is_reached = |&id: &FuncId| facts[program.code().functions()[id].start].reached;
         let service = |service, arguments| Some(Self::Service { service, arguments });
-        let helper = match id {
-            heap::CLAIM => return Some(Self::Claim),
-            heap::SETTLE => return Some(Self::Settle),
-            heap::RELAX => return Some(Self::Relax),
-            heap::SUPPLY => return service(Service::Supply, 2),
-            heap::ALLOC_PAGES => return service(Service::AllocPages, 5),
-            heap::FREE_PAGES => return service(Service::FreePages, 3),
-            helpers::LOOP => {
-                return Some(Self::Loop(Some(facts[at].callback.one()?).filter(is_reached)));
+        match program.code()[at] {
+            Insn::CallHelper(heap::CLAIM) => Some(Self::Claim),
+            Insn::CallHelper(heap::SETTLE) => Some(Self::Settle),
+            Insn::CallHelper(heap::RELAX) => Some(Self::Relax),
+            Insn::CallHelper(heap::SUPPLY) => service(Service::Supply, 2),
+            Insn::CallHelper(heap::ALLOC_PAGES) => service(Service::AllocPages, 5),
+            Insn::CallHelper(heap::FREE_PAGES) => service(Service::FreePages, 3),
+            Insn::CallHelper(helpers::LOOP) => {
+                Some(Self::Loop(Some(facts[at].callback.one()?).filter(is_reached)))
             }
-            _ => helpers::find_native(program.hook(), id)?,
-        };
-        let operation = facts[at].map.one().zip(helper.map_op);
-        let generic = Import::Helper(program.object().first_like(program.program()), id);
-        let import = operation.map_or(generic, |(map, op)| Import::MapOp(map, op));
-        let array = operation.filter(|it| it.1 == MapOp::Lookup).and_then(|(map, _)| {
-            Some(Self::ArrayLookup {
-                map,
-                storage: program.object().maps[map].def.map_type.storage()?,
-            })
-        });
-        match id {
-            helpers::FOR_EACH_MAP_ELEM => Some(Self::ForEach {
-                import,
-                callback: facts[at].callback.one().filter(is_reached)?,
-            }),
-            _ => array.or(Some(Self::Call { import, helper })),
+            _ => Self::of_row(program, at, program.row(at)?),
         }
+    }
+
+    fn of_row(program: &Verified, at: InsnId, row: &'static Helper) -> Option<Self> {
+        let map = program.facts().insns[at].map.one().filter(|_| row.map_op == Some(MapOp::Lookup));
+        let storage = map.and_then(|map| program.object().maps[map].def.map_type.storage());
+        let reg_of = |is_it: fn(&Arg) -> bool| Some(Reg::ARGS[row.args.iter().position(is_it)?]);
+        let callback =
+            match (row.effect, map.zip(storage), reg_of(|it| matches!(it, Arg::Callback(_)))) {
+                (Effect::TailCall, ..) => return Some(Self::Tail),
+                (Effect::Throw, ..) => return Some(Self::Throw),
+                (_, Some((map, storage)), _) => return Some(Self::ArrayLookup { map, storage }),
+                (.., None) => None,
+                (.., Some(reg)) => Some(match kopsc_sfi::lent(program, at) {
+                    Some(lent) => {
+                        Callback::Lent { reg, data: reg_of(|it| *it == Arg::CallbackData), lent }
+                    }
+                    None => Callback::Later { reg, function: kopsc_sfi::deferred(program, at)? },
+                }),
+            };
+        Some(Self::Call { row, callback })
     }
 }

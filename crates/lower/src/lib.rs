@@ -4,31 +4,37 @@
 mod bulk;
 mod call;
 pub mod direct;
+mod field;
 mod frame;
 mod narrow;
+mod needs;
 mod reach;
 pub mod rewrite;
 pub mod sealing;
 mod table;
+mod tail;
 
-use kopsc_isa::Size;
-use kopsc_platform::{ContextField, Layouts, MissingField};
+use kopsc_platform::{Hook, ProgramType};
 
 pub use bulk::LargeBulk;
-pub use call::{BAD_LOOP_FLAGS, HelperCall, MAX_LOOPS, TOO_MANY_LOOPS};
+pub use call::{BAD_LOOP_FLAGS, Callback, HelperCall, MAX_LOOPS, TOO_MANY_LOOPS};
+pub use field::field_formula;
 pub use frame::Frame;
 pub use narrow::narrow_operations;
+pub use needs::needs;
 pub use reach::check_native;
 pub use table::{Table, tables};
+pub use tail::{Saved, TailCalls, TailSite};
 
 /// The most stack that the emitted frames of any chain of calls may take, return addresses
-/// included. A kernel stack has 16 KiB for everyone.
-pub const MAX_NATIVE_STACK: u32 = 2048;
-
-/// The offset and size of each load on the way from the kernel's context to a field's value.
-pub fn context_loads(
-    field: &ContextField,
-    layouts: &Layouts,
-) -> Result<Vec<(u32, Size)>, MissingField> {
-    field.path.iter().map(|&step| Ok((layouts.offset(step)?, step.size))).collect()
+/// included. A kernel stack has 16 KiB for everyone, and tracing programs nest.
+pub fn max_native_stack(hook: Hook) -> u32 {
+    if hook.is_tracing() || hook.program_type == ProgramType::Tracing { 1024 } else { 2048 }
 }
+
+/// On x86-64 a load that may fault is only tried if its base is below this, as a signed number. An
+/// exception entry does not catch a fault at a user's address, nor in the page of old system calls,
+/// which an instruction's offset cannot reach from here.
+pub const X86_KERNEL_END: i32 = -(10 << 20) - (1 << 16);
+/// On ARM64 it is only tried if this bit is set, which selects the kernel's page tables.
+pub const ARM64_KERNEL_BIT: u32 = 55;

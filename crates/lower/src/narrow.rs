@@ -110,7 +110,9 @@ impl Needed {
                 }
                 _ => all,
             },
-            Insn::CallHelper(_) | Insn::CallLocal(_) => RegSet::from_iter(Reg::ARGS),
+            Insn::CallHelper(_) | Insn::CallKernel(_) | Insn::CallLocal(_) => {
+                RegSet::from_iter(Reg::ARGS)
+            }
             _ => all,
         }
     }

@@ -10,13 +10,17 @@
 //! - It gets the record's address in `r13` on x86-64 and in `x28` on ARM64. No ARM64 function
 //!   behind a gate writes `x28`.
 //! - A callback has a gate of its own, so that nothing unwinds through a helper. That gate takes
-//!   the record's address as its fourth argument. If its body is cancelled, it returns 1 with
-//!   [`run::POINT`] set, and the helper's caller goes on with [`Pad::Cancel`].
+//!   the record's address in the place of the callback's data. If its body is cancelled, it returns 1
+//!   with [`run::POINT`] set, and the helper's caller goes on with [`Pad::Cancel`].
+//! - A callback that runs later, such as a timer's, is an entry of its own, with its own copy of
+//!   every function that it calls.
+//! - An exception needs no pad. Each function returns at once while [`run::POINT`] is set, with the
+//!   cookie in [`run::DATA`], and the body clears the point.
 
 use kopsc_isa::{FuncId, HelperId, InsnId};
 use serde::{Deserialize, Serialize};
 
-use crate::helpers;
+use crate::{Import, KernelFunction, helpers};
 
 /// The offsets of the 64-bit words of a run's record.
 pub mod run {
@@ -27,7 +31,7 @@ pub mod run {
     pub const DEADLINE: u32 = 8;
     /// 0, or the first [`Point`](super::Point) at which the run was cancelled.
     pub const POINT: u32 = 16;
-    /// The body's own: what a program gives its callback.
+    /// The body's own: what a program gives its callback, or the cookie of an exception.
     pub const DATA: u32 = 24;
     /// The gates' own.
     pub const GATE: u32 = 32;
@@ -40,31 +44,43 @@ pub mod run {
 pub enum Release {
     /// A `struct bpf_spin_lock`. It comes first, since interrupts are off while it is held.
     Lock,
+    /// 1, for a section that this function ends.
+    Section(KernelFunction),
     /// A ring-buffer record.
     Record,
     /// A socket.
     Socket,
+    /// A reference to a struct of the kernel, which this function gives back.
+    Reference(KernelFunction),
     /// The host's address of an aligned word of the heap, and then what is to be added to that,
     /// atomically and after all earlier accesses. The addition may fault.
     Debt,
 }
 
 impl Release {
-    /// Every kind.
-    pub const ALL: [Self; 4] = [Self::Lock, Self::Record, Self::Socket, Self::Debt];
+    /// Every kind that needs no kfunc.
+    pub const PLAIN: [Self; 4] = [Self::Lock, Self::Record, Self::Socket, Self::Debt];
 
     /// The size of its slot.
     pub fn bytes(self) -> u32 {
         if self == Self::Debt { 16 } else { 8 }
     }
 
-    /// The helper that releases it, given the slot's word and 0.
+    /// The helper that releases it, if any.
     pub fn helper(self) -> Option<HelperId> {
         match self {
             Self::Lock => Some(helpers::SPIN_UNLOCK),
             Self::Record => Some(helpers::RINGBUF_DISCARD),
             Self::Socket => Some(helpers::SK_RELEASE),
-            Self::Debt => None,
+            Self::Section(_) | Self::Reference(_) | Self::Debt => None,
+        }
+    }
+
+    /// The function that releases it, given the slot's word and 0. A debt has none.
+    pub fn import(self, helpers_of: u32) -> Option<Import> {
+        match self {
+            Self::Section(function) | Self::Reference(function) => Some(Import::Function(function)),
+            _ => self.helper().map(|helper| Import::Helper(helpers_of, helper)),
         }
     }
 }
@@ -134,12 +150,14 @@ pub enum Pad {
     Cancel,
     /// The address of the gate of [`Gate::callbacks`]`[n]`, taken as a constant's is.
     Callback(u32),
+    /// The address of the entry by which the kernel later runs this function of this program.
+    Later(u32, FuncId),
 }
 
-/// What sealing is told of one program.
+/// What sealing is told of one entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gate {
-    /// Its place among the object's programs.
+    /// The place of its program among the object's.
     pub program: u32,
     /// The place of the program whose [helpers](crate::Import::Helper) it calls.
     pub helpers_of: u32,
@@ -160,11 +178,13 @@ pub struct Gate {
     pub callbacks: Vec<Callback>,
 }
 
-/// A body that a helper calls with four arguments.
+/// A body that a helper calls with at most four arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Callback {
     /// The function of the program that it calls in turn.
     pub function: FuncId,
+    /// The index of the argument with its data. Without one, it cannot be cancelled.
+    pub data: Option<usize>,
     /// The symbol that its gate gets.
     pub symbol: String,
     /// Its own symbol.

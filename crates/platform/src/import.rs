@@ -143,7 +143,7 @@ impl Import {
     pub fn is_function(self) -> bool {
         !self.is_cell()
             && !matches!(self, Self::Export(Export::ReturnThunk | Export::ThisCpuOffset))
-            && !matches!(self, Self::Pad(Pad::Callback(_)))
+            && !matches!(self, Self::Pad(Pad::Callback(_) | Pad::Later(..)))
     }
 }
 
@@ -171,6 +171,9 @@ impl fmt::Display for Import {
             Self::Export(export) => f.write_str(export.symbol()),
             Self::Control(program) => write!(f, "kops.control{program}"),
             Self::Service(service) => write!(f, "kops.{}", format!("{service:?}").to_lowercase()),
+            Self::Pad(Pad::Later(program, function)) => {
+                write!(f, "kops.pad.later{program}.{function}")
+            }
             Self::Pad(Pad::Poll) => f.write_str("kops.pad.poll"),
             Self::Pad(Pad::Cancel) => f.write_str("kops.pad.cancel"),
             Self::Pad(Pad::Callback(number)) => write!(f, "kops.pad.callback{number}"),

@@ -1,8 +1,28 @@
 //! Which function runs which.
 
+use std::collections::BTreeSet;
+
 use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
-use kopsc_platform::helpers;
+use kopsc_platform::{Arg, Effect, Param, Runs};
 use kopsc_verifier::Verified;
+
+/// An entry, with what can run from it.
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// The program's own entry, or a callback that runs later.
+    pub root: FuncId,
+    /// That and all others, ascending.
+    pub functions: Vec<FuncId>,
+}
+
+/// A function that a helper calls before it returns. `bpf_loop` is inlined, and so calls none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lent {
+    /// The function.
+    pub function: FuncId,
+    /// The index of its parameter with the helper's data.
+    pub data: Option<usize>,
+}
 
 /// The calls between the functions of a program, which has no [`cyclic_call`].
 #[derive(Debug)]
@@ -11,25 +31,61 @@ pub(crate) struct Calls {
     pub sites: IdVec<FuncId, Vec<(InsnId, FuncId)>>,
     /// The functions that can run, each after all that it calls.
     pub order: Vec<FuncId>,
-    /// Whether the entry leads to each.
+    /// Whether some entry leads to each.
     pub in_run: IdVec<FuncId, bool>,
     /// Whether the cancel callback does.
     pub after_run: IdVec<FuncId, bool>,
     /// That callback, if it can run.
     pub on_cancel: Option<FuncId>,
-    /// The functions that a helper calls, ascending. `bpf_loop` is inlined, and so calls none.
-    pub lent: Vec<FuncId>,
+    /// Ascending.
+    pub lent: Vec<Lent>,
+    /// The program's own comes first.
+    pub runs: Vec<Run>,
+    /// Whether an exception may leave each function.
+    pub throws: IdVec<FuncId, bool>,
+}
+
+/// The function that a call is given, unless that is never reached, and how it is called.
+fn callback(program: &Verified, at: InsnId) -> Option<(FuncId, &'static kopsc_platform::Callback)> {
+    let function =
+        program.facts().insns[at].callback.one().filter(|&it| is_reached(program, it))?;
+    program.row(at)?.args.iter().find_map(|arg| match *arg {
+        Arg::Callback(callback) => Some((function, callback)),
+        _ => None,
+    })
+}
+
+/// The function that a call lends to its helper.
+pub fn lent(program: &Verified, at: InsnId) -> Option<Lent> {
+    let (function, callback) = callback(program, at)?;
+    let data = callback.params.iter().position(|&param| param == Param::Data);
+    (callback.runs == Runs::Repeatedly).then_some(Lent { function, data })
+}
+
+/// The function that a call has the kernel run later.
+pub fn deferred(program: &Verified, at: InsnId) -> Option<FuncId> {
+    let (function, callback) = callback(program, at)?;
+    matches!(callback.runs, Runs::Later { .. }).then_some(function)
+}
+
+fn is_reached(program: &Verified, function: FuncId) -> bool {
+    program.facts().insns[program.code().functions()[function].start].reached
+}
+
+fn is_throw(program: &Verified, at: InsnId) -> bool {
+    let is_kfunc = matches!(program.code()[at], Insn::CallKernel(_));
+    let is_reached = program.facts().insns[at].reached;
+    is_kfunc && is_reached && program.row(at).is_some_and(|row| row.effect == Effect::Throw)
 }
 
 /// The function that an instruction runs before it is done, unless that is never reached.
 pub(crate) fn callee(program: &Verified, at: InsnId) -> Option<FuncId> {
-    let facts = &program.facts().insns;
     let function = match program.code()[at] {
         Insn::CallLocal(function) => function,
-        _ => facts[at].callback.one()?,
+        _ if is_throw(program, at) => program.exception_callback()?,
+        _ => callback(program, at).filter(|it| !matches!(it.1.runs, Runs::Later { .. }))?.0,
     };
-    let start = program.code().functions()[function].start;
-    (facts[at].reached && facts[start].reached).then_some(function)
+    (program.facts().insns[at].reached && is_reached(program, function)).then_some(function)
 }
 
 /// A call that closes a cycle of functions. The verifier only shows that no one run goes round it,
@@ -51,26 +107,34 @@ impl Calls {
             function.insns().filter_map(|at| Some((at, callee(program, at)?))).collect()
         };
         let sites: IdVec<FuncId, Vec<_>> = functions.values().iter().map(sites_of).collect();
-        let is_reached = |&id: &FuncId| program.facts().insns[functions[id].start].reached;
-        let on_cancel = program.cancel_callback().filter(is_reached);
+        let on_cancel = program.cancel_callback().filter(|&id| is_reached(program, id));
+        let insns = || program.code().insns().ids();
+        let later = BTreeSet::from_iter(insns().filter_map(|at| deferred(program, at)));
         let mut order = Vec::new();
-        let mut from = |root: Option<FuncId>| {
+        let mut from = |roots: &[FuncId]| {
             let mut seen = vec![false; functions.len()].into();
-            root.into_iter().for_each(|root| visit(&sites, root, &mut seen, &mut order));
+            roots.iter().for_each(|&root| visit(&sites, root, &mut seen, &mut order));
             seen
         };
-        let (after_run, in_run) = (from(on_cancel), from(Some(FuncId::ENTRY)));
+        let roots = Vec::from_iter([FuncId::ENTRY].into_iter().chain(later));
+        let (after_run, in_run) = (from(on_cancel.as_slice()), from(&roots));
+        let run = |&root: &FuncId| {
+            let own = from(&[root]);
+            let is_part = |&id: &FuncId| own[id] || root == FuncId::ENTRY && after_run[id];
+            Run { root, functions: functions.ids().filter(is_part).collect() }
+        };
+        let runs = roots.iter().map(run).collect();
         let mut is_listed: IdVec<FuncId, bool> = vec![false; functions.len()].into();
         order.retain(|&id| !std::mem::replace(&mut is_listed[id], true));
 
-        let is_lent = |site: &&(InsnId, FuncId)| {
-            program.code()[site.0] == Insn::CallHelper(helpers::FOR_EACH_MAP_ELEM)
-        };
-        let mut lent: Vec<_> =
-            sites.values().iter().flatten().filter(is_lent).map(|site| site.1).collect();
-        lent.sort_unstable();
-        lent.dedup();
-        Self { sites, order, in_run, after_run, on_cancel, lent }
+        let mut throws: IdVec<FuncId, bool> = vec![false; functions.len()].into();
+        for &id in &order {
+            throws[id] = functions[id].insns().any(|at| is_throw(program, at))
+                || sites[id].iter().any(|site| throws[site.1]);
+        }
+        let lent = BTreeSet::from_iter(insns().filter_map(|at| lent(program, at)));
+        let lent = lent.into_iter().collect();
+        Self { sites, order, in_run, after_run, on_cancel, lent, runs, throws }
     }
 }
 

@@ -8,12 +8,14 @@
 //! | `calls` | Which function runs which, callbacks included. |
 //! | `guards` | How each heap access finds its address. |
 //! | `polls` | Where the clock is looked at, and how much work each place stands for. |
+//! | `resources` | Which calls take and give back what unwinding can release. |
 //! | `slots` | Where a run keeps what unwinding must release. |
 //! | `tables` | The cancellation points with their object tables, for people. |
 
 mod calls;
 mod guards;
 mod polls;
+mod resources;
 mod slots;
 mod tables;
 
@@ -25,7 +27,7 @@ use kopsc_platform::cancel::{Callback, Gate};
 use kopsc_recognizer::Recognized;
 
 use crate::calls::Calls;
-pub use crate::calls::cyclic_call;
+pub use crate::calls::{Lent, Run, cyclic_call, deferred, lent};
 pub use crate::guards::{Confinement, Guard, GuardCounts, Guards};
 pub use crate::polls::{Poll, Polls};
 pub use crate::slots::{SlotOp, Slots};
@@ -80,44 +82,81 @@ impl<'a> Deref for Confined<'a> {
 impl Confined<'_> {
     /// Whether it is entered through a gate, and so has a run's record.
     pub fn is_gated(&self) -> bool {
-        self.guards.is_some() || !self.polls.is_empty() || !self.calls.lent.is_empty()
+        let unwinds = self.calls.throws.iter().any(|(id, &throws)| throws && id != FuncId::ENTRY);
+        self.guards.is_some() || !self.polls.is_empty() || !self.calls.lent.is_empty() || unwinds
+    }
+
+    /// Its entries. Each gets its own copy of its functions, since pads serve one gate.
+    pub fn runs(&self) -> &[Run] {
+        &self.calls.runs
+    }
+
+    /// Whether an exception may leave a function.
+    pub fn throws(&self, function: FuncId) -> bool {
+        self.calls.throws[function]
     }
 
     /// The number by which [`Pad::Callback`](kopsc_platform::cancel::Pad) names a function that a
     /// helper calls.
-    pub fn callback_number(&self, function: FuncId) -> u32 {
-        self.calls.lent.binary_search(&function).expect("a helper calls it") as u32
+    pub fn callback_number(&self, lent: Lent) -> u32 {
+        self.calls.lent.binary_search(&lent).expect("a helper calls it") as u32
     }
 
-    /// The symbol of a function, where this is the object's `index`th program.
-    pub fn symbol(&self, index: usize, function: FuncId) -> String {
-        let symbol = self.plain_symbol(index, function);
-        if function == FuncId::ENTRY && self.is_gated() { symbol + ".body" } else { symbol }
+    /// The name of the entry with this root. No other of the object has it.
+    pub fn entry_name(&self, root: FuncId) -> String {
+        let (program, name) = (self.lowered(), &self.lowered().program().name);
+        match root {
+            FuncId::ENTRY => name.clone(),
+            _ => format!("{name}, callback {root} ({})", program.function_name(root)),
+        }
     }
 
-    fn plain_symbol(&self, index: usize, function: FuncId) -> String {
-        NativeFunction::symbol(index, function, self.lowered().function_name(function))
+    /// The symbol of what is entered from C for a root, where this is the object's `index`th program.
+    /// It is that of a body if there is a gate.
+    pub fn entry_symbol(&self, index: usize, root: FuncId) -> String {
+        let symbol = self.gate_symbol(index, root);
+        if self.is_gated() { symbol + ".body" } else { symbol }
     }
 
-    /// What sealing must know, where this is the object's `index`th program.
-    pub fn gate(&self, index: usize) -> Option<Gate> {
-        let program = self.lowered();
-        let named = |function, suffix| self.plain_symbol(index, function) + suffix;
-        let callback = |&function: &FuncId| Callback {
-            function,
-            symbol: named(function, ".gate"),
-            body: named(function, ".body"),
+    /// The symbol of a function in the run of a root.
+    pub fn symbol(&self, index: usize, root: FuncId, function: FuncId) -> String {
+        match function {
+            FuncId::ENTRY => self.entry_symbol(index, function),
+            _ => self.plain_symbol(index, root, function),
+        }
+    }
+
+    fn gate_symbol(&self, index: usize, root: FuncId) -> String {
+        let symbol = self.plain_symbol(index, FuncId::ENTRY, root);
+        if root == FuncId::ENTRY { symbol } else { symbol + ".later" }
+    }
+
+    fn plain_symbol(&self, index: usize, root: FuncId, function: FuncId) -> String {
+        let symbol =
+            NativeFunction::symbol(index, function, self.lowered().function_name(function));
+        if root == FuncId::ENTRY { symbol } else { format!("{symbol}.in{root}") }
+    }
+
+    /// What sealing must know of the entry with this root.
+    pub fn gate(&self, index: usize, root: FuncId) -> Option<Gate> {
+        let (program, is_own) = (self.lowered(), root == FuncId::ENTRY);
+        let named = |function, suffix: &str| self.plain_symbol(index, root, function) + suffix;
+        let callback = |(number, &Lent { function, data }): (usize, &Lent)| {
+            let is_first = number == 0 || self.calls.lent[number - 1].function != function;
+            let tag = if is_first { String::new() } else { number.to_string() };
+            let [symbol, body] = [".gate", ".body"].map(|part| named(function, part) + &tag);
+            Callback { function, data, symbol, body }
         };
         self.is_gated().then(|| Gate {
             program: index as u32,
             helpers_of: program.object().first_like(program.program()),
-            name: program.program().name.clone(),
-            symbol: named(FuncId::ENTRY, ""),
-            body: self.symbol(index, FuncId::ENTRY),
+            name: self.entry_name(root),
+            symbol: self.gate_symbol(index, root),
+            body: self.entry_symbol(index, root),
             slots: self.slots.layout(),
-            verdict: program.hook().cancelled_verdict(),
-            on_cancel: self.calls.on_cancel.map(|function| named(function, ".entry")),
-            callbacks: self.calls.lent.iter().map(callback).collect(),
+            verdict: if is_own { program.hook().cancelled_verdict() } else { 0 },
+            on_cancel: self.calls.on_cancel.filter(|_| is_own).map(|it| named(it, ".entry")),
+            callbacks: self.calls.lent.iter().enumerate().map(callback).collect(),
         })
     }
 

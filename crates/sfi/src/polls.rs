@@ -16,7 +16,7 @@ use kopsc_platform::{heap, helpers};
 use kopsc_recognizer::Recognized;
 use kopsc_verifier::{Memory, Verified};
 
-use crate::calls::{Calls, callee};
+use crate::calls::{Calls, Lent, callee, lent};
 
 /// The most work that one function does without a poll. A plain instruction counts 1.
 const MAX_UNPOLLED: u64 = 1 << 14;
@@ -111,7 +111,7 @@ impl Polls {
                 polls.counting.insert(function);
             }
         }
-        for &function in &calls.lent {
+        for &Lent { function, .. } in &calls.lent {
             let start = program.code().functions()[function].start;
             polls.callbacks.insert(function, Poll::new(start, costs[function] + ATOMIC));
         }
@@ -217,7 +217,7 @@ impl Weigher<'_> {
         self.is_repeated = outside;
 
         let facts = &self.program().facts().insns;
-        let is_lent = self.program().code()[head] == Insn::CallHelper(helpers::FOR_EACH_MAP_ELEM);
+        let is_lent = lent(self.program(), head).is_some();
         // A path that enters in the middle makes one round more.
         let rounds = if is_lent { u32::MAX } else { facts[head].rounds };
         let all = round.saturating_mul(u64::from(rounds) + 2).saturating_add(before);
@@ -278,7 +278,7 @@ impl Weigher<'_> {
             Insn::CallHelper(heap::ALLOC_PAGES | heap::FREE_PAGES) => 8 * MAX_UNPOLLED,
             Insn::CallHelper(helpers::LOOP | helpers::GET_SMP_PROCESSOR_ID) => HEAP_ACCESS,
             Insn::CallHelper(helpers::FOR_EACH_MAP_ELEM) => HELPER + BUCKET * self.buckets(at),
-            Insn::CallHelper(_) | Insn::CallKernel(_) => {
+            Insn::CallHelper(_) | Insn::CallKernel(_) | Insn::LoadPacket { .. } => {
                 let buffers = facts.cancel.buffers.get(&at).into_iter().flatten();
                 let in_heap: u64 = buffers.map(|buffer| buffer.most / BYTES_PER_UNIT).sum();
                 let elsewhere = facts.cancel.lent.get(&at).map_or(0, |most| most / BYTES_PER_UNIT);

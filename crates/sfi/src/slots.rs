@@ -5,15 +5,15 @@
 //! So the slots are right in every frame and on every path, wherever a back end keeps the pointer
 //! itself, and paths that hold different things may share a cancellation point.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
+use kopsc_isa::{FuncId, IdVec, InsnId};
 use kopsc_platform::cancel::{Release, run};
-use kopsc_platform::{heap, helpers};
 use kopsc_verifier::Verified;
 
 use crate::Polls;
 use crate::calls::Calls;
+use crate::resources::Effects;
 
 /// What a call does to the slots. It looks through `offsets` in order, and the last is its slot if
 /// none before it is.
@@ -21,7 +21,8 @@ use crate::calls::Calls;
 pub struct SlotOp {
     /// What they hold.
     pub kind: Release,
-    /// Whether it fills an empty one. Otherwise it empties the one with its first argument.
+    /// Whether it fills an empty one. Otherwise it empties the one with its first argument, or with 1
+    /// for a section.
     pub takes: bool,
     /// Their places in the record.
     pub offsets: Vec<u32>,
@@ -30,40 +31,31 @@ pub struct SlotOp {
 /// The slots of a program.
 #[derive(Debug, Default)]
 pub struct Slots {
+    pub(crate) effects: Effects,
     counts: BTreeMap<Release, usize>,
     /// For each call, how many slots it looks through.
     calls: BTreeMap<InsnId, (Release, bool, usize)>,
 }
 
-/// The kind of resource that a call takes or gives back, and whether it takes it.
-pub(crate) fn effect(program: &Verified, at: InsnId) -> Option<(Release, bool)> {
-    use helpers::*;
-    let Insn::CallHelper(id) = program.code()[at] else { return None };
-    Some(match id {
-        SPIN_LOCK | SPIN_UNLOCK => (Release::Lock, id == SPIN_LOCK),
-        RINGBUF_RESERVE => (Release::Record, true),
-        RINGBUF_SUBMIT | RINGBUF_DISCARD => (Release::Record, false),
-        SK_LOOKUP_TCP | SK_LOOKUP_UDP | SKC_LOOKUP_TCP => (Release::Socket, true),
-        SK_RELEASE => (Release::Socket, false),
-        heap::CLAIM | heap::SETTLE => (Release::Debt, id == heap::CLAIM),
-        _ => return None,
-    })
-}
-
 /// The most resources of a kind that the verifier saw held before an instruction.
-fn held(program: &Verified, at: InsnId, kind: Release) -> usize {
-    let is_of_kind = |&&since: &&InsnId| effect(program, since) == Some((kind, true));
+fn held(program: &Verified, effects: &Effects, at: InsnId, kind: Release) -> usize {
+    let is_of_kind = |&&since: &&InsnId| effects.get(&since) == Some(&(kind, true));
     let lists = program.facts().cancel.held.get(&at).into_iter().flatten();
     lists.map(|list| list.iter().filter(is_of_kind).count()).max().unwrap_or(0)
 }
 
 /// For each function, the most that its callers hold and that the verifier did not see there.
-fn unseen(program: &Verified, calls: &Calls, kind: Release) -> IdVec<FuncId, usize> {
+fn unseen(
+    program: &Verified,
+    calls: &Calls,
+    effects: &Effects,
+    kind: Release,
+) -> IdVec<FuncId, usize> {
     let mut unseen: IdVec<FuncId, usize> = vec![0; calls.sites.len()].into();
     for &caller in calls.order.iter().rev() {
         for &(at, callee) in &calls.sites[caller] {
             let is_apart = program.facts().cancel.apart.contains(&callee);
-            let own = if is_apart { held(program, at, kind) } else { 0 };
+            let own = if is_apart { held(program, effects, at, kind) } else { 0 };
             unseen[callee] = unseen[callee].max(unseen[caller] + own);
         }
     }
@@ -90,16 +82,18 @@ impl Slots {
         let insns = functions.flat_map(|(id, function)| function.insns().map(move |at| (id, at)));
         let insns: Vec<_> = insns.filter(|&(_, at)| program.facts().insns[at].reached).collect();
         let insns = insns.iter().copied();
-        for kind in Release::ALL {
-            let unseen = unseen(program, calls, kind);
-            let before = |(function, at)| held(program, at, kind) + unseen[function];
+        slots.effects = crate::resources::effects(program);
+        let effects = &slots.effects;
+        for kind in BTreeSet::from_iter(effects.values().map(|effect| effect.0)) {
+            let unseen = unseen(program, calls, effects, kind);
+            let before = |(function, at)| held(program, effects, at, kind) + unseen[function];
             let mut points = insns.clone().filter(|&(_, at)| is_point(program, polls, at));
             // A debt's slot also tells how much it is.
             if kind != Release::Debt && points.all(|point| before(point) == 0) {
                 continue;
             }
             let of_kind = |takes| {
-                insns.clone().filter(move |&(_, at)| effect(program, at) == Some((kind, takes)))
+                insns.clone().filter(move |&(_, at)| effects.get(&at) == Some(&(kind, takes)))
             };
             let count = of_kind(true).map(|call| before(call) + 1).max().unwrap_or(0);
             slots.counts.insert(kind, count);

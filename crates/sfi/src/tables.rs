@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
 use kopsc_platform::cancel::Release;
 
-use crate::slots::{effect, is_point, touches_heap};
+use crate::resources::holds_nothing;
+use crate::slots::{is_point, touches_heap};
 use crate::{Confined, Guard};
 
 /// A place where a run can be cancelled.
@@ -37,7 +38,7 @@ pub enum PointKind {
 pub struct Holding {
     /// The call that took it.
     pub since: InsnId,
-    /// Its kind, if it has slots.
+    /// Its kind, unless unwinding cannot release it.
     pub release: Option<Release>,
     /// How many that call may have taken.
     pub count: usize,
@@ -87,10 +88,11 @@ pub(crate) fn points(confined: &Confined) -> Vec<Point> {
         for at in reached.filter(|&at| is_point(program, polls, at)) {
             let row = |(since, count)| Holding {
                 since: confined.origin(since),
-                release: effect(program, since).map(|effect| effect.0),
+                release: confined.slots.effects.get(&since).map(|effect| effect.0),
                 count,
             };
-            let held: Vec<_> = held(confined, at, &unseen[id]).into_iter().map(row).collect();
+            let held = held(confined, at, &unseen[id]).into_iter();
+            let held = Vec::from_iter(held.filter(|it| !holds_nothing(program, it.0)).map(row));
             let is_call = matches!(program.code()[at], Insn::CallHelper(_) | Insn::CallKernel(_))
                 && touches_heap(program, at);
             let guard = confined.guards.as_ref().and_then(|guards| guards.of(at));

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use kopsc_isa::{Code, FuncId, IdVec, InsnId, MapId, Reg};
 use kopsc_platform::ContextField;
+use kopsc_platform::stub::ContextAccess;
 
 use crate::FrameBytes;
 use crate::state::Held;
@@ -107,6 +108,8 @@ pub struct InsnFacts {
     /// The memory of a load, a store or an atomic operation, or of the key of an array lookup.
     /// It is [`Agreed::Several`] also where it is none of the kinds that are told apart.
     pub memory: Agreed<Memory>,
+    /// The offset in its record of an access to a [`Memory::Context`].
+    pub record_offset: Agreed<u32>,
     /// Whether a load may be from the kernel's own memory, where it may fault and then gives 0.
     pub may_fault: bool,
     /// Whether the address of an atomic operation may not be a multiple of its size, since its
@@ -188,6 +191,17 @@ pub struct FrameFacts {
     pub(crate) stored: FrameBytes,
 }
 
+/// What a program does to the memory that its hook prepares.
+#[derive(Clone, Debug, Default)]
+pub struct HookFacts {
+    /// The accesses to a context that is not typed. A helper's counts as one of its last byte.
+    pub context: BTreeSet<ContextAccess>,
+    /// Whether it may write the packet through a pointer, or have a helper do so.
+    pub writes_packet: bool,
+    /// The furthest end of an access to writable memory that the kernel lends.
+    pub lent_bytes: u32,
+}
+
 /// What holds of a whole program.
 #[derive(Clone, Debug)]
 pub struct Facts {
@@ -197,6 +211,11 @@ pub struct Facts {
     pub frames: IdVec<FuncId, FrameFacts>,
     /// For guards, cancellation points and object tables.
     pub cancel: CancelFacts,
+    /// For the stub.
+    pub hook: HookFacts,
+    /// The shared bytes of the entry's frame that each instruction may read through a pointer, in
+    /// whichever function. Those of a dynptr or an iterator are not listed.
+    pub entry_reads: BTreeMap<InsnId, FrameBytes>,
     pub(crate) arguments: BTreeMap<(InsnId, Reg), Argument>,
 }
 
@@ -206,6 +225,8 @@ impl Facts {
             insns: vec![InsnFacts::default(); code.insns().len()].into(),
             frames: vec![FrameFacts::default(); code.functions().len()].into(),
             cancel: CancelFacts::default(),
+            hook: HookFacts::default(),
+            entry_reads: BTreeMap::new(),
             arguments: BTreeMap::new(),
         }
     }

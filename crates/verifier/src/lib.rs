@@ -35,7 +35,9 @@ use kopsc_isa::{BlockId, Code, Flow, FuncId, InsnId, RegSet};
 use kopsc_platform::Hook;
 
 pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, diagnose_within, paths};
-pub use facts::{Agreed, CancelFacts, Facts, FrameFacts, HeapBuffer, InsnFacts, Memory, Offsets};
+pub use facts::{
+    Agreed, CancelFacts, Facts, FrameFacts, HeapBuffer, HookFacts, InsnFacts, Memory, Offsets,
+};
 pub use finding::{ErrorCode, Finding, Note};
 pub use frame_bytes::FrameBytes;
 pub use ranges::Ranges;
@@ -107,6 +109,19 @@ impl<'a> Verified<'a> {
     /// with a cancellation point. None of them takes a resource.
     pub fn cancel_callback(&self) -> Option<FuncId> {
         self.subject.cancel_callback()
+    }
+
+    /// The function that turns the cookie of an exception, in `r1`, into the program's result.
+    pub fn exception_callback(&self) -> Option<FuncId> {
+        let Subject { starts, program, .. } = &self.subject;
+        starts.ids().find(|&id| Some(starts[id]) == program.exception_callback)
+    }
+
+    /// The row of the helper or kfunc that an instruction calls. A callback may differ from its
+    /// program in whether it can sleep, and so have a row that the program lacks.
+    pub fn row(&self, at: InsnId) -> Option<&'static kopsc_platform::Helper> {
+        let (insn, own) = (&self.code()[at], self.hook().sleepable);
+        self.subject.row(insn, own).or_else(|| self.subject.row(insn, !own))
     }
 
     /// The blocks of one of its functions.

@@ -110,7 +110,7 @@ impl Walk<'_, '_> {
                 Some(SiteKind::Call(self.auditor.callee(to)?))
             }
             (_, Some((Target::Section(Section::Text), place))) => {
-                Some(SiteKind::Callback(self.auditor.callback(place)?))
+                self.auditor.callback(place)?.map(SiteKind::Callback)
             }
             (Action::Call(distance), None) => {
                 Some(SiteKind::Call(self.auditor.callee(at + distance)?))

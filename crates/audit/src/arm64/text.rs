@@ -80,10 +80,10 @@ fn suits_target(reloc: &Reloc) -> bool {
     match (reloc.kind, reloc.target) {
         (RelocKind::Call26, Target::Import(import)) => is_whole(Import::is_function, import),
         (RelocKind::Call26, Target::Section(section)) => section == Section::Text,
-        // The walk checks that it is the gate of a callback.
+        // The walk checks that it is an entry or the gate of a callback.
         (RelocKind::Page21 | RelocKind::AddLow12, Target::Section(Section::Text)) => true,
         (RelocKind::Page21 | RelocKind::AddLow12, Target::Import(Import::Pad(pad))) => {
-            matches!(pad, Pad::Callback(_)) && reloc.addend == 0
+            matches!(pad, Pad::Callback(_) | Pad::Later(..)) && reloc.addend == 0
         }
         (
             RelocKind::Page21 | RelocKind::AddLow12 | RelocKind::LoadLow12 { shift: 3 },

@@ -8,6 +8,8 @@
 //! call of the body spoils every register that anything behind the gate writes. A path that came by
 //! an escape must also have called [`Service::Cancelled`], or return 1 from a callback's gate.
 //!
+//! An exception entry that only skips its instruction is no escape, and may be anywhere.
+//!
 //! A poll is walked in the same way, and keeps nearly every register.
 //!
 //! [`Service::Cancelled`]: kopsc_platform::cancel::Service::Cancelled
@@ -64,7 +66,7 @@ fn escapes<'a>(auditor: &'a Auditor, function: usize) -> impl Iterator<Item = Es
     auditor.summary(function).sites.iter().filter_map(move |&site| {
         let to = match site.kind {
             SiteKind::Exit(to) => to,
-            SiteKind::Access => fixup(auditor.native, site.offset)?,
+            SiteKind::Access => fixup(auditor.native, site.offset).filter(|&to| to != site.end)?,
             _ => return None,
         };
         Some(Escape { function, site, to })
@@ -89,19 +91,26 @@ pub(crate) fn pad_function(auditor: &mut Auditor, gate: usize, at: i64) -> Resul
 pub(crate) fn check_whole(auditor: &Auditor) -> Result<(), Violation> {
     check_ungated(auditor)?;
     let Auditor { native, findings, .. } = auditor;
+    let sites = auditor.summaries().flat_map(|it| &it.1.sites);
+    let skips = |site: &&Site| {
+        site.kind == SiteKind::Access && fixup(native, site.offset) == Some(site.end)
+    };
+    let skipped = HashSet::<u32>::from_iter(sites.filter(skips).map(|site| site.offset));
     let mut last = None;
     for fault in &native.faults {
         if last.replace(fault.offset) >= Some(fault.offset) {
             return Err(Violation::at(native, fault.offset, "has an exception entry out of order"));
         }
-        if !findings.followed.contains(&fault.offset) {
+        if !findings.followed.contains(&fault.offset) && !skipped.contains(&fault.offset) {
             let problem = "has an exception entry, but is no access behind a gate";
             return Err(Violation::at(native, fault.offset, problem));
         }
     }
     // Nothing tells which accesses are the heap's, so if one may fault, all may.
     let behind = auditor.summaries().filter(|(index, _)| findings.behind.contains(index));
-    let accesses = behind.flat_map(|it| &it.1.sites).filter(|site| site.kind == SiteKind::Access);
+    let accesses = behind
+        .flat_map(|it| &it.1.sites)
+        .filter(|site| site.kind == SiteKind::Access && !skipped.contains(&site.offset));
     let (covered, bare): (Vec<&Site>, _) =
         accesses.partition(|site| findings.followed.contains(&site.offset));
     match bare.first().filter(|_| !covered.is_empty()) {

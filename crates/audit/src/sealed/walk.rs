@@ -7,7 +7,7 @@ use kopsc_platform::cancel::{Service, run};
 use kopsc_platform::{Arch, Import};
 
 use super::state::{State, Value};
-use super::step::{Convention, Flow, Reg, Step};
+use super::step::{Convention, Effect, Flow, Reg, Step};
 use super::{Arrival, MAY_FAULT, escapes, fixup, pad_function};
 use crate::auditor::{Auditor, Role};
 use crate::summary::{Site, SiteKind, Summary, reached};
@@ -91,7 +91,7 @@ pub(crate) fn check(
 
 impl Walk<'_, '_> {
     fn outer_gate(&self) -> (Reg, i64) {
-        (self.convention.fourth_argument, run::GATE.into())
+        (self.record.unwrap_or_default(), run::GATE.into())
     }
 
     fn lift(&mut self, function: usize, at: u32) -> Result<Step, Problem> {
@@ -102,11 +102,18 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// Checks the landing pad on its way.
+    /// Checks the landing pad on its way. A callback's gate that gets the record in an earlier argument
+    /// moves it to the fourth first.
     fn first_call(&mut self, start: u32) -> Result<u32, Problem> {
         let mut at = start;
         while holder(self.auditor.native, at.into()) == Some(self.function) {
             let step = self.lift(self.function, at)?;
+            if let [Effect::Add { to, from, amount: 0 }] = step.effects[..]
+                && self.role == Role::CallbackGate
+                && self.record == Some(to)
+            {
+                self.record = Some(from);
+            }
             match step.flow {
                 _ if at == start && !step.is_landing_pad => return Err(NO_LANDING_PAD),
                 Flow::Call(_) => return Ok(at),

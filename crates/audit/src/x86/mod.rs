@@ -121,9 +121,12 @@ impl Walk<'_, '_> {
     fn note_address(&mut self, insn: &Instruction, depth: u32) -> Result<(), Failure> {
         let native = self.auditor.native;
         let kind = match (insn::code_address(native, insn), insn::relocated(native, insn)) {
-            (Some(place), _) => SiteKind::Callback(self.auditor.callback(place)?),
+            (Some(place), _) => match self.auditor.callback(place)? {
+                Some(gate) => SiteKind::Callback(gate),
+                None => return Ok(()),
+            },
             (_, Some(Target::Import(Import::Pad(pad)))) => match (pad, insn.code()) {
-                (Pad::Callback(_), Code::Lea_r64_m) => SiteKind::Pad(pad),
+                (Pad::Callback(_) | Pad::Later(..), Code::Lea_r64_m) => SiteKind::Pad(pad),
                 _ => return Err("has a relocation that does not suit it".into()),
             },
             _ => return Ok(()),

@@ -47,7 +47,7 @@ impl Sealer {
         for (number, body) in program.callbacks.iter().enumerate() {
             let Some(body) = body else { continue };
             let start = self.asm.here();
-            self.callback_gate(body, &frame);
+            self.callback_gate(body, &frame, program.gate.callbacks[number].data);
             self.name(start, program.gate.callbacks[number].symbol.clone(), None);
             let sites = program.sites().filter(|site| site.kind == Kind::Callback(number));
             self.targets.extend(sites.map(|&site| (site, start)));
@@ -121,9 +121,9 @@ impl Sealer {
         self.load(word, RECORD, offset);
         self.asm.branch(is_zero(word), done);
         self.store(X::ZR, RECORD, offset);
-        if let Some(helper) = slot.helper() {
+        if let Some(import) = slot.import(helpers_of) {
             self.asm.constant(second, 0);
-            self.call_import(Import::Helper(helpers_of, helper));
+            self.call_import(import);
         } else {
             self.load(second, RECORD, offset + WORD);
             self.pay(done);
@@ -154,11 +154,16 @@ impl Sealer {
         self.asm.branch(Test::Register { width: Width::W32, rt: status, is_set: true }, start);
     }
 
-    fn callback_gate(&mut self, body: &Body, frame: &Frame) {
+    fn callback_gate(&mut self, body: &Body, frame: &Frame, data: Option<usize>) {
         let (given, is_cancelled) = (ARGUMENTS[3], self.asm.label());
         self.enter(frame);
-        self.load(TEMPORARY, given, run::POINT);
-        self.asm.branch(is_zero(TEMPORARY).inverse(), is_cancelled);
+        if let Some(index) = data {
+            if ARGUMENTS[index] != given {
+                self.asm.mov(Width::W64, given, ARGUMENTS[index]);
+            }
+            self.load(TEMPORARY, given, run::POINT);
+            self.asm.branch(is_zero(TEMPORARY).inverse(), is_cancelled);
+        }
         self.save(frame);
         self.asm.mov(Width::W64, RECORD, given);
         if body.can_cancel {

@@ -42,7 +42,8 @@ struct Sealer {
     targets: Vec<(Site, Label)>,
 }
 
-/// Adds the gates, pads and exception entries of `programs`, and resolves every reference to a pad.
+/// Adds the gates, pads and exception entries of `programs`, and resolves every reference to a pad
+/// but those to other entries.
 pub fn seal(native: &mut Native, programs: &[Sealing], cpu: Cpu) -> Result<(), TooLarge> {
     let (functions, debts, targets) = Default::default();
     let mut sealer = Sealer { asm: Asm::default(), cpu, functions, debts, targets };
@@ -97,6 +98,7 @@ fn resolve(reloc: &mut Reloc, target: Option<u32>) -> Option<u32> {
         }
         (Target::Import(Import::Pad(Pad::Cancel)), _) => jump(false, target.unwrap_or(offset)),
         (Target::Import(Import::Pad(Pad::Poll)), Some(poll)) => jump(true, poll),
+        (Target::Import(Import::Pad(Pad::Later(..))), _) => return None,
         (Target::Import(Import::Pad(_)), None) => return Some(NOP),
         (Target::Import(Import::Pad(Pad::Callback(_))), Some(gate)) => {
             (reloc.target, reloc.addend) = (Target::Section(Section::Text), gate.into());

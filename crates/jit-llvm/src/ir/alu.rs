@@ -27,7 +27,7 @@ impl Function<'_, '_> {
         self.write(dst, size, result);
     }
 
-    fn arithmetic(&mut self, op: AluOp, size: Size, a: Val, mut b: Val) -> Val {
+    pub fn arithmetic(&mut self, op: AluOp, size: Size, a: Val, mut b: Val) -> Val {
         let ty = int(size);
         let name = match op {
             AluOp::Add | AluOp::Sub | AluOp::Mul | AluOp::And | AluOp::Or | AluOp::Xor => {
@@ -74,31 +74,42 @@ impl Function<'_, '_> {
     }
 
     pub fn unary(&mut self, op: UnaryOp, dst: Reg, src: Reg) {
-        let operand = Operand::Reg(src);
+        if op == UnaryOp::ZeroExtend(Size::B8) {
+            return self.regs.copy(&mut self.out, dst, src);
+        }
+        let value = self.get(src, Kind::Int);
+        let result = self.converted(op, value);
+        self.regs.set(dst, Kind::Int, result);
+    }
+
+    /// Both have 64 bits.
+    pub fn converted(&mut self, op: UnaryOp, operand: Val) -> Val {
         let (size, value) = match op {
-            UnaryOp::ZeroExtend(Size::B8) => return self.regs.copy(&mut self.out, dst, src),
-            UnaryOp::ZeroExtend(size) => (size, self.read(operand, size)),
+            UnaryOp::ZeroExtend(size) => (size, self.out.narrow(operand, size)),
             UnaryOp::Neg(width) => {
-                let value = self.read(operand, width.size());
+                let value = self.out.narrow(operand, width.size());
                 (width.size(), def!(self.out, "sub {} 0, {value}", int(width.size())))
             }
+            UnaryOp::SignExtend(from, to) if from >= to.size() => {
+                (to.size(), self.out.narrow(operand, to.size()))
+            }
             UnaryOp::SignExtend(from, to) => {
-                let value = self.read(operand, from);
+                let value = self.out.narrow(operand, from);
                 (to.size(), def!(self.out, "sext {} {value} to {}", int(from), int(to.size())))
             }
             UnaryOp::Swap(size) => {
-                let value = self.read(operand, size);
+                let value = self.out.narrow(operand, size);
                 (size, self.swap(size, value))
             }
             UnaryOp::Rebase(upper) => {
-                let low = self.read(operand, Size::B4);
+                let low = self.out.narrow(operand, Size::B4);
                 let low = def!(self.out, "zext i32 {low} to i64");
                 let whole = def!(self.out, "or i64 {low}, {}", i64::from(upper as i32) << 32);
                 let is_null = def!(self.out, "icmp eq i64 {low}, 0");
                 (Size::B8, def!(self.out, "select i1 {is_null}, i64 0, i64 {whole}"))
             }
         };
-        self.write(dst, size, value);
+        self.out.widen(value, size, false)
     }
 
     pub fn swap(&mut self, size: Size, value: Val) -> Val {

@@ -89,6 +89,19 @@ impl Builder {
         if size == Size::B8 { value } else { def!(self, "{op} {} {value} to i64", int(size)) }
     }
 
+    /// The low half of a 64-bit value, as 64 bits.
+    pub fn low_half(&mut self, value: Val) -> Val {
+        def!(self, "and i64 {value}, {}", u32::MAX)
+    }
+
+    /// Starts a block that the open one leads to, and gives its label.
+    pub fn next_block(&mut self) -> String {
+        let label = format!("next{}", self.fresh());
+        put!(self, "br label %{label}");
+        put!(self, "{label}:");
+        label
+    }
+
     /// `pointer + bytes`, which may wrap and may leave the object.
     pub fn offset(&mut self, pointer: Val, bytes: Val) -> Val {
         if bytes == Val::Int(0) {

@@ -1,9 +1,9 @@
 //! Calls, inlined lookups, and the addresses that come from the host.
 
-use kopsc_isa::{Address, FuncId, HelperId, InsnId, MapId, Reg};
-use kopsc_lower::HelperCall;
+use kopsc_isa::{Address, FuncId, InsnId, MapId, Reg, Size};
+use kopsc_lower::{Callback, HelperCall, rewrite};
 use kopsc_platform::cancel::{Release, Service};
-use kopsc_platform::{Arch, Arg, Export, Helper, Import, Ret, Storage};
+use kopsc_platform::{Arch, Arg, Export, Helper, Import, MissingField, Ret, Storage};
 
 use super::builder::{Val, def, put};
 use super::function::Function;
@@ -26,7 +26,10 @@ impl Function<'_, '_> {
 
     pub fn cell(&mut self, import: Import) -> Val {
         self.declare(import, || format!("@{import} = external hidden constant ptr, align 8"));
-        def!(self.out, "load ptr, ptr @{import}, align 8, {INVARIANT}, !nonnull !{{}}")
+        // A per-CPU variable may be the first.
+        let may_be_null = matches!(import, Import::Meta(_) | Import::Symbol(_));
+        let nonnull = if may_be_null { "" } else { ", !nonnull !{}" };
+        def!(self.out, "load ptr, ptr @{import}, align 8, {INVARIANT}{nonnull}")
     }
 
     pub fn map_address(&mut self, dst: Reg, map: MapId) {
@@ -54,6 +57,9 @@ impl Function<'_, '_> {
         let arguments = self.arguments(&signature.arguments);
         let result = self.call_function(callee, &arguments, signature.result);
         self.regs.set(Reg::R0, signature.result, result);
+        if self.confined.throws(callee) {
+            self.pass_on_exception();
+        }
     }
 
     /// Calls a function of the program, and touches no register. An argument that is not given is 0.
@@ -72,36 +78,74 @@ impl Function<'_, '_> {
         signature.result.convert(&mut self.out, result, wanted)
     }
 
-    pub fn call_helper(&mut self, at: InsnId, id: HelperId) {
-        match HelperCall::new(self.program, at, id) {
+    pub fn call_helper(&mut self, at: InsnId) -> Result<(), MissingField> {
+        match HelperCall::new(self.program, at) {
             HelperCall::ArrayLookup { map, storage } => self.array_lookup(at, map, storage),
-            HelperCall::Call { import, helper } => self.call_plain(at, import, helper),
+            HelperCall::Call { row, callback } => self.call_plain(at, row, callback)?,
             HelperCall::Service { service, arguments } => self.call_service(service, arguments),
-            HelperCall::ForEach { import, callback } => self.for_each(import, callback),
+            HelperCall::Tail => self.tail_call(at),
+            HelperCall::Throw => self.throw(),
             HelperCall::Loop(callback) => self.repeat(at, callback),
             HelperCall::Claim => self.claim(at),
             HelperCall::Settle => self.settle(at),
             HelperCall::Relax => self.relax(),
         }
+        Ok(())
     }
 
-    fn call_plain(&mut self, at: InsnId, import: Import, helper: &Helper) {
+    fn call_plain(
+        &mut self,
+        at: InsnId,
+        row: &'static Helper,
+        callback: Option<Callback>,
+    ) -> Result<(), MissingField> {
+        let formula =
+            rewrite::call(self.program, self.index as u32, at, row, self.settings.layouts)?;
+        callback.into_iter().for_each(|callback| self.pass_callback(callback));
         self.buffers(at).iter().for_each(|buffer| self.lend_buffer(buffer));
-        let kinds: Vec<Kind> = helper.args.iter().copied().map(argument_kind).collect();
-        let kind = Kind::of(matches!(helper.ret, Ret::ValueOrNull | Ret::RecordOrNull));
+        let mut kinds = Vec::from_iter(row.args.iter().copied().map(argument_kind));
+        kinds.resize(Reg::ARGS.len(), Kind::Int);
+        let kind = Kind::of(matches!(row.ret, Ret::ValueOrNull | Ret::RecordOrNull));
         let (arguments, slots) = (self.arguments(&kinds), self.confined.slots.of(at));
-        if let Some(slots) = slots.as_ref().filter(|slots| !slots.takes) {
-            let resource = self.get(Reg::ARGS[0], Kind::Int);
-            self.replace_slot(slots, resource, Val::Int(0));
+        let held = slots.as_ref().map(|slots| match slots.kind {
+            Release::Section(_) => Val::Int(1),
+            _ => self.get(Reg::ARGS[0], Kind::Int),
+        });
+        let slots = slots.zip(held);
+        if let Some((slots, held)) = slots.as_ref().filter(|it| !it.0.takes) {
+            self.replace_slot(slots, *held, Val::Int(0));
         }
-        let first = self.get(Reg::ARGS[0], Kind::Int);
-        let result = self.call_import(import, &arguments, kind);
+        let is_lent = matches!(callback, Some(Callback::Lent { data: Some(_), .. }));
+        let result =
+            self.lending_countdown(is_lent, |this| this.formula(&formula, &arguments, None, kind));
         self.regs.set(Reg::R0, kind, result);
-        if let Some(slots) = slots.filter(|slots| slots.takes) {
-            let result = self.get(Reg::R0, Kind::Int);
-            let resource = if slots.kind == Release::Lock { first } else { result };
+        if let Some((slots, held)) = slots.filter(|it| it.0.takes) {
+            let is_given = matches!(slots.kind, Release::Lock | Release::Section(_));
+            let resource = if is_given { held } else { self.get(Reg::R0, Kind::Int) };
             self.replace_slot(&slots, Val::Int(0), resource);
         }
+        if is_lent {
+            self.cancel_after_callback();
+        }
+        Ok(())
+    }
+
+    /// If the packet has no such bytes, the function returns 0.
+    pub fn load_packet(
+        &mut self,
+        size: Size,
+        index: Option<Reg>,
+        offset: i32,
+    ) -> Result<(), MissingField> {
+        let index = index.map_or(Val::Int(0), |index| self.get(index, Kind::Int));
+        let place = def!(self.out, "add i64 {index}, {offset}");
+        let inputs = [(Kind::Ptr, self.get(Reg::R6, Kind::Ptr)), (Kind::Int, place)];
+        let formula = rewrite::load_packet(size, self.settings.layouts)?;
+        let value = self.formula(&formula, &inputs, None, Kind::Int);
+        let is_missing = def!(self.out, "icmp slt i64 {value}, 0");
+        self.return_if(is_missing, |this| this.signatures[this.id].result.zero());
+        self.regs.set(Reg::R0, Kind::Int, value);
+        Ok(())
     }
 
     fn call_service(&mut self, service: Service, count: usize) {
@@ -112,13 +156,20 @@ impl Function<'_, '_> {
     }
 
     pub fn call_import(&mut self, import: Import, arguments: &[(Kind, Val)], result: Kind) -> Val {
+        // Calls may differ in which of their numbers are pointers, and the first decides.
+        let own = || (arguments.iter().map(|argument| argument.0).collect(), result);
+        let (kinds, declared) = self.uses.signatures.entry(import).or_insert_with(own).clone();
+        assert_eq!(kinds.len(), arguments.len(), "all calls of `{import}` have as many arguments");
         self.declare(import, || {
-            let types: Vec<&str> = arguments.iter().map(|(kind, _)| kind.ty()).collect();
-            format!("declare hidden {} @{import}({}) nounwind", result.ty(), types.join(", "))
+            let types: Vec<&str> = kinds.iter().map(|kind| kind.ty()).collect();
+            format!("declare hidden {} @{import}({}) nounwind", declared.ty(), types.join(", "))
         });
-        let each = arguments.iter().map(|(kind, value)| format!("{} {value}", kind.ty()));
+        let each = arguments.iter().zip(kinds).map(|(&(from, value), kind)| {
+            format!("{} {}", kind.ty(), from.convert(&mut self.out, value, kind))
+        });
         let arguments = each.collect::<Vec<_>>().join(", ");
-        def!(self.out, "call {} @{import}({arguments})", result.ty())
+        let value = def!(self.out, "call {} @{import}({arguments})", declared.ty());
+        declared.convert(&mut self.out, value, result)
     }
 
     fn array_lookup(&mut self, at: InsnId, map: MapId, storage: Storage) {

@@ -6,7 +6,7 @@ use kopsc_isa::{
     Block, BlockId, Cond, FRAME_SIZE, Flow, FuncId, IdVec, Insn, InsnId, Operand, Reg, RegSet,
     Size, Wide, Width,
 };
-use kopsc_lower::{Frame, LargeBulk, Table};
+use kopsc_lower::{Frame, LargeBulk, Table, TailCalls, field_formula};
 use kopsc_platform::{Arch, Import, MissingField};
 use kopsc_recognizer::EInsn;
 use kopsc_sfi::Confined;
@@ -48,6 +48,8 @@ pub(super) struct Function<'a, 'v> {
     pub counts: bool,
     /// The parameter with the run's record, where there is one.
     pub record: Option<Val>,
+    /// Empty but in the program's entry.
+    pub tails: TailCalls,
 }
 
 /// A function's symbol, and the kinds of its arguments and result.
@@ -91,17 +93,21 @@ impl<'a, 'v> Function<'a, 'v> {
             regs: Regs::default(),
             counts: confined.polls.counts(id),
             record: None,
+            tails: if id == FuncId::ENTRY { TailCalls::new(program) } else { TailCalls::default() },
         }
     }
 
     pub fn translate(mut self) -> Result<String, MissingField> {
         let signature = &self.signatures[self.id];
-        let (arguments, parameters) = self.begin(&signature.symbol, &signature.arguments, true);
-        for ((reg, &kind), value) in Reg::ARGS.into_iter().zip(&signature.arguments).zip(arguments)
+        let of_stub = if self.tails.sites.is_empty() { &[][..] } else { &[Kind::Ptr, Kind::Int] };
+        let kinds = [&signature.arguments, of_stub].concat();
+        let (arguments, parameters) = self.begin(&signature.symbol, &kinds, true);
+        for ((reg, &kind), &value) in
+            Reg::ARGS.into_iter().zip(&signature.arguments).zip(&arguments)
         {
             self.regs.set(reg, kind, value);
         }
-        self.prologue();
+        self.prologue(&arguments[signature.arguments.len()..]);
         let tables = kopsc_lower::tables(self.confined, self.id);
         for (id, block) in self.program.flow(self.id).blocks.iter() {
             if let Some(poll) = self.confined.polls.back_to(block.first) {
@@ -141,7 +147,7 @@ impl<'a, 'v> Function<'a, 'v> {
 
     /// The private bytes get an allocation that never escapes, so LLVM turns them into values.
     /// `r10` points to where the top of the frame would be, seen from the shared bytes.
-    fn prologue(&mut self) {
+    fn prologue(&mut self, of_stub: &[Val]) {
         let memory = self.frame.memory.clone();
         let function = self.program.code().functions()[self.id];
         let guards = self.confined.guards.as_ref().filter(|guards| guards.carries_within(function));
@@ -166,6 +172,9 @@ impl<'a, 'v> Function<'a, 'v> {
         let top = def!(self.out, "getelementptr i8, ptr %shared, i64 {}", -memory.start);
         self.regs.set(Reg::FP, Kind::Ptr, top);
         self.regs.flush(&mut self.out);
+        if let &[state, entering] = of_stub {
+            self.start_or_resume(state, entering);
+        }
         let is_polled = self
             .confined
             .polls
@@ -243,7 +252,7 @@ impl<'a, 'v> Function<'a, 'v> {
                 [block.taken.filter(|_| facts.jumps), block.next.filter(|_| facts.falls)]
             }
             // A call that repeats a callback has done so by now.
-            Insn::CallHelper(_) => [None, block.next],
+            Insn::CallHelper(_) | Insn::CallKernel(_) => [None, block.next],
             _ => [block.taken, block.next],
         };
         match ways.map(|way| way.map(|to| self.label(id, to))) {
@@ -263,15 +272,21 @@ impl<'a, 'v> Function<'a, 'v> {
             }
             // Where nothing can arrive, this returns too: `unreachable` would run off the function.
             [None, None] => {
-                let result = self.signatures[self.id].result;
-                let value = self.get(Reg::R0, result);
+                let value = self.get(Reg::R0, self.signatures[self.id].result);
                 self.regs.forget();
-                if self.id != FuncId::ENTRY {
-                    self.store_countdown();
-                }
-                put!(self.out, "ret {} {value}", result.ty());
+                self.ret(value);
             }
         }
+    }
+
+    /// Returns a value of the result's kind. A verdict must not look like the request for a tail call.
+    pub fn ret(&mut self, mut value: Val) {
+        if self.id != FuncId::ENTRY {
+            self.store_countdown();
+        } else if !self.tails.sites.is_empty() {
+            value = self.out.low_half(value);
+        }
+        put!(self.out, "ret {} {value}", self.signatures[self.id].result.ty());
     }
 
     /// The label that an edge leads to.
@@ -290,6 +305,10 @@ impl<'a, 'v> Function<'a, 'v> {
     }
 
     fn instruction(&mut self, at: InsnId) -> Result<(), MissingField> {
+        if let Some(formula) = field_formula(self.program, at, self.settings.layouts)? {
+            self.field(at, &formula);
+            return Ok(());
+        }
         let twin = self.twin_of_sum(at);
         match self.program.code()[at] {
             Insn::Alu { op, dst, src, .. } if self.narrow.contains(&at) => {
@@ -308,40 +327,29 @@ impl<'a, 'v> Function<'a, 'v> {
             Insn::Set { dst, value: Wide::MapValue(map, offset) } => {
                 self.global_address(dst, map, offset)
             }
-            Insn::Load { size, signed, dst, address } => {
-                self.load(at, size, signed, dst, address)?
-            }
+            Insn::Load { size, signed, dst, address } => self.load(at, size, signed, dst, address),
             Insn::Store { size, address, src } => self.store(at, size, address, src),
             Insn::Atomic { op, width, address, src } => self.atomic(at, op, width, address, src),
-            Insn::CallHelper(id) => self.call_helper(at, id),
+            Insn::Set { dst, value: Wide::Extern(id) } => {
+                let address = self.cell(Import::Symbol(id));
+                self.regs.set(dst, Kind::Ptr, address);
+            }
+            Insn::CallHelper(_) | Insn::CallKernel(_) => self.call_helper(at)?,
+            Insn::LoadPacket { size, index, offset } => self.load_packet(size, index, offset)?,
             Insn::CallLocal(callee) => self.call_local(callee),
             Insn::Filler
             | Insn::Jump { .. }
             | Insn::Branch { .. }
             | Insn::MayGoto { .. }
             | Insn::Exit => {}
-            insn @ (Insn::Set { value: Wide::Extern(_), .. }
-            | Insn::LoadPacket { .. }
-            | Insn::CallKernel(_)
-            | Insn::Unmodelled(_)) => unreachable!("`{insn}` is refused before it gets here"),
+            insn @ Insn::Unmodelled(_) => unreachable!("`{insn}` is refused before it gets here"),
         }
         twin.into_iter().for_each(|(reg, twin)| self.regs.set_twin(reg, twin));
         Ok(())
     }
 
     fn compare(&mut self, at: InsnId, cond: Cond, width: Width, lhs: Reg, rhs: Operand) -> Val {
-        let predicate = match cond {
-            Cond::Eq => "eq",
-            Cond::Ne | Cond::Set => "ne",
-            Cond::Gt => "ugt",
-            Cond::Ge => "uge",
-            Cond::Lt => "ult",
-            Cond::Le => "ule",
-            Cond::SGt => "sgt",
-            Cond::SGe => "sge",
-            Cond::SLt => "slt",
-            Cond::SLe => "sle",
-        };
+        let predicate = predicate(cond);
         if width == Width::W64
             && cond != Cond::Set
             && self.kinds(at)[0] == Kind::Ptr
@@ -360,5 +368,21 @@ impl<'a, 'v> Function<'a, 'v> {
             (a, b) = (def!(self.out, "and {ty} {a}, {b}"), Val::Int(0));
         }
         def!(self.out, "icmp {predicate} {ty} {a}, {b}")
+    }
+}
+
+/// That of [`Cond::Set`] compares the shared bits with 0.
+pub(super) fn predicate(cond: Cond) -> &'static str {
+    match cond {
+        Cond::Eq => "eq",
+        Cond::Ne | Cond::Set => "ne",
+        Cond::Gt => "ugt",
+        Cond::Ge => "uge",
+        Cond::Lt => "ult",
+        Cond::Le => "ule",
+        Cond::SGt => "sgt",
+        Cond::SGe => "sge",
+        Cond::SLt => "slt",
+        Cond::SLe => "sle",
     }
 }

@@ -5,8 +5,10 @@
 
 use std::fmt::{self, Display};
 
+use kopsc_elf::Native;
 use kopsc_isa::{Address, AtomicOp, FRAME_SIZE, InsnId, Operand, Reg, Size, Width};
-use kopsc_platform::{Arch, ContextField, Feature, FieldValue, MissingField};
+use kopsc_lower::{ARM64_KERNEL_BIT, X86_KERNEL_END};
+use kopsc_platform::{Arch, Feature};
 use kopsc_sfi::Guard;
 use kopsc_verifier::Memory;
 
@@ -107,16 +109,10 @@ impl Function<'_, '_> {
         def!(self.out, "load {}{ty}, {place}", place.volatile())
     }
 
-    pub fn load(
-        &mut self,
-        at: InsnId,
-        size: Size,
-        signed: bool,
-        dst: Reg,
-        address: Address,
-    ) -> Result<(), MissingField> {
-        let (kind, value) = if let Some(Memory::Context(field)) = self.facts(at).memory.one() {
-            self.context_field(field, address)?
+    pub fn load(&mut self, at: InsnId, size: Size, signed: bool, dst: Reg, address: Address) {
+        let (kind, value) = if self.facts(at).may_fault {
+            let value = self.probe(size, address);
+            (Kind::Int, self.out.narrow(value, size))
         } else {
             let (place, kind) = (self.place(at, address), self.kinds(at)[0]);
             let is_pointer = kind == Kind::Ptr && size == Size::B8;
@@ -127,26 +123,44 @@ impl Function<'_, '_> {
         };
         let value = if kind == Kind::Int { self.out.widen(value, size, signed) } else { value };
         self.regs.set(dst, kind, value);
-        Ok(())
     }
 
-    /// A field that holds a number comes back at its own size.
-    fn context_field(
-        &mut self,
-        field: &'static ContextField,
-        address: Address,
-    ) -> Result<(Kind, Val), MissingField> {
-        let base = self.get(address.base, Kind::Ptr);
-        let mut value =
-            self.out.offset(base, Val::Int(i64::from(address.offset) - i64::from(field.offset)));
-        let loads = kopsc_lower::context_loads(field, self.settings.layouts)?;
-        let kind = Kind::of(field.value != FieldValue::Number);
-        for (index, &(offset, size)) in loads.iter().enumerate() {
-            let address = self.out.offset(value, Val::Int(offset.into()));
-            let ty = if index + 1 == loads.len() && kind == Kind::Int { int(size) } else { "ptr" };
-            value = self.load_from(Place { address, memory: Some(Memory::Context(field)) }, ty);
-        }
-        Ok((kind, value))
+    /// A load of the kernel's memory that a fault skips, as 64 bits. It is assembly, since only that
+    /// can name the very instruction.
+    fn probe(&mut self, size: Size, Address { base, offset }: Address) -> Val {
+        let width = size.bytes().ilog2() as usize;
+        let (check, load, spoiled) = match self.settings.cpu.arch() {
+            Arch::X86_64 => {
+                let (load, part) =
+                    [("movzbl", ":k"), ("movzwl", ":k"), ("movl", ":k"), ("movq", "")][width];
+                (
+                    format!("xorl ${{0:k}}, ${{0:k}}\\0Acmpq $${X86_KERNEL_END}, $1\\0Ajge 2f"),
+                    format!("{load} {offset}($1), ${{0{part}}}"),
+                    ",~{flags}",
+                )
+            }
+            Arch::Aarch64 => {
+                let (load, part) =
+                    [("ldrb", ":w"), ("ldrh", ":w"), ("ldr", ":w"), ("ldr", "")][width];
+                let units = i32::from(offset) >> width;
+                let fits = units << width == offset.into() && (0..4096).contains(&units);
+                let check = format!("mov $0, xzr\\0Atbz $1, #{ARM64_KERNEL_BIT}, 2f");
+                match fits {
+                    true => (check, format!("{load} ${{0{part}}}, [$1, #{offset}]"), ""),
+                    false => (
+                        format!("{check}\\0Amov x17, #{offset}"),
+                        format!("{load} ${{0{part}}}, [$1, x17]"),
+                        ",~{x17}",
+                    ),
+                }
+            }
+        };
+        let entry = format!(".pushsection {}\\0A.quad 1b, 2b\\0A.popsection", Native::PROBES);
+        let base = self.get(base, Kind::Ptr);
+        def!(
+            self.out,
+            r#"call i64 asm sideeffect "{check}\0A1: {load}\0A2:\0A{entry}", "=&r,r,~{{memory}}{spoiled}"(ptr {base}) nounwind"#
+        )
     }
 
     pub fn store(&mut self, at: InsnId, size: Size, address: Address, src: Operand) {

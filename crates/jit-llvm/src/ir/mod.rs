@@ -8,6 +8,7 @@ mod builder;
 mod bulk;
 mod callbacks;
 mod calls;
+mod formula;
 mod function;
 mod heap;
 mod lines;
@@ -15,15 +16,17 @@ mod memory;
 mod regs;
 mod run;
 mod table;
+mod tail;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
 use kopsc_isa::{FuncId, IdVec, MapId};
 use kopsc_platform::{Export, Import, MissingField};
-use kopsc_sfi::Confined;
+use kopsc_sfi::{Confined, Run};
 
 use self::function::{Function, Signature, Unit};
+use self::regs::Kind;
 use crate::Settings;
 use crate::target::Target;
 
@@ -40,6 +43,8 @@ pub(crate) struct Module {
 #[derive(Default)]
 struct Uses {
     imports: BTreeSet<Import>,
+    /// The kinds of the arguments and of the result of each imported function.
+    signatures: HashMap<Import, (Vec<Kind>, Kind)>,
     declarations: BTreeSet<String>,
     constants: BTreeSet<MapId>,
     lines: lines::Lines,
@@ -53,27 +58,12 @@ pub(crate) fn translate(
     let mut text = target.heading();
     let (mut uses, mut entries) = (Uses::default(), HashMap::new());
     for (index, confined) in programs.iter().enumerate() {
-        let program = confined.lowered();
-        let functions = program.code().functions();
-        let signature = |id| Signature::of(program, id, confined.symbol(index, id));
-        let signatures: IdVec<_, _> = functions.ids().map(signature).collect();
-        let unit = Unit { confined, index, signatures: &signatures, settings };
-        for (id, function) in functions.iter() {
-            if program.facts().insns[function.start].reached {
-                text += &Function::new(unit, id, &mut uses).translate()?;
+        for run in confined.runs() {
+            text += &translate_run(confined, index, run, settings, &mut uses)?;
+            if !confined.is_gated() {
+                entries
+                    .insert(confined.entry_symbol(index, run.root), confined.entry_name(run.root));
             }
-        }
-        let Some(gate) = confined.gate(index) else {
-            let name = program.program().name.clone();
-            entries.insert(signatures[FuncId::ENTRY].symbol.clone(), name);
-            continue;
-        };
-        for callback in &gate.callbacks {
-            text +=
-                &Function::new(unit, callback.function, &mut uses).behind_helper(&callback.body);
-        }
-        if let Some((id, symbol)) = confined.on_cancel().zip(gate.on_cancel) {
-            text += &Function::new(unit, id, &mut uses).after_cancellation(&symbol);
         }
     }
     for (program, &map) in
@@ -94,6 +84,33 @@ pub(crate) fn translate(
     text += run::METADATA;
     uses.imports.extend(Export::of(target.arch).iter().copied().map(Import::Export));
     Ok(Module { text, imports: uses.imports, entries })
+}
+
+fn translate_run(
+    confined: &Confined,
+    index: usize,
+    run: &Run,
+    settings: Settings,
+    uses: &mut Uses,
+) -> Result<String, MissingField> {
+    let (program, mut text) = (confined.lowered(), String::new());
+    let signature = |id| Signature::of(program, id, confined.symbol(index, run.root, id));
+    let signatures: IdVec<_, _> = program.code().functions().ids().map(signature).collect();
+    let unit = Unit { confined, index, signatures: &signatures, settings };
+    for &id in &run.functions {
+        text += &Function::new(unit, id, uses).translate()?;
+    }
+    if run.root != FuncId::ENTRY {
+        text += &Function::new(unit, run.root, uses).later(&confined.entry_symbol(index, run.root));
+    }
+    let Some(gate) = confined.gate(index, run.root) else { return Ok(text) };
+    for callback in gate.callbacks.iter().filter(|it| run.functions.contains(&it.function)) {
+        text += &Function::new(unit, callback.function, uses).behind_helper(callback);
+    }
+    if let Some((id, symbol)) = confined.on_cancel().zip(gate.on_cancel) {
+        text += &Function::new(unit, id, uses).after_cancellation(&symbol);
+    }
+    Ok(text)
 }
 
 fn constants(text: &mut String, map: MapId, bytes: &[u8]) {

@@ -14,7 +14,7 @@ use super::function::Function;
 use super::memory::OF_RUN;
 
 /// The nodes of a branch that is almost never taken and of a loop to unroll, and their definitions.
-const RARE: &str = "!prof !31";
+pub(super) const RARE: &str = "!prof !31";
 const UNROLLED: &str = "!32";
 pub(super) const METADATA: &str = "!31 = !{!\"branch_weights\", i32 1, i32 100000}\n\
     !32 = distinct !{!32, !{!\"llvm.loop.unroll.full\"}}\n";

@@ -31,7 +31,8 @@ impl Sealer {
         for (number, body) in program.callbacks.iter().enumerate() {
             let Some(body) = body else { continue };
             let start = self.align(GATE_ALIGN);
-            entries.push((body.start, self.callback_gate(body)));
+            entries
+                .push((body.start, self.callback_gate(body, program.gate.callbacks[number].data)));
             self.name(start, program.gate.callbacks[number].symbol.clone(), None);
             for site in program.sites().filter(|site| site.kind == Kind::Callback(number)) {
                 self.bind(site, start);
@@ -113,9 +114,9 @@ impl Sealer {
         self.asm.compare_with(Width::W64, RDI, 0);
         let is_empty = self.asm.skip(Je_rel8_64);
         self.asm.store_number(Size::B8, word_at(RSP, offset), 0);
-        if let Some(helper) = slot.helper() {
+        if let Some(import) = slot.import(helpers_of) {
             self.asm.set(RSI, 0);
-            self.call_import(Import::Helper(helpers_of, helper));
+            self.call_import(import);
         } else {
             self.asm.mov(Width::W64, RAX, word_at(RSP, offset + WORD));
             let (offset, mut add) =
@@ -127,11 +128,16 @@ impl Sealer {
         self.asm.land(is_empty);
     }
 
-    fn callback_gate(&mut self, body: &Body) -> Caller {
+    fn callback_gate(&mut self, body: &Body, data: Option<usize>) -> Caller {
         let frame = [saved(body), vec![RCX]].concat();
         self.asm.plain(Endbr64);
-        self.test_point(RCX);
-        let is_cancelled = self.asm.skip(Jne_rel8_64);
+        let is_cancelled = data.map(|index| {
+            if let Some(&given) = [RDI, RSI, RDX].get(index) {
+                self.asm.mov(Width::W64, RCX, given);
+            }
+            self.test_point(RCX);
+            self.asm.skip(Jne_rel8_64)
+        });
         self.push(&frame);
         if body.needs_record {
             self.asm.mov(Width::W64, RECORD, RCX);
@@ -143,7 +149,7 @@ impl Sealer {
         let landing = self.here();
         self.pop(&frame);
         self.keep_first_point(RCX);
-        self.asm.land(is_cancelled);
+        is_cancelled.into_iter().for_each(|jump| self.asm.land(jump));
         self.asm.set(RAX, 1);
         self.leave();
         Caller { after, depth: 0, onward: landing, point: None }

@@ -39,7 +39,8 @@ struct Sealer {
     targets: HashMap<u32, u32>,
 }
 
-/// Adds the gates, pads and exception entries of `programs`, and resolves every reference to a pad.
+/// Adds the gates, pads and exception entries of `programs`, and resolves every reference to a pad
+/// but those to other entries.
 pub fn seal(native: &mut Native, programs: &[Sealing], cpu: Cpu) {
     let mut asm = Asm::new(cpu);
     asm.bytes = std::mem::take(&mut native.text);
@@ -50,8 +51,11 @@ pub fn seal(native: &mut Native, programs: &[Sealing], cpu: Cpu) {
         sealer.pads(program, entries);
     }
     native.relocs.retain(|reloc| {
-        let Target::Import(Import::Pad(pad)) = reloc.target else { return true };
-        sealer.resolve(pad, reloc.offset + 4);
+        match reloc.target {
+            Target::Import(Import::Pad(Pad::Later(..))) => return true,
+            Target::Import(Import::Pad(pad)) => sealer.resolve(pad, reloc.offset + 4),
+            _ => return true,
+        }
         false
     });
     let starts = sealer.functions.iter().map(|it| Origin { offset: it.offset, insn: None });
@@ -83,7 +87,7 @@ impl Sealer {
             }
             (_, Some(target)) => put(&target.wrapping_sub(end).to_le_bytes()),
             (Pad::Poll, None) => put(&NOP5),
-            (Pad::Callback(_), None) => put(&NOP7),
+            (Pad::Callback(_) | Pad::Later(..), None) => put(&NOP7),
         }
     }
 

@@ -63,6 +63,7 @@ fn obstacle(program: &Confined, arch: Arch) -> Option<String> {
     let misaligned = || check_alignment(program).err().filter(|_| arch == Arch::Aarch64);
     (kopsc_lower::check_native(proof).err().map(|finding| finding.message))
         .or_else(|| proof.object().fit_to_run().err().map(|unfit| unfit.to_string()))
+        .or_else(|| check_unwinding(program).err().map(|error| error.to_string()))
         .or_else(|| misaligned().map(|error| error.to_string()))
 }
 

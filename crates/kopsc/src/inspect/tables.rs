@@ -98,8 +98,10 @@ fn resource(confined: &Confined, &Holding { since, release, count }: &Holding) -
         Insn::CallKernel(id) => SourceLine::clip(program.object().externs[id].name()).into(),
         _ => call.to_string(),
     };
-    let action = release
-        .map(|kind| kind.helper().and_then(helpers::c_name).unwrap_or("kflex_spin_unlock".into()));
+    let action = release.map(|kind| match kind {
+        Release::Section(function) | Release::Reference(function) => function.name().into(),
+        _ => kind.helper().and_then(helpers::c_name).unwrap_or("kflex_spin_unlock".into()),
+    });
     let slots = release.into_iter().flat_map(|kind| confined.slots.offsets(kind)).collect();
     let place = place(program.program(), since);
     HeldResource { taken_by, insn: since.0, place, count, release: action, slots }

@@ -7,6 +7,7 @@
 use kopsc_isa::{
     AluOp, AtomicOp, BlockId, Cond, IdVec, InsnId, Operand, Reg, RegSet, Size, UnaryOp, Width,
 };
+use kopsc_platform::cancel::Pad;
 use kopsc_platform::{Cpu, Import};
 use kopsc_recognizer::EInsn;
 
@@ -58,7 +59,7 @@ pub struct Routine {
     pub symbol: String,
     /// The name of the program whose entry it is, if any.
     pub entry_of: Option<String>,
-    /// Whether it is called by the C convention, with `r1` to `r3` as its arguments and `r0` as its
+    /// Whether it is called by the C convention, with at most `r1` to `r3` as its arguments and `r0` as its
     /// result. Every entry is.
     pub from_c: bool,
     /// The size of its frame, a multiple of 8.
@@ -161,6 +162,8 @@ pub enum Op {
     AddCpuOffset { reg: Reg },
     /// `dst = *from`.
     Load { size: Size, signed: bool, dst: Reg, from: Place },
+    /// A load of the kernel's memory, which gives 0 if that is not there. The base is not `r10`.
+    Probe { size: Size, signed: bool, dst: Reg, base: Reg, offset: i16 },
     /// `*to = src`.
     Store { size: Size, to: Place, src: Operand },
     /// As in bytecode, so it may write `src`, or read and write `r0`. The place has no index. Those
@@ -172,8 +175,8 @@ pub enum Op {
     Poll,
     /// Tells the processor that the program spins.
     Relax,
-    /// `dst` = the address of a callback's gate.
-    GateAddress { dst: Reg, number: u32 },
+    /// `dst` = the address of a callback's gate or entry.
+    GateAddress { dst: Reg, pad: Pad },
     /// An idiom that the CPU has an emit for.
     EInsn(EInsn),
 }

@@ -20,7 +20,7 @@ use std::collections::HashMap;
 
 use kopsc_isa::{FRAME_SIZE, FuncId, MapId, Reg, RegSet};
 use kopsc_platform::{Import, Layouts, MissingField};
-use kopsc_sfi::Confined;
+use kopsc_sfi::{Confined, Run};
 
 use self::graph::Blocks;
 pub use self::ir::{Block, Callee, End, Machine, Op, Pinned, Place, Plan, Routine, Source, Step};
@@ -36,32 +36,43 @@ pub fn plan(
 ) -> Result<Plan, MissingField> {
     let (mut routines, mut constants) = (Vec::new(), Constants::default());
     for (index, confined) in programs.iter().enumerate() {
-        let (program, gate) = (confined.lowered(), confined.gate(index));
-        let functions = program.code().functions();
-        let is_reached = |&id: &FuncId| program.facts().insns[functions[id].start].reached;
-        let reached: Vec<FuncId> = functions.ids().filter(is_reached).collect();
-        let callees = reached.iter().copied().zip(routines.len()..).collect();
-        let own = reached.iter().map(|&id| (id, Part::Function, confined.symbol(index, id)));
-        let lent = gate.iter().flat_map(|gate| &gate.callbacks);
-        let lent = lent.map(|it| (it.function, Part::BehindHelper, it.body.clone()));
-        let on_cancel = confined.on_cancel().zip(gate.as_ref().and_then(|it| it.on_cancel.clone()));
-        let on_cancel = on_cancel.map(|(id, symbol)| (id, Part::AfterCancellation, symbol));
-        for (function, part, symbol) in own.chain(lent).chain(on_cancel) {
-            let unit =
-                Unit { confined, index, function, part, layouts, machine, callees: &callees };
-            routines.push(routine(unit, symbol, &mut constants)?);
+        for run in confined.runs() {
+            let root = run.root;
+            let callees = run.functions.iter().copied().zip(routines.len()..).collect();
+            for (function, part, symbol) in parts(confined, index, run) {
+                let callees = &callees;
+                let unit =
+                    Unit { confined, index, root, function, part, layouts, machine, callees };
+                routines.push(routine(unit, symbol, &mut constants)?);
+            }
         }
     }
     Ok(Plan { routines, rodata: constants.bytes })
+}
+
+/// The routines of a run with their symbols. Its functions come first.
+fn parts(confined: &Confined, index: usize, run: &Run) -> Vec<(FuncId, Part, String)> {
+    let own = |&id: &FuncId| (id, Part::Function, confined.symbol(index, run.root, id));
+    let mut parts = Vec::from_iter(run.functions.iter().map(own));
+    if run.root != FuncId::ENTRY {
+        parts.push((run.root, Part::Later, confined.entry_symbol(index, run.root)));
+    }
+    if let Some(gate) = confined.gate(index, run.root) {
+        let lent = gate.callbacks.into_iter().filter(|it| run.functions.contains(&it.function));
+        parts.extend(lent.map(|it| (it.function, Part::BehindHelper(it.data), it.body)));
+        let on_cancel = confined.on_cancel().zip(gate.on_cancel);
+        parts.extend(on_cancel.map(|(id, symbol)| (id, Part::AfterCancellation, symbol)));
+    }
+    parts
 }
 
 fn routine(unit: Unit, symbol: String, constants: &mut Constants) -> Result<Routine, MissingField> {
     let (target, is_gated) = (Target::new(unit), unit.confined.is_gated());
     let mut blocks = translate::translate(unit, constants)?;
     improve(&mut blocks, &target, &constants.bytes);
-    let is_entry = unit.function == FuncId::ENTRY;
+    let is_entry = unit.function == FuncId::ENTRY || unit.part == Part::Later;
     // A gate saves the registers of the body that it calls.
-    let is_body = is_entry && is_gated || unit.part == Part::BehindHelper;
+    let is_body = is_entry && is_gated || matches!(unit.part, Part::BehindHelper(_));
     let saved =
         if is_body { RegSet::NONE } else { target.written(&blocks).intersection(target.saved) };
     if let Some(guards) = unit.confined.guards.as_ref().filter(|_| is_body) {
@@ -76,8 +87,7 @@ fn routine(unit: Unit, symbol: String, constants: &mut Constants) -> Result<Rout
         graph::return_at_once(&mut blocks);
     }
     layout::mark_loops(&mut blocks);
-    let name = &unit.confined.lowered().program().name;
-    let entry_of = (is_entry && !is_gated).then(|| name.clone());
+    let entry_of = (is_entry && !is_gated).then(|| unit.confined.entry_name(unit.root));
     let from_c = is_entry || unit.part != Part::Function;
     Ok(Routine { symbol, entry_of, from_c, frame, saved, is_leaf, blocks })
 }
@@ -135,7 +145,7 @@ impl<'a> Target<'a> {
     fn new(Unit { confined, function, part, machine, .. }: Unit<'a>) -> Self {
         let frame = match part {
             Part::Function => Frame::new(confined.lowered(), function),
-            Part::BehindHelper | Part::AfterCancellation => Frame::default(),
+            Part::BehindHelper(_) | Part::AfterCancellation | Part::Later => Frame::default(),
         };
         let (Pinned { heap, record }, has_heap) = (machine.pinned(), confined.guards.is_some());
         let pinned = [has_heap.then_some(heap), confined.is_gated().then_some(record)];

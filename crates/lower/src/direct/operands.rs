@@ -116,7 +116,7 @@ impl Op {
             | Self::ConstantAddress { dst, .. }
             | Self::GateAddress { dst, .. }
             | Self::Cell { dst, .. } => each(dst, Role::Result),
-            Self::Unary { dst, src, .. } => {
+            Self::Unary { dst, src, .. } | Self::Probe { dst, base: src, .. } => {
                 each(src, Role::Input);
                 each(dst, Role::Result);
             }
@@ -206,6 +206,12 @@ impl Op {
         let mut fits = true;
         match &mut self {
             Self::Load { size, from, .. } => replace(from, size.bytes(), true, false),
+            Self::Probe { size, base, offset, .. } => {
+                let own = Place::at(*base, (*offset).into());
+                let mut place = own;
+                replace(&mut place, size.bytes(), true, false);
+                fits = place == own;
+            }
             Self::Store { size, to, .. } => replace(to, size.bytes(), false, true),
             Self::Binary { width, rhs: Source::Memory(from), .. } => {
                 replace(from, width.size().bytes(), true, false)

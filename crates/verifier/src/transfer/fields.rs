@@ -4,6 +4,7 @@
 use kopsc_btf::TypeId;
 use kopsc_isa::Size;
 use kopsc_platform::managed::{FieldKind, KptrKind};
+use kopsc_platform::stub::ContextAccess;
 use kopsc_platform::typed::{self, Held, Trust};
 use kopsc_platform::{Access, ContextField, FieldValue, Hook, ProgramType, Record, Returns};
 
@@ -124,6 +125,11 @@ impl Step<'_> {
             let help = field_advice(record, self.subject.hook, offset, size, access);
             Finding { help, ..self.error(ErrorCode::ContextAccess, message) }
         })?;
+        self.facts.insns[self.at].record_offset.see(offset as u32);
+        if pointer.region == Region::Context {
+            let (offset, bytes, writes) = (offset as u32, size.bytes(), access.writes());
+            self.facts.hook.context.insert(ContextAccess { offset, bytes, writes });
+        }
         self.see_memory(Some(Memory::Context(field))).map(|()| field)
     }
 

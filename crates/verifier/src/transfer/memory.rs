@@ -3,7 +3,9 @@
 use std::ops;
 use std::rc::Rc;
 
+use kopsc_isa::FuncId;
 use kopsc_platform::managed::{Field, FieldKind};
+use kopsc_platform::stub::ContextAccess;
 use kopsc_platform::typed::Trust;
 use kopsc_platform::{Access, ProgramType};
 
@@ -235,9 +237,24 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Notes what an access does to the facts of a frame, if it is to one.
+    fn see_prepared(&mut self, span: &Span, access: Access) {
+        let (facts, end) = (&mut self.facts.hook, span.end as u32);
+        facts.writes_packet |= access.writes() && span.region.may_be_packet();
+        match span.region {
+            Region::Slice(Slice { writable: true, on_stack: None, .. }) => {
+                facts.lent_bytes = facts.lent_bytes.max(end);
+            }
+            Region::Context if end > 0 => {
+                let writes = access.writes();
+                facts.context.insert(ContextAccess { offset: end - 1, bytes: 1, writes });
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes what an access does to the facts of a frame, or else to those of the hook.
     pub(super) fn see_stack(&mut self, span: &Span, access: Access, is_shared: bool) {
-        let Region::Stack(depth) = span.region else { return };
+        let Region::Stack(depth) = span.region else { return self.see_prepared(span, access) };
         let frame = &self.state.frames[usize::from(depth)];
         let facts = &mut self.facts.frames[frame.function];
         let bytes = FrameBytes::of(span.frame_bytes());
@@ -246,6 +263,10 @@ impl Step<'_> {
         }
         if access.reads() {
             facts.read_first = facts.read_first.union(&bytes.without(&frame.stack.written));
+        }
+        if access.reads() && is_shared && frame.function == FuncId::ENTRY {
+            let read = self.facts.entry_reads.entry(self.at).or_default();
+            *read = read.union(&bytes);
         }
     }
 }

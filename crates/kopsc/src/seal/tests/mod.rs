@@ -33,7 +33,7 @@ fn elaborate() -> Program {
     let inner = vec![Spoil(2), Call(3), Touch];
     let middle = vec![Spoil(3), Touch, Deeper(48, vec![Call(4)]), Call(4)];
     let leaf = vec![Spoil(4), Poll, Deeper(16, vec![Touch])];
-    let slots = [&Release::ALL[..], &[Release::Debt, Release::Debt]].concat();
+    let slots = [&Release::PLAIN[..], &[Release::Debt, Release::Debt]].concat();
     let functions = vec![body, outer, inner, middle, leaf];
     Program { functions, callbacks: 2, slots, on_cancel: true }
 }

@@ -120,7 +120,7 @@ fn random_programs_unwind_from_every_point() {
     let random = |seed| {
         let mut rng = Rng::with_seed(seed);
         let (callbacks, on_cancel) = (rng.usize(..3), rng.bool());
-        let slots = Release::ALL.into_iter().filter(|_| rng.bool()).collect();
+        let slots = Release::PLAIN.into_iter().filter(|_| rng.bool()).collect();
         let functions = vec![Vec::new(); callbacks + rng.usize(2..6)];
         let mut program = Program { functions, callbacks, slots, on_cancel };
         for function in 0..program.functions.len() {

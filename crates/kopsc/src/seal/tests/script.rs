@@ -76,6 +76,7 @@ pub fn gates(programs: &[Program]) -> Vec<Gate> {
         on_cancel: program.on_cancel.then(|| format!("kops_{number}_verdict")),
         callbacks: Vec::from_iter((1..=program.callbacks).map(|function| Callback {
             function: FuncId(function as _),
+            data: Some(3),
             symbol: format!("kops_{number}_f.{function}.gate"),
             body: format!("kops_{number}_f.{function}"),
         })),
@@ -276,8 +277,10 @@ pub fn read(text: &str, arch: Arch, programs: u32) -> Native {
     let mut clang = Command::new("clang-19");
     clang.current_dir(&folder).arg(format!("--target={arch}-linux")).args(["-c", "a.s"]);
     assert!(clang.status().expect("clang-19 is installed").success());
-    let helpers =
-        HOST.map(|row| row.1).into_iter().chain(Release::ALL.into_iter().flat_map(Release::helper));
+    let helpers = HOST
+        .map(|row| row.1)
+        .into_iter()
+        .chain(Release::PLAIN.into_iter().flat_map(Release::helper));
     let pads = (0..8).map(Pad::Callback).chain([Pad::Poll, Pad::Cancel]);
     let imports = (helpers.map(|id| Import::Helper(0, id)).chain(pads.map(Import::Pad)))
         .chain([Service::Poll, Service::Cancelled].map(Import::Service))

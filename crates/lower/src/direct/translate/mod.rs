@@ -1,9 +1,11 @@
 //! From the lowered bytecode of one function, with its facts, to blocks of operations.
 
 mod calls;
+mod formula;
 mod heap;
 mod lookup;
 mod run;
+mod tail;
 
 use std::collections::HashMap;
 
@@ -11,15 +13,17 @@ use kopsc_isa::{
     Address, AluOp, BlockId, Cond, FuncId, Insn, InsnId, MapId, Operand, Reg, RegSet, Size, Wide,
     Width,
 };
-use kopsc_platform::{ContextField, FieldValue, Import, Layouts, MissingField};
+use kopsc_platform::{Import, Layouts, MissingField};
 use kopsc_recognizer::{Bulk, Contents, EInsn, Region, Transfer};
 use kopsc_sfi::{Confined, Poll};
 use kopsc_verifier::{InsnFacts, Memory, Verified};
 
+use self::formula::Words;
 use self::lookup::Lookup;
 use super::graph::{self, Blocks};
 use super::{Block, Callee, Constants, End, Machine, Op, Place, Step, facts};
 use crate::bulk::is_within_guards;
+use crate::{TailCalls, field_formula};
 
 /// Holds the value of `r10`, or some other, for one instruction.
 const TEMPORARY: Reg = Reg::spare(0);
@@ -32,6 +36,8 @@ pub(super) struct Unit<'a> {
     pub confined: &'a Confined<'a>,
     /// The program's place in the object.
     pub index: usize,
+    /// The root of its [run](kopsc_sfi::Run).
+    pub root: FuncId,
     pub function: FuncId,
     pub part: Part,
     pub layouts: &'a Layouts,
@@ -44,8 +50,10 @@ pub(super) struct Unit<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Part {
     Function,
-    /// The body by which a helper calls it.
-    BehindHelper,
+    /// The body by which a helper calls it, with the index of the argument for its data.
+    BehindHelper(Option<usize>),
+    /// The entry or the body by which the kernel calls it later.
+    Later,
     /// The C function by which a gate calls it with a verdict.
     AfterCancellation,
 }
@@ -84,6 +92,11 @@ struct Translator<'a> {
     /// Those that seldom run, and so come last.
     rare: Vec<BlockId>,
     lookups: Vec<Lookup>,
+    words: Words,
+    /// Empty but in the program's entry.
+    tails: TailCalls,
+    /// For each of their sites, the block that goes on after a request has failed.
+    resumed: Vec<BlockId>,
     /// The back edges that have just been made: each one's block, poll and head.
     polled: Vec<(BlockId, Poll, BlockId)>,
     definitions: [Option<Definition>; Reg::COUNT],
@@ -97,6 +110,7 @@ struct Translator<'a> {
 pub(super) fn translate(unit: Unit, constants: &mut Constants) -> Result<Blocks, MissingField> {
     let program = unit.confined.lowered();
     let function = program.code().functions()[unit.function];
+    let is_entry = unit.function == FuncId::ENTRY;
     let mut translator = Translator {
         unit,
         program,
@@ -106,6 +120,9 @@ pub(super) fn translate(unit: Unit, constants: &mut Constants) -> Result<Blocks,
         order: vec![graph::ENTRY],
         rare: Vec::new(),
         lookups: Vec::new(),
+        words: Words::new(program, unit.function),
+        tails: if is_entry { TailCalls::new(program) } else { TailCalls::default() },
+        resumed: Vec::new(),
         polled: Vec::new(),
         definitions: [None; Reg::COUNT],
         guarded: None,
@@ -114,8 +131,12 @@ pub(super) fn translate(unit: Unit, constants: &mut Constants) -> Result<Blocks,
     };
     match unit.part {
         Part::Function => translator.body(function.end)?,
-        Part::BehindHelper => translator.behind_helper(),
-        Part::AfterCancellation => translator.push(translator.local_call(unit.function)),
+        Part::BehindHelper(data) => translator.behind_helper(data),
+        Part::Later => translator.push(translator.local_call(unit.function)),
+        Part::AfterCancellation => {
+            translator.push(translator.local_call(unit.function));
+            translator.narrow_result();
+        }
     }
     Ok(translator.finish())
 }
@@ -131,6 +152,10 @@ impl<'a> Translator<'a> {
 
     fn open(&mut self, block: BlockId) {
         self.order.push(block);
+        self.forget_block();
+    }
+
+    fn forget_block(&mut self) {
         (self.definitions, self.guarded) = ([None; Reg::COUNT], None);
     }
 
@@ -154,11 +179,12 @@ impl<'a> Translator<'a> {
 
     /// Fills a block that seldom runs. What was open is so again afterwards.
     fn aside(&mut self, block: BlockId, next: BlockId, fill: impl FnOnce(&mut Self)) {
+        let first = self.order.len();
         self.open(block);
         fill(self);
         self.close(End::Jump(next));
-        self.rare.extend(self.order.pop());
-        (self.definitions, self.guarded) = ([None; Reg::COUNT], None);
+        self.rare.extend(self.order.drain(first..));
+        self.forget_block();
     }
 
     fn close(&mut self, end: End) {
@@ -214,6 +240,7 @@ impl<'a> Translator<'a> {
         }
         self.zero_frame();
         self.allow_may_goto();
+        self.start_or_resume();
         let mut falls = true;
         while self.at < end {
             let at = self.at;
@@ -272,6 +299,7 @@ impl<'a> Translator<'a> {
                 _ => continue,
             };
             let base = match facts.memory.one() {
+                _ if facts.may_fault => return None,
                 Some(Memory::Context(_)) => return None,
                 Some(Memory::Heap) => is_within_guards(insn).then_some(Base::Heap)?,
                 Some(Memory::Frame { offset, .. }) => {
@@ -309,6 +337,10 @@ impl<'a> Translator<'a> {
     }
 
     fn instruction(&mut self, insn: Insn) -> Result<(), MissingField> {
+        if let Some(formula) = field_formula(self.program, self.at, self.unit.layouts)? {
+            self.field(insn, &formula);
+            return Ok(());
+        }
         let facts = self.facts(self.at);
         let op = match insn {
             Insn::Alu { op, width, dst, src } => self.alu(op, width, dst, src),
@@ -320,12 +352,19 @@ impl<'a> Translator<'a> {
             Insn::Set { dst, value: Wide::Function(_) } => Op::Const { dst, value: u64::MAX },
             Insn::Set { dst, value: Wide::Map(map) } => Op::Cell { dst, import: Import::Map(map) },
             Insn::Set { dst, value: Wide::MapValue(map, offset) } => self.global(dst, map, offset),
-            Insn::Load { size, signed, dst, address } => match facts.memory.one() {
-                Some(Memory::Context(field)) => {
-                    return self.context_field(field, signed, dst, address);
-                }
-                _ => Op::Load { size, signed, dst, from: self.place(address, size) },
+            Insn::Set { dst, value: Wide::Extern(id) } => {
+                Op::Cell { dst, import: Import::Symbol(id) }
+            }
+            Insn::Load { size, signed, dst, address } if facts.may_fault => Op::Probe {
+                size,
+                signed,
+                dst,
+                base: self.value(address.base),
+                offset: address.offset,
             },
+            Insn::Load { size, signed, dst, address } => {
+                Op::Load { size, signed, dst, from: self.place(address, size) }
+            }
             Insn::Store { size, address, src } => {
                 Op::Store { size, to: self.place(address, size), src: self.operand(src) }
             }
@@ -335,21 +374,22 @@ impl<'a> Translator<'a> {
                 at: self.place(address, width.size()),
                 src: self.value(src),
             },
-            Insn::CallHelper(id) => {
-                self.call_helper(id);
+            Insn::CallHelper(_) | Insn::CallKernel(_) => return self.call_helper(),
+            Insn::LoadPacket { size, index, offset } => {
+                return self.load_packet(size, index, offset);
+            }
+            Insn::CallLocal(callee) => {
+                self.call_local(callee);
                 return Ok(());
             }
-            Insn::CallLocal(callee) => self.local_call(callee),
             Insn::Jump { .. } | Insn::Branch { .. } | Insn::MayGoto { .. } | Insn::Exit => {
                 let end = self.end(insn);
                 self.close(end);
                 return Ok(());
             }
-            Insn::Set { value: Wide::Extern(_), .. }
-            | Insn::Filler
-            | Insn::LoadPacket { .. }
-            | Insn::CallKernel(_)
-            | Insn::Unmodelled(_) => unreachable!("`{insn}` is refused before it gets here"),
+            Insn::Filler | Insn::Unmodelled(_) => {
+                unreachable!("`{insn}` is refused before it gets here")
+            }
         };
         self.push(op);
         Ok(())
@@ -378,8 +418,20 @@ impl<'a> Translator<'a> {
             Insn::Branch { .. } if facts.falls => End::Jump(self.edge(self.at.next())),
             Insn::Branch { target, .. } | Insn::Jump { target } => End::Jump(self.edge(target)),
             Insn::MayGoto { target } => self.may_goto(target),
-            _ => End::Return,
+            _ => self.leave(),
         }
+    }
+
+    /// A verdict must not look like the request for a tail call.
+    fn leave(&mut self) -> End {
+        if !self.tails.sites.is_empty() {
+            self.narrow_result();
+        }
+        End::Return
+    }
+
+    fn narrow_result(&mut self) {
+        self.push(Op::extend(Size::B4, false, Reg::R0, Reg::R0));
     }
 
     /// A register that holds the value of `reg`, and is not `r10`.
@@ -444,23 +496,6 @@ impl<'a> Translator<'a> {
         self.push(start);
         self.push(Op::Const { dst: TEMPORARY, value: offset.into() });
         binary(AluOp::Add, dst, dst, Operand::Reg(TEMPORARY))
-    }
-
-    fn context_field(
-        &mut self,
-        field: &ContextField,
-        signed: bool,
-        dst: Reg,
-        address: Address,
-    ) -> Result<(), MissingField> {
-        let mut record = Place::at(address.base, i32::from(address.offset) - field.offset as i32);
-        for (offset, size) in crate::context_loads(field, self.unit.layouts)? {
-            let signed = signed && size != Size::B8 && field.value == FieldValue::Number;
-            let from = Place::at(record.base, record.offset + offset as i32);
-            self.push(Op::Load { size, signed, dst, from });
-            record = Place::at(dst, 0);
-        }
-        Ok(())
     }
 
     fn finish(mut self) -> Blocks {
