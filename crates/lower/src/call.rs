@@ -88,7 +88,11 @@ impl HelperCall {
 
     fn of_row(program: &Verified, at: InsnId, row: &'static Helper) -> Option<Self> {
         let map = program.facts().insns[at].map.one().filter(|_| row.map_op == Some(MapOp::Lookup));
-        let storage = map.and_then(|map| program.object().maps[map].def.map_type.storage());
+        // What is found in a map of maps is only like its template.
+        let is_real =
+            |&id: &MapId| program.object().maps.values().iter().all(|it| it.inner != Some(id));
+        let storage =
+            map.filter(is_real).and_then(|map| program.object().maps[map].def.map_type.storage());
         let reg_of = |is_it: fn(&Arg) -> bool| Some(Reg::ARGS[row.args.iter().position(is_it)?]);
         let callback =
             match (row.effect, map.zip(storage), reg_of(|it| matches!(it, Arg::Callback(_)))) {

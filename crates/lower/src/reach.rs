@@ -12,10 +12,9 @@ use crate::{Callback, HelperCall, TailCalls, field, rewrite};
 pub fn check_native(program: &Verified) -> Result<(), Finding> {
     let whole = if program.object().big_endian {
         Some("a big-endian object".into())
-    } else if program.program().hook.is_none_or(|hook| !hook.is_native()) {
-        Some(format!("programs in section `{}`", program.program().section))
     } else {
-        None
+        let reason = program.program().hook.and_then(|hook| hook.refusal());
+        reason.map(|why| format!("programs in section `{}`: {why}", program.program().section))
     };
     let reached = program.code().insns().ids().filter(|&at| program.facts().insns[at].reached);
     let parts = reached.filter_map(|at| Some((at, lacking(program, at)?)));

@@ -19,13 +19,15 @@ pub enum Formula {
     Var(Var),
     /// What a cell holds.
     Cell(Import),
-    /// The bytes at an address plus an offset, zero-extended. They must be there.
+    /// The bytes at an address plus an offset, zero-extended. They must be there, and may be misaligned.
     Load(Size, Box<Self>, i32),
     /// Writes the low bytes of the last operand likewise, and gives 0.
     Store(Size, Box<Self>, i32, Box<Self>),
     /// Any operation but a division or a remainder. A shift's count is a constant below 64.
     Alu(AluOp, Box<Self>, Box<Self>),
     Unary(UnaryOp, Box<Self>),
+    /// This CPU's address for a per-CPU pointer.
+    ThisCpu(Box<Self>),
     /// Compares the first two, and evaluates the third if the condition holds, or else the fourth.
     If(Cond, Box<[Self; 4]>),
     /// Gives the second, in which the variable stands for the first.
@@ -119,7 +121,7 @@ impl Formula {
     pub fn operands(&self) -> Vec<&Self> {
         match self {
             Self::Const(_) | Self::Var(_) | Self::Cell(_) => Vec::new(),
-            Self::Load(_, one, _) | Self::Unary(_, one) => vec![one],
+            Self::Load(_, one, _) | Self::Unary(_, one) | Self::ThisCpu(one) => vec![one],
             Self::Store(_, a, _, b) | Self::Alu(_, a, b) | Self::Let(_, a, b) => vec![a, b],
             Self::If(_, all) => all.iter().collect(),
             Self::Call(_, all) => all.iter().collect(),

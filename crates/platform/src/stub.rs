@@ -45,12 +45,14 @@ pub enum Entering {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Needs {
-    /// Its accesses to a context that is not typed.
+    /// Its accesses to a context that is not typed. A helper's counts as one of its last byte.
     pub context: BTreeSet<ContextAccess>,
     /// Whether it may write the packet through a pointer, or have a helper do so.
     pub writes_packet: bool,
-    /// How far it may reach into the buffer of a writable raw tracepoint.
+    /// How far it may reach into the buffer of a writable raw tracepoint, or an iterator's value.
     pub buffer_bytes: u32,
+    /// Likewise, for an iterator's key.
+    pub key_bytes: u32,
     /// The helpers that it calls.
     pub helpers: BTreeSet<HelperId>,
     /// The maps that it names.

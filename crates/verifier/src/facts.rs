@@ -198,8 +198,9 @@ pub struct HookFacts {
     pub context: BTreeSet<ContextAccess>,
     /// Whether it may write the packet through a pointer, or have a helper do so.
     pub writes_packet: bool,
-    /// The furthest end of an access to writable memory that the kernel lends.
-    pub lent_bytes: u32,
+    /// The furthest end of an access to a buffer that the context points to: to one that is only
+    /// read, and to a writable one.
+    pub buffer_ends: [u32; 2],
 }
 
 /// What holds of a whole program.

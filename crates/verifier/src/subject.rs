@@ -10,7 +10,7 @@ use kopsc_isa::{
 };
 use kopsc_platform::typed::{self, Arguments};
 use kopsc_platform::{
-    Arg, Helper, Hook, ProgramType, Returns, Runs, helpers, is_gpl_compatible, kfuncs,
+    Arg, FieldValue, Helper, Hook, ProgramType, Returns, Runs, helpers, is_gpl_compatible, kfuncs,
 };
 
 use crate::diagnose::Reported;
@@ -126,6 +126,19 @@ impl<'a> Subject<'a> {
 
     pub fn cancel_callback(&self) -> Option<FuncId> {
         self.starts.ids().find(|&id| Some(self.starts[id]) == self.program.cancel_callback)
+    }
+
+    /// The size of each buffer that the context may point to, and whether it is writable.
+    pub fn context_buffers(&self) -> impl Iterator<Item = (u32, bool)> {
+        let fields = self.hook.context().fields.iter().filter_map(|field| match field.value {
+            FieldValue::Buffer { size } => Some((size, true)),
+            _ => None,
+        });
+        let slots = self.arguments.iter().flat_map(|it| &it.slots).filter_map(|held| match *held {
+            typed::Held::Buffer { size, writable, .. } => Some((size, writable)),
+            _ => None,
+        });
+        fields.chain(slots)
     }
 
     pub fn has_heap(&self) -> bool {

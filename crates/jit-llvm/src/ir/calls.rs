@@ -211,7 +211,7 @@ impl Function<'_, '_> {
     }
 
     /// A program does not migrate while it runs, so its CPU's offset never changes.
-    fn this_cpu_offset(&mut self) -> Val {
+    pub fn this_cpu_offset(&mut self) -> Val {
         match self.settings.cpu.arch() {
             Arch::X86_64 => {
                 let import = Import::Export(Export::ThisCpuOffset);

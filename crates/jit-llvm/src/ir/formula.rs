@@ -83,6 +83,11 @@ impl Function<'_, '_> {
                 let operand = self.evaluate(operand, scope, Kind::Int);
                 self.converted(op, operand)
             }
+            Formula::ThisCpu(ref pointer) => {
+                let (pointer, offset) =
+                    (self.evaluate(pointer, scope, Kind::Int), self.this_cpu_offset());
+                self.arithmetic(AluOp::Add, Size::B8, pointer, offset)
+            }
             Formula::If(cond, ref parts) => {
                 return (wanted, self.choose(cond, parts, scope, wanted));
             }

@@ -143,7 +143,7 @@ impl Function<'_, '_> {
                 let (load, part) =
                     [("ldrb", ":w"), ("ldrh", ":w"), ("ldr", ":w"), ("ldr", "")][width];
                 let units = i32::from(offset) >> width;
-                let fits = units << width == offset.into() && (0..4096).contains(&units);
+                let fits = units << width == i32::from(offset) && (0..4096).contains(&units);
                 let check = format!("mov $0, xzr\\0Atbz $1, #{ARM64_KERNEL_BIT}, 2f");
                 match fits {
                     true => (check, format!("{load} ${{0{part}}}, [$1, #{offset}]"), ""),

@@ -8,7 +8,7 @@ use kopsc_verifier::Finding;
 
 use super::record::Recorder;
 use super::{Dump, InspectError};
-use crate::compile::{check_alignment, generate};
+use crate::compile::{check_alignment, check_unwinding, generate};
 use crate::{Arch, CompileError, Object, Options, ProgramReport, Verdict};
 
 impl Dump {

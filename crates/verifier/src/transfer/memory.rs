@@ -238,11 +238,16 @@ impl Step<'_> {
     }
 
     fn see_prepared(&mut self, span: &Span, access: Access) {
-        let (facts, end) = (&mut self.facts.hook, span.end as u32);
+        let (facts, end, subject) = (&mut self.facts.hook, span.end as u32, self.subject);
         facts.writes_packet |= access.writes() && span.region.may_be_packet();
         match span.region {
-            Region::Slice(Slice { writable: true, on_stack: None, .. }) => {
-                facts.lent_bytes = facts.lent_bytes.max(end);
+            Region::Slice(slice)
+                if subject
+                    .context_buffers()
+                    .any(|(size, writable)| slice == Slice::plain(size, writable)) =>
+            {
+                let furthest = &mut facts.buffer_ends[usize::from(slice.writable)];
+                *furthest = end.max(*furthest);
             }
             Region::Context if end > 0 => {
                 let writes = access.writes();

@@ -161,6 +161,10 @@ impl Translator<'_> {
                 let src = self.held(operand, homes);
                 self.push(Op::Unary { op, dst, src });
             }
+            Formula::ThisCpu(ref pointer) => {
+                self.evaluate(pointer, homes, dst);
+                self.push(Op::AddCpuOffset { reg: dst });
+            }
             Formula::If(cond, ref parts) => {
                 let (lhs, rhs) = self.pair(&parts[0], &parts[1], homes);
                 let [then, otherwise, rest] = self.new_blocks();
