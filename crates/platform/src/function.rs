@@ -3,19 +3,26 @@
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::kfuncs;
-
-/// Those that no program names, and that the kernel calls in the place of an instruction.
-const INTERNAL: &[&str] = &[];
+use crate::rewrite::{Element, PACKET_LOADS, Rewrite};
 
 /// A kfunc, or a function that a rewrite calls. The kernel's BTF or a module's lists each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct KernelFunction(&'static str);
 
 impl KernelFunction {
+    /// Every one that the tables have. Some come more than once.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let others = kfuncs::all().filter_map(|row| match row.rewrite {
+            Rewrite::Instead(name) => Some(name),
+            _ => None,
+        });
+        let others = others.chain(PACKET_LOADS).chain([Element::FINDER]);
+        kfuncs::all().map(|row| row.c_name()).chain(others).map(Self)
+    }
+
     /// The one with this name, if the tables have it.
     pub fn named(name: &str) -> Option<Self> {
-        let mut names = kfuncs::all().map(|row| row.c_name()).chain(INTERNAL.iter().copied());
-        names.find(|&known| known == name).map(Self)
+        Self::all().find(|known| known.0 == name)
     }
 
     /// Its name.

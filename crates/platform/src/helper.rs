@@ -4,6 +4,7 @@ use kopsc_isa::HelperId;
 
 use crate::hook_set::HookSet;
 use crate::managed::Graph;
+use crate::rewrite::Rewrite;
 use crate::typed::Trust;
 use crate::{Hook, MapOp, MapType, Returns, View};
 
@@ -311,6 +312,8 @@ pub struct Helper {
     pub gives_addresses: bool,
     /// The operation of its map that the kernel calls in its place.
     pub map_op: Option<MapOp>,
+    /// What else the kernel makes of the call.
+    pub rewrite: Rewrite,
     pub(crate) c_name: &'static str,
     pub(crate) hooks: HookSet,
     /// Set if the row is only for the sleepable forms of its hooks, or only for the others.

@@ -21,6 +21,7 @@ mod map;
 mod profile;
 mod program;
 pub mod release;
+pub mod rewrite;
 mod row;
 mod section;
 pub mod stub;

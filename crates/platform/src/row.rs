@@ -3,6 +3,7 @@
 use kopsc_isa::HelperId;
 
 use crate::hook_set::HookSet;
+use crate::rewrite::{Hidden, Inline, Rewrite};
 use crate::typed::Trust;
 use crate::{Arg, Effect, Helper, Link, MapOp, Ret, View};
 
@@ -61,6 +62,7 @@ impl Helper {
             under_lock: false,
             gives_addresses: false,
             map_op: None,
+            rewrite: Rewrite::None,
             c_name,
             hooks,
             if_sleepable: None,
@@ -105,6 +107,28 @@ impl Helper {
 
     pub(crate) const fn op(self, op: MapOp) -> Self {
         Self { map_op: Some(op), ..self }
+    }
+
+    pub(crate) const fn rewrite(self, rewrite: Rewrite) -> Self {
+        Self { rewrite, ..self }
+    }
+
+    /// These follow the arguments that the function reads.
+    pub(crate) const fn hides(self, hidden: &'static [Hidden]) -> Self {
+        let mut kept = 0;
+        while kept < self.args.len() && !matches!(self.args[kept], Arg::Unused | Arg::OwnType) {
+            kept += 1;
+        }
+        self.rewrite(Rewrite::Hides(kept as u8, hidden))
+    }
+
+    pub(crate) const fn inline(self, inline: Inline) -> Self {
+        self.rewrite(Rewrite::Inline(inline))
+    }
+
+    /// It may allocate local storage.
+    pub(crate) const fn allocates(self) -> Self {
+        self.hides(&[Hidden::AllocationFlags])
     }
 }
 

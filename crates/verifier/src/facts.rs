@@ -217,6 +217,8 @@ pub struct Facts {
     /// The shared bytes of the entry's frame that each instruction may read through a pointer, in
     /// whichever function. Those of a dynptr or an iterator are not listed.
     pub entry_reads: BTreeMap<InsnId, FrameBytes>,
+    /// By the calls whose rows have hidden or per-CPU arguments.
+    pub calls: BTreeMap<InsnId, crate::CallFacts>,
     pub(crate) arguments: BTreeMap<(InsnId, Reg), Argument>,
 }
 
@@ -228,6 +230,7 @@ impl Facts {
             cancel: CancelFacts::default(),
             hook: HookFacts::default(),
             entry_reads: BTreeMap::new(),
+            calls: BTreeMap::new(),
             arguments: BTreeMap::new(),
         }
     }

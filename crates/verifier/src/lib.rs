@@ -14,6 +14,7 @@
 //! | [`linux`] | What Linux's own verifier would say. |
 //! | `diagnose` | Every independent fault, and the story of each. |
 
+mod call_facts;
 mod diagnose;
 mod domain;
 mod engine;
@@ -34,6 +35,7 @@ use kopsc_elf::{Object, Program};
 use kopsc_isa::{BlockId, Code, Flow, FuncId, InsnId, RegSet};
 use kopsc_platform::Hook;
 
+pub use call_facts::CallFacts;
 pub use diagnose::{MAX_FINDINGS, PathStep, diagnose, diagnose_within, paths};
 pub use facts::{
     Agreed, CancelFacts, Facts, FrameFacts, HeapBuffer, HookFacts, InsnFacts, Memory, Offsets,

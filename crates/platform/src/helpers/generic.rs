@@ -1,9 +1,10 @@
 //! The helpers that belong to no subsystem.
 
-use super::{BASE, CURRENT, SOCKET_BASE, TRACERS};
+use super::{BASE, CURRENT, SKB_WRITERS, SOCKET_BASE, TRACERS};
 use crate::Access::{Read, Write};
 use crate::Arg::*;
 use crate::hook_set::*;
+use crate::rewrite::{Hidden, Rewrite};
 use crate::row::{TASK, helpers, kernel};
 use crate::{Arg, Helper, MapType as M, Param, Returns, Runs};
 
@@ -23,8 +24,6 @@ const ON_EXPIRY: Arg = Callback(&crate::Callback {
     runs: Runs::Later { sleepable: false },
 });
 
-/// The hooks on which a dynptr can be a writable view of a `struct sk_buff`.
-const SKB_WRITERS: HookSet = TC | SK_SKB | LWT_XMIT;
 const OUTPUT: HookSet = TRACERS | CGROUP | SOCKET | TC | XDP | LWT | SK_MSG | SK_SKB | SK_LOOKUP;
 const COARSE: HookSet = SOCKET_BASE | CGROUP_SOCK | SYSCTL | REUSEPORT | STRUCT_OPS;
 
@@ -37,8 +36,8 @@ pub(super) const ROWS: &[Helper] = helpers! {
     7 get_prandom_u32() -> Number, ALL;
     8 get_smp_processor_id() -> Cpu, BASE;
     42 get_numa_node_id() -> Number, BASE;
-    153 per_cpu_ptr(PerCpu, Number) -> per_cpu(true), BASE;
-    154 this_cpu_ptr(PerCpu) -> per_cpu(false), BASE;
+    153 per_cpu_ptr(PerCpu, Number) -> per_cpu(true), BASE, rewrite(Rewrite::PerCpu);
+    154 this_cpu_ptr(PerCpu) -> per_cpu(false), BASE, rewrite(Rewrite::PerCpu);
 
     14 get_current_pid_tgid() -> Number, BASE;
     15 get_current_uid_gid() -> Number, TRACERS | CURRENT | SK_MSG;
@@ -68,7 +67,7 @@ pub(super) const ROWS: &[Helper] = helpers! {
     93 spin_lock(Lock) -> Nothing, BASE;
     94 spin_unlock(Unlock) -> Nothing, BASE, locked;
     169 timer_init(Timer, Map(M::WITH_TIMERS, Read), Number) -> Number, BASE, gpl;
-    170 timer_set_callback(Timer, ON_EXPIRY) -> Number, BASE, gpl;
+    170 timer_set_callback(Timer, ON_EXPIRY) -> Number, BASE, gpl, hides(&[Hidden::Aux]);
     171 timer_start(Timer, Number, Number) -> Number, BASE, gpl;
     172 timer_cancel(Timer) -> Number, BASE, gpl;
     181 loop(Number, EACH_ROUND, CallbackData, Number) -> Number, BASE;
@@ -80,8 +79,8 @@ pub(super) const ROWS: &[Helper] = helpers! {
     202 dynptr_write(Dynptr(Write), Number, Buffer(Read), Size(0), Number) -> Number, SKB_WRITERS, moves;
     203 dynptr_data(Dynptr(Read), Number, RecordSize) -> slice(true, false), BASE;
 
-    156 task_storage_get(Map(&[M::TASK_STORAGE], Read), OrNull(&TASK), INITIAL, Number) -> ValueOrNull, TRACERS | STRUCT_OPS;
+    156 task_storage_get(Map(&[M::TASK_STORAGE], Read), OrNull(&TASK), INITIAL, Number) -> ValueOrNull, TRACERS | STRUCT_OPS, allocates;
     157 task_storage_delete(Map(&[M::TASK_STORAGE], Read), OrNull(&TASK)) -> Number, TRACERS | STRUCT_OPS;
-    210 cgrp_storage_get(Map(&[M::CGRP_STORAGE], Read), CGROUP_OR_NULL, INITIAL, Number) -> ValueOrNull, BASE;
+    210 cgrp_storage_get(Map(&[M::CGRP_STORAGE], Read), CGROUP_OR_NULL, INITIAL, Number) -> ValueOrNull, BASE, allocates;
     211 cgrp_storage_delete(Map(&[M::CGRP_STORAGE], Read), CGROUP_OR_NULL) -> Number, BASE;
 };

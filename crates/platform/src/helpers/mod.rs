@@ -32,6 +32,9 @@ const CURRENT: HookSet = CGROUP & !(CGROUP_SKB | SOCK_OPS);
 const SOCKET_BASE: HookSet = SOCKET | TC | XDP | LWT | DISSECTOR | CGROUP_SKB | SOCK_ADDR | SOCK_OPS
     | SK_MSG | SK_SKB | SK_LOOKUP;
 
+/// The hooks on which a dynptr can be a writable view of a `struct sk_buff`.
+pub(crate) const SKB_WRITERS: HookSet = TC | SK_SKB | LWT_XMIT;
+
 /// One name a line, from helper 0 on.
 const NAMES: &str = include_str!("names.txt");
 

@@ -45,10 +45,10 @@ pub(super) const ROWS: &[Helper] = helpers! {
     48 set_hash(Context, Number) -> Number, TC;
 
     13 clone_redirect(Context, Number, Number) -> Number, SENDERS, moves;
-    23 redirect(Number, Number) -> Number, SENDERS | XDP;
-    51 redirect_map(Map(TARGETS, Read), Number, Number) -> Number, XDP, op(MapOp::Redirect);
-    152 redirect_neigh(Number, BufferOrNull(Read), Size(0), Number) -> Number, TC;
-    155 redirect_peer(Number, Number) -> Number, TC;
+    23 redirect(Number, Number) -> Number, SENDERS | XDP, in_run;
+    51 redirect_map(Map(TARGETS, Read), Number, Number) -> Number, XDP, op(MapOp::Redirect), in_run;
+    152 redirect_neigh(Number, BufferOrNull(Read), Size(0), Number) -> Number, TC, in_run;
+    155 redirect_peer(Number, Number) -> Number, TC, in_run;
     24 get_route_realm(Context) -> Number, TC | LWT;
     69 fib_lookup(Context, Buffer(ReadWrite), Size(1), Number) -> Number, TC | XDP, gpl;
     163 check_mtu(Context, Number, Word(ReadWrite), Number, Number) -> Number, TC | XDP, gpl;

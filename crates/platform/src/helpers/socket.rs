@@ -57,22 +57,22 @@ pub(super) const ROWS: &[Helper] = helpers! {
     128 sk_cgroup_id(AnySocket) -> Number, CGROUP_SKB;
     129 sk_ancestor_cgroup_id(AnySocket, Number) -> Number, CGROUP_SKB;
 
-    107 sk_storage_get(STORAGE, AnySocket, INITIAL, Number) -> ValueOrNull, STORERS;
-    107 sk_storage_get(STORAGE, Context, INITIAL, Number) -> ValueOrNull, CGROUP_SOCK;
-    107 sk_storage_get(STORAGE, TRACED, INITIAL, Number) -> ValueOrNull, TRACED_STORERS;
+    107 sk_storage_get(STORAGE, AnySocket, INITIAL, Number) -> ValueOrNull, STORERS, allocates;
+    107 sk_storage_get(STORAGE, Context, INITIAL, Number) -> ValueOrNull, CGROUP_SOCK, allocates;
+    107 sk_storage_get(STORAGE, TRACED, INITIAL, Number) -> ValueOrNull, TRACED_STORERS, allocates;
     108 sk_storage_delete(STORAGE, AnySocket) -> Number, STORERS;
     108 sk_storage_delete(STORAGE, TRACED) -> Number, TRACED_STORERS;
 
     49 setsockopt(Context, Number, Number, Buffer(Read), Size(1)) -> Number, OWN_OPTIONS;
-    49 setsockopt(AnySocket, Number, Number, Buffer(Read), Size(1)) -> Number, OTHER_OPTIONS;
+    49 setsockopt(AnySocket, Number, Number, Buffer(Read), Size(1)) -> Number, OTHER_OPTIONS, in_run;
     57 getsockopt(Context, Number, Number, Buffer(Write), Size(1)) -> Number, OWN_OPTIONS;
-    57 getsockopt(AnySocket, Number, Number, Buffer(Write), Size(1)) -> Number, OTHER_OPTIONS;
+    57 getsockopt(AnySocket, Number, Number, Buffer(Write), Size(1)) -> Number, OTHER_OPTIONS, in_run;
     64 bind(Context, Buffer(Read), Size(1)) -> Number, at(CgroupInet4Connect) | at(CgroupInet6Connect);
     59 sock_ops_cb_flags_set(Context, Number) -> Number, SOCK_OPS;
     142 load_hdr_opt(Context, Buffer(ReadWrite), Size(1), Number) -> Number, SOCK_OPS;
     143 store_hdr_opt(Context, Buffer(Read), Size(1), Number) -> Number, SOCK_OPS, moves;
     144 reserve_hdr_opt(Context, Number, Number) -> Number, SOCK_OPS;
-    116 tcp_send_ack(kernel("tcp_sock"), Number) -> Number, STRUCT_OPS;
+    116 tcp_send_ack(kernel("tcp_sock"), Number) -> Number, STRUCT_OPS, in_run;
 
     52 sk_redirect_map(Context, SOCKMAP, Number, Number) -> Number, SK_SKB;
     72 sk_redirect_hash(Context, SOCKHASH, Key, Number) -> Number, SK_SKB;

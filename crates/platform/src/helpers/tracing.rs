@@ -5,6 +5,7 @@ use crate::Access::{Read, Write};
 use crate::Arg::*;
 use crate::Attach::*;
 use crate::hook_set::*;
+use crate::rewrite::Inline;
 use crate::row::{TASK, helpers, kernel};
 use crate::{Arg, Helper, MapType as M, Param, Returns, Runs};
 
@@ -21,7 +22,10 @@ const WITH_AREA: Arg = Callback(&crate::Callback {
     runs: Runs::Repeatedly,
 });
 
-const FUNCTIONS: HookSet = at(TraceFentry) | at(TraceFexit) | at(ModifyReturn);
+const EOPNOTSUPP: u16 = 95;
+
+const ENTRY: HookSet = at(TraceFentry);
+const FUNCTIONS: HookSet = ENTRY | at(TraceFexit) | at(ModifyReturn);
 const TRAMPOLINES: HookSet = FUNCTIONS | at(LsmMac);
 const MULTI: HookSet = at(TraceKprobeMulti) | at(TraceKprobeSession) | at(TraceUprobeMulti);
 const ITER: HookSet = at(TraceIter);
@@ -54,19 +58,21 @@ pub(super) const ROWS: &[Helper] = helpers! {
     121 xdp_output(kernel("xdp_buff"), EVENTS, Number, Buffer(Read), Size(0)) -> Number, TYPED, gpl;
     188 xdp_get_buff_len(kernel("xdp_buff")) -> Number, TYPED;
 
-    173 get_func_ip(Context) -> Number, FUNCTIONS | KPROBE & !MULTI, gpl;
+    173 get_func_ip(Context) -> Number, FUNCTIONS, gpl, inline(Inline::TracedAddress);
+    173 get_func_ip(Context) -> Number, KPROBE & !MULTI, gpl;
     173 get_func_ip(Context) -> Number, MULTI;
     174 get_attach_cookie(Context) -> Number, PROBES | TRAMPOLINES | at(TraceRawTp);
-    183 get_func_arg(Context, Number, OUT_U64) -> Number, TRAMPOLINES, addresses;
-    184 get_func_ret(Context, OUT_U64) -> Number, TRAMPOLINES, addresses;
-    185 get_func_arg_cnt(Context) -> Number, TRAMPOLINES;
+    183 get_func_arg(Context, Number, OUT_U64) -> Number, TRAMPOLINES, addresses, inline(Inline::TracedArgument);
+    184 get_func_ret(Context, OUT_U64) -> Number, TRAMPOLINES & !ENTRY, addresses, inline(Inline::TracedResult);
+    184 get_func_ret(Context, OUT_U64) -> Number, ENTRY, addresses, inline(Inline::Error(EOPNOTSUPP));
+    185 get_func_arg_cnt(Context) -> Number, TRAMPOLINES, inline(Inline::TracedCount);
 
     126 seq_printf(SEQ, Buffer(Read), Size(1), BufferOrNull(Read), Size(0)) -> Number, ITER, gpl;
     127 seq_write(SEQ, Buffer(Read), Size(0)) -> Number, ITER, gpl;
     150 seq_printf_btf(SEQ, Buffer(Read), Size(0), Number) -> Number, ITER, gpl;
-    147 d_path(kernel("path"), Buffer(Write), Size(0)) -> Number, FUNCTIONS | ITER | LSM;
+    147 d_path(kernel("path"), Buffer(Write), Size(0)) -> Number, FUNCTIONS | ITER | LSM, in_run;
 
-    145 inode_storage_get(INODES, OrNull(&INODE), OrNull(&Value(Read)), Number) -> ValueOrNull, LSM;
+    145 inode_storage_get(INODES, OrNull(&INODE), OrNull(&Value(Read)), Number) -> ValueOrNull, LSM, allocates;
     146 inode_storage_delete(INODES, OrNull(&INODE)) -> Number, LSM;
     159 bprm_opts_set(kernel("linux_binprm"), Number) -> Number, LSM;
     161 ima_inode_hash(INODE, Buffer(Write), Size(1)) -> Number, LSM, sleeps;

@@ -4,7 +4,9 @@ use super::{TRACERS, fixed, rcu, trusted};
 use crate::Access::{Read, ReadWrite, Write};
 use crate::Arg::*;
 use crate::Attach::TraceIter;
+use crate::helpers::SKB_WRITERS;
 use crate::hook_set::*;
+use crate::rewrite::Rewrite;
 use crate::row::kfuncs;
 use crate::{Arg, Helper};
 
@@ -12,19 +14,24 @@ const SKB_VIEW: Arg = NewDynptr(crate::Dynptr::Skb);
 const CIPHER: Arg = rcu("bpf_crypto_ctx");
 const VECTOR: Arg = OrNull(&Dynptr(ReadWrite));
 
+const READ_ONLY: Rewrite = Rewrite::Instead("bpf_dynptr_from_skb_rdonly");
+/// Linux calls the driver's own function, and only in a program that is bound to its device.
+const OF_DRIVER: Rewrite = Rewrite::Lacking("which needs a program that is bound to one device");
+
 pub(super) const ROWS: &[Helper] = kfuncs! {
-    bpf_dynptr_from_skb(Context, Number, SKB_VIEW) -> Number, TC | SK_SKB | SOCKET | CGROUP_SKB | LWT;
-    bpf_dynptr_from_skb(trusted("sk_buff"), Number, SKB_VIEW) -> Number, NETFILTER | TRACERS;
+    bpf_dynptr_from_skb(Context, Number, SKB_VIEW) -> Number, SKB_WRITERS;
+    bpf_dynptr_from_skb(Context, Number, SKB_VIEW) -> Number, SOCKET | CGROUP_SKB | LWT & !SKB_WRITERS, rewrite(READ_ONLY);
+    bpf_dynptr_from_skb(trusted("sk_buff"), Number, SKB_VIEW) -> Number, NETFILTER | TRACERS, rewrite(READ_ONLY);
     bpf_dynptr_from_xdp(Context, Number, NewDynptr(crate::Dynptr::Xdp)) -> Number, XDP;
-    bpf_xdp_metadata_rx_timestamp(Context, fixed(8, Write)) -> Number, XDP, packet;
-    bpf_xdp_metadata_rx_hash(Context, fixed(4, Write), fixed(4, Write)) -> Number, XDP, packet;
-    bpf_xdp_metadata_rx_vlan_tag(Context, fixed(2, Write), fixed(2, Write)) -> Number, XDP, packet;
+    bpf_xdp_metadata_rx_timestamp(Context, fixed(8, Write)) -> Number, XDP, packet, rewrite(OF_DRIVER);
+    bpf_xdp_metadata_rx_hash(Context, fixed(4, Write), fixed(4, Write)) -> Number, XDP, packet, rewrite(OF_DRIVER);
+    bpf_xdp_metadata_rx_vlan_tag(Context, fixed(2, Write), fixed(2, Write)) -> Number, XDP, packet, rewrite(OF_DRIVER);
     bpf_xdp_get_xfrm_state(Context, Buffer(ReadWrite), Size(0)) -> acquired("xfrm_state"), XDP;
     bpf_xdp_xfrm_state_release(ReleaseKernel("xfrm_state")) -> Nothing, XDP;
 
     bpf_sock_addr_set_sun_path(trusted("bpf_sock_addr_kern"), Buffer(Read), Size(0)) -> Number, SOCK_ADDR;
     bpf_sk_assign_tcp_reqsk(Context, trusted("sock"), Buffer(Read), Size(0)) -> Number, SCHED_CLS;
-    bpf_sock_destroy(trusted("sock_common")) -> Number, at(TraceIter);
+    bpf_sock_destroy(trusted("sock_common")) -> Number, at(TraceIter), in_run;
 
     bpf_crypto_ctx_create(Buffer(Read), Size(0), fixed(4, Write)) -> acquired("bpf_crypto_ctx"), SYSCALL, sleeps;
     bpf_crypto_ctx_acquire(CIPHER) -> acquired("bpf_crypto_ctx"), SYSCALL;

@@ -79,9 +79,9 @@ pub(super) const ROWS: &[Helper] = kfuncs! {
     bpf_cpumask_or(OWN_MASK, MASK, MASK) -> Nothing, MASKS;
     bpf_cpumask_xor(OWN_MASK, MASK, MASK) -> Nothing, MASKS;
 
-    bpf_get_task_exe_file(LIVE_TASK) -> acquired("file"), LSM;
+    bpf_get_task_exe_file(LIVE_TASK) -> acquired("file"), LSM, in_run;
     bpf_put_file(ReleaseKernel("file")) -> Nothing, LSM;
-    bpf_path_d_path(trusted("path"), Buffer(Write), Size(0)) -> Number, LSM;
+    bpf_path_d_path(trusted("path"), Buffer(Write), Size(0)) -> Number, LSM, in_run;
     bpf_get_dentry_xattr(trusted("dentry"), Text, Dynptr(Write)) -> Number, LSM, sleeps;
     bpf_get_file_xattr(trusted("file"), Text, Dynptr(Write)) -> Number, LSM, sleeps;
     bpf_get_fsverity_digest(trusted("file"), Dynptr(Write)) -> Number, LSM;

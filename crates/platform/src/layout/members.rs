@@ -56,12 +56,9 @@ const fn has(record: &'static str, member: &'static str) -> Quantity {
     Quantity::Has { record, member }
 }
 
+pub const ELEMENT_KEY: KernelField = member("htab_elem", "key", B1);
+pub const ELEMENT_USED: KernelField = member("htab_elem", "lru_node.ref", B1);
+
 /// What the formulas of calls need.
-pub(super) const FOR_CALLS: &[KernelField] = &[
-    SKB_LEN,
-    SKB_DATA_LEN,
-    SKB_DATA,
-    member("htab_elem", "hash", B4),
-    member("htab_elem", "ptr_to_pptr", B8),
-    member("bpf_lru_node", "ref", B1),
-];
+pub(super) const FOR_CALLS: &[KernelField] =
+    &[SKB_LEN, SKB_DATA_LEN, SKB_DATA, ELEMENT_KEY, ELEMENT_USED];

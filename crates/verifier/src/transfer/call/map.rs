@@ -48,6 +48,10 @@ impl<'a> Step<'a> {
             );
             return Err(self.wrong(message).help(help));
         }
+        // An inner map has not been named, and so not been checked.
+        self.hook().may_use_map(def.map_type).map_err(|why| {
+            self.error(ErrorCode::Forbidden, format!("cannot use `{name}`: {why}"))
+        })?;
         if def.map_type.storage().is_some() && def.key_size != 4 {
             return Err(self.wrong(format!("`{name}` is an array, so its key must have 4 bytes")));
         }
@@ -59,11 +63,13 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    /// An array lookup is inlined, so there the instruction reads the key itself.
+    /// A lookup in an array that the program names is inlined, so there the instruction reads the key itself.
     pub(super) fn key(&mut self, row: &Helper, value: &Value, call: &mut Call) -> Result<()> {
-        let map = self.map_of(call)?.1;
+        let (id, map) = self.map_of(call)?;
+        let is_named_array =
+            map.def.map_type.storage().is_some() && !self.subject.inner_maps.contains(&id);
         let size = Number::constant(map.def.key_size.into());
-        if row.map_op != Some(MapOp::Lookup) || map.def.map_type.storage().is_none() {
+        if row.map_op != Some(MapOp::Lookup) || !is_named_array {
             return self.buffer(row, value, &size, Access::Read, call);
         }
         if let Some(address) = self.heap_address(value) {
@@ -76,10 +82,7 @@ impl<'a> Step<'a> {
         let span = self.span(&pointer, &size, Access::Read)?;
         self.see_access(&span, 4, Access::Read)?;
         let key = self.contents(&pointer, &span, Size::B4);
-        // The maps inside another need not all have as many entries as the one that it names.
-        let is_exact = call.map.is_some_and(|map| map.identity == crate::state::Identity::ONLY);
-        call.key_is_present =
-            is_exact && key.bits().scalar.range(View::U64).hi < map.def.max_entries.into();
+        call.key_is_present = key.bits().scalar.range(View::U64).hi < map.def.max_entries.into();
         Ok(())
     }
 

@@ -7,6 +7,7 @@ mod effect;
 mod global;
 mod graph;
 mod heap;
+mod hidden;
 mod kernel;
 mod map;
 mod resident;
@@ -139,12 +140,16 @@ impl Step<'_> {
             && row.effect != Effect::TailCall
             && call.resident.is_none_or(|(dynptr, _)| resident::may_be_skb(&dynptr));
         self.check_apart(row, &call)?;
+        self.see_hidden(row, &call);
         Ok((row, call))
     }
 
     fn row(&mut self) -> Result<&'static Helper> {
         let insn = self.subject.code[self.at];
-        if let Some(row) = self.subject.row(&insn, self.scope.sleepable) {
+        // A helper's form goes by the program, also in a callback that differs from it.
+        let is_helper = matches!(insn, Insn::CallHelper(_));
+        let sleepable = if is_helper { self.subject.hook.sleepable } else { self.scope.sleepable };
+        if let Some(row) = self.subject.row(&insn, sleepable) {
             let target = &self.subject.program.target;
             if matches!(insn, Insn::CallHelper(id) if !helpers::allows_target(self.hook(), target, id))
             {
