@@ -1,11 +1,11 @@
 //! Each rule of the audit for x86-64, on code that is written out byte by byte.
 
 use kopsc_audit::{Report, Violation, audit};
-use kopsc_elf::{Native, NativeFunction, Reloc, RelocKind, Target};
+use kopsc_elf::{FaultSite, Native, NativeFunction, Reloc, RelocKind, Target};
 use kopsc_platform::{Export, Import};
 
 /// Each function is hexadecimal, where `return` stands for the jump to the kernel's thunk.
-fn check(functions: &[&str]) -> Result<Report, Violation> {
+fn assemble(functions: &[&str]) -> Native {
     let mut native = Native::default();
     for (index, words) in functions.iter().enumerate() {
         let offset = native.text.len() as u32;
@@ -33,7 +33,11 @@ fn check(functions: &[&str]) -> Result<Report, Violation> {
             entry_of: (index == 0).then(|| "prog".into()),
         });
     }
-    audit(&native)
+    native
+}
+
+fn check(functions: &[&str]) -> Result<Report, Violation> {
+    audit(&assemble(functions))
 }
 
 #[test]
@@ -91,4 +95,18 @@ fn code_that_a_kernel_cannot_run_is_refused() {
         assert_eq!(check(&[&format!("f30f1efa {body}")]).unwrap_err().problem, problem, "{body}");
     }
     assert_eq!(check(&["return"]).unwrap_err().problem, "is an entry without a landing pad");
+}
+
+#[test]
+fn without_a_gate_an_exception_entry_may_only_skip_an_access() {
+    // endbr64; mov eax, [rdi]; nop.
+    let with_entry = |offset, fixup| {
+        let faults = vec![FaultSite { offset, fixup }];
+        audit(&Native { faults, ..assemble(&["f30f1efa 8b07 90 return"]) })
+            .err()
+            .map(|it| it.problem)
+    };
+    assert_eq!(with_entry(4, 6), None);
+    assert_eq!(with_entry(4, 7), Some("leaves its function with no gate below"));
+    assert_eq!(with_entry(6, 7), Some("has an exception entry, but is no access behind a gate"));
 }

@@ -226,6 +226,47 @@ fn the_stack_limit_is_on_the_frames_that_are_emitted() {
     }
 }
 
+#[test]
+fn tracing_programs_get_half_the_stack() {
+    let frames = "call local a\n exit\n a:\n call local b\n exit\n b:\n call local c\n exit\n c:\n mov %r0, 0\n exit";
+    let filled = frames.replace(
+        ":\n",
+        ":\n mov %r1, %r10\n add %r1, -512\n mov %r2, 512\n mov %r3, 0\n call probe_read_kernel\n",
+    );
+    let limit = |section: &str| {
+        let object =
+            Object::from_text("test", &format!(".section {section}\n.license GPL\n{filled}"))
+                .unwrap();
+        let options = Options::new(Cpu::default(), Level::Direct);
+        match kopsc::codegen(&kopsc::verify(&object).unwrap(), &options) {
+            Err(CompileError::Stack { limit, .. }) => Some(limit),
+            other => other.map(|_| None).unwrap(),
+        }
+    };
+    assert_eq!(["tc", "kprobe"].map(limit), [None, Some(1024)]);
+}
+
+#[test]
+fn what_unwinding_cannot_release_is_not_held_at_a_cancellation_point() {
+    let compile = |held: &str, after: &str| {
+        let text = format!(
+            ".heap; .global word 8; .map ring ringbuf max=4096; lddw %r6, heap word; \
+             lddw %r1, map ring; mov %r2, 8; mov %r3, 0; mov %r4, %r10; add %r4, -16; call ringbuf_reserve_dynptr; {held}; \
+             mov %r1, %r10; add %r1, -16; mov %r2, 0; call ringbuf_discard_dynptr; {after}; exit"
+        );
+        let object = Object::from_text("test", &text.replace(';', "\n")).unwrap();
+        let options = Options::new(Cpu::default(), Level::Direct);
+        kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).err().map(|it| it.to_string())
+    };
+    let (access, nothing) = ("ldxdw %r0, [%r6+0]", "mov %r0, 0");
+    assert_eq!(compile(nothing, access), None);
+    assert!(
+        compile(access, nothing)
+            .unwrap()
+            .contains("cannot release what `bpf_ringbuf_reserve_dynptr`")
+    );
+}
+
 /// What the facts show to be needless leaves no code behind.
 #[test]
 fn direct_code_uses_the_facts() {

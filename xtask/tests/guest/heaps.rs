@@ -39,7 +39,7 @@ fn use_two_cpus(arch: Arch) {
     for name in ["list_store", "runaway_with_resources"] {
         guest.program_at(&case(name), name, LEVELS, &[]);
     }
-    for name in ["arena", "cancel", "wild"] {
+    for name in ["arena", "cancel", "unwound", "wild"] {
         guest.program_at(&program(name), name, LEVELS, &[]);
     }
     guest.program_at(&program("open_loop"), "open_loop", LEVELS, &["--cancel"]);
@@ -50,7 +50,8 @@ fn use_two_cpus(arch: Arch) {
         fs::copy(&source, guest.path("").join(source.file_name().unwrap())).unwrap();
     }
     ["hoard", "meddle", "released", "run", "store", "wild"].iter().for_each(|it| guest.tool(it));
-    let mut scripts = vec!["heap.sh", "sharing.sh", "cancellation.sh", "wild.sh", "arena.sh"];
+    let mut scripts =
+        vec!["heap.sh", "sharing.sh", "cancellation.sh", "unwound.sh", "wild.sh", "arena.sh"];
     if Arch::HOST == Some(arch) {
         fs::copy(std::env::current_exe().unwrap(), guest.path("tests")).unwrap();
         scripts.push("library.sh");

@@ -9,6 +9,7 @@ use kopsc_runner::{Hex, Input, Outcome};
 use kopsc_runtime::{Interpreter, MIN_PACKET, Machine, Registers};
 use kopsc_verifier::{Ranges, Verified};
 
+use crate::leaving::{linked, may_leave};
 use crate::program::PROBE;
 use crate::rounds::Rounds;
 use crate::writer::{AREA, edgy};
@@ -112,15 +113,22 @@ pub fn check_ranges(ranges: &Ranges, at: InsnId, regs: &Registers) {
     }
 }
 
+pub fn interpreter(verified: &Verified) -> Interpreter {
+    Interpreter::with_scenario(verified.object(), verified.program(), &Default::default()).unwrap()
+}
+
 fn interpret(verified: &Verified, inputs: &[Input]) -> Vec<Outcome> {
     let (object, ranges) = (verified.object(), verified.ranges());
-    let interpreter = Interpreter::new(verified.program()).unwrap().with_step_limit(STEP_LIMIT);
+    let interpreter = interpreter(verified).with_step_limit(STEP_LIMIT);
+    let leaves = may_leave(object);
     let outcomes =
         kopsc_runner::observe(object, Machine::new(object).unwrap(), inputs, |machine| {
             let mut rounds = Rounds::new(verified);
             let result = interpreter.observe(machine, |at, regs| {
                 check_facts(verified, at, regs);
-                rounds.see(at);
+                if !leaves {
+                    rounds.see(at);
+                }
                 check_ranges(&ranges, at, regs);
             });
             let result = result.unwrap_or_else(|fault| panic!("accepted, but {fault}"));
@@ -154,6 +162,8 @@ pub enum Verdict {
     Refused,
     Accepted {
         is_thorough: bool,
+        /// Whether some tail call succeeded.
+        is_chained: bool,
     },
     /// It has a heap, and its runs that were compared ended in these ways.
     Confined {
@@ -168,12 +178,13 @@ pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
     let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
         return Verdict::Refused;
     };
-    let inputs: Vec<Input> = (0..RUNS).map(|run| input(seed, run)).collect();
+    let inputs: Vec<Input> = (0..RUNS).map(|run| linked(&object, input(seed, run))).collect();
     let expected = interpret(&verified, &inputs);
     for &(arch, level) in engines {
         // A crash of native code ends the process, and then only this line names the seed.
         eprintln!("seed {seed} runs natively: {arch}, {level:?}");
         compare_native(&object, &options(arch, level, seed), &inputs, &expected);
     }
-    Verdict::Accepted { is_thorough: verified.is_thorough() }
+    let is_chained = expected.iter().any(|run| !run.tail_calls.is_empty());
+    Verdict::Accepted { is_thorough: verified.is_thorough(), is_chained }
 }

@@ -9,7 +9,7 @@ use kopsc_isa::{Insn, InsnId, Reg};
 use kopsc_platform::cancel::Cause;
 use kopsc_platform::heap::PAGE_BYTES;
 use kopsc_runner::{CANARIES, Hex, Input, Interruption, Outcome, Setup};
-use kopsc_runtime::{Interpreter, Machine, Registers};
+use kopsc_runtime::{Machine, Registers};
 use kopsc_verifier::Verified;
 
 use crate::check::{self, BUDGET, RUNS, Verdict};
@@ -35,7 +35,7 @@ fn input(object: &Object, seed: u64, run: u64) -> Input {
     if !input.tells_addresses {
         input.packet.0.extend((0..CANARIES).flat_map(|_| edgy(&mut rng).to_le_bytes()));
     }
-    input
+    crate::leaving::linked(object, input)
 }
 
 /// What the interpreter's runs show besides their outcomes.
@@ -83,7 +83,7 @@ fn interpret(
     inputs: &[Input],
 ) -> (Vec<Outcome>, Trace) {
     let (object, ranges, mut trace) = (verified.object(), verified.ranges(), Trace::default());
-    let interpreter = Interpreter::new(verified.program()).unwrap().strict();
+    let interpreter = check::interpreter(verified).strict();
     let setup = Setup { time_limit: Some(Duration::from_micros(100)), ..setup.clone() };
     let outcomes = setup.observe(object, Machine::new(object).unwrap(), inputs, |machine, _| {
         trace.loads_wildly.push(false);

@@ -34,7 +34,7 @@ impl Writer {
         }
     }
 
-    fn index_result(&mut self) {
+    pub fn index_result(&mut self) {
         self.index_into(|writer| {
             emit!(writer, "mov %r1, %r9");
             true

@@ -16,6 +16,7 @@ mod check;
 mod confined;
 mod halves;
 mod helpers;
+mod leaving;
 mod lengths;
 mod loops;
 mod open;
@@ -34,6 +35,7 @@ use kopsc::{Arch, Level};
 
 const DEFAULT_COUNT: u64 = 800;
 const DEFAULT_WILD_COUNT: u64 = 160;
+const DEFAULT_LEAVING_COUNT: u64 = 160;
 const DEFAULT_FOREIGN: u64 = 4;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -47,6 +49,7 @@ struct Tally {
     count: u64,
     accepted: u64,
     thorough: u64,
+    chained: u64,
     /// How the runs of those with a heap ended.
     faults: u64,
     returns: u64,
@@ -68,7 +71,8 @@ fn try_all(generate: impl Fn(u64) -> String, check: Check, count: u64, optimised
         let engines = arches.flat_map(|arch| levels.iter().map(move |&level| (arch, level)));
         match catch_unwind(|| check(&text, seed, &Vec::from_iter(engines))) {
             Ok(Verdict::Refused) => {}
-            Ok(Verdict::Accepted { is_thorough }) => {
+            Ok(Verdict::Accepted { is_thorough, is_chained }) => {
+                tally.chained += u64::from(is_chained);
                 tally.accepted += 1;
                 tally.thorough += u64::from(is_thorough);
             }
@@ -101,6 +105,13 @@ fn accepted_programs_are_safe_and_compile_faithfully() {
 fn tangles_compile_faithfully() {
     let Tally { count, accepted, .. } = try_all(tangle::generate, check::check, DEFAULT_COUNT, 20);
     assert!(accepted * 10 >= count * 9, "too few are accepted");
+}
+
+#[test]
+fn tail_calls_and_exceptions_compile_faithfully() {
+    let Tally { count, chained, .. } =
+        try_all(leaving::generate, check::check, DEFAULT_LEAVING_COUNT, 3);
+    assert!(count < DEFAULT_LEAVING_COUNT || chained * 6 >= count, "too few make a tail call");
 }
 
 #[test]

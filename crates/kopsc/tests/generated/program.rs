@@ -41,6 +41,9 @@ impl Writer {
         emit!(self, ".map hash hash key=4 value={AREA} max=8");
         emit!(self, ".map locked array key=4 value={} max=2 lock={AREA}", AREA + 8);
         emit!(self, ".map ring ringbuf max=4096");
+        if self.leaves {
+            self.declare_arrays();
+        }
     }
 
     /// It takes the context, an area and three numbers, and returns a digest of its numbers.
@@ -64,6 +67,9 @@ impl Writer {
             self.statement();
         }
         self.digest();
+        if self.leaves {
+            emit!(self, "mov %r3, %r0; rsh %r3, 32; xor32 %r0, %r3");
+        }
         emit!(self, "exit");
     }
 
@@ -87,6 +93,9 @@ impl Writer {
     }
 
     fn statement(&mut self) {
+        if self.leaves && self.may_call() && self.one_in(5) {
+            return self.leave();
+        }
         if let Some(heap) = self.heap.filter(|_| self.free().len() >= 4 && self.rng.bool()) {
             return self.heap_statement(heap);
         }

@@ -59,6 +59,8 @@ impl Shape {
 pub fn generate(seed: u64) -> String {
     let mut writer = Writer::new(seed);
     let heap = *writer.heap.insert(Shape::of(seed));
+    // The trace that tells which runs load wildly sees no program but the first.
+    writer.leaves = seed % 5 == 4 && !heap.unguarded_loads;
     emit!(writer, ".heap pages={}; .global hosts {}", heap.size >> 12, 8 * CANARIES);
     emit!(writer, ".global links {}; .global field {FIELD}", 8 * LINKS);
     writer.program()

@@ -57,6 +57,8 @@ pub struct Writer {
     pub callees: std::ops::Range<u32>,
     /// That of a program with wild pointers.
     pub heap: Option<Shape>,
+    /// Whether it has tail calls and exceptions.
+    pub leaves: bool,
     labels: u32,
 }
 
@@ -72,6 +74,7 @@ impl Writer {
             is_linear: seed % 2 == 1,
             callees: 0..0,
             heap: None,
+            leaves: false,
             labels: 0,
         }
     }
