@@ -1,7 +1,7 @@
 # Each target installs the Debian packages and the Rust target that it lacks, and says so first.
 
 BUILD_PACKAGES = gcc libc6-dev linux-libc-dev clang-19 libllvm19 libbpf-dev
-TEST_PACKAGES = $(BUILD_PACKAGES) libz3-4 libxdp1 qemu-system-x86 busybox-static bpftool iproute2 gcc-12 dwarves \
+TEST_PACKAGES = $(BUILD_PACKAGES) libz3-4 libxdp1 qemu-system-x86 busybox-static bpftool iproute2 gcc-12 dwarves dkms openssl \
 	llvm-19 clang-14 clang-22 gcc-bpf binutils-bpf qemu-system-arm qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 ARM64 = aarch64-unknown-linux-gnu
 TARGET = $(or $(CARGO_TARGET_DIR),target)

@@ -4,6 +4,7 @@
 #[allow(dead_code)]
 #[path = "../../src/apt.rs"]
 mod apt;
+mod attachments;
 mod guest;
 mod heaps;
 #[allow(dead_code)]
@@ -13,6 +14,7 @@ mod host;
 #[path = "../../src/initramfs.rs"]
 mod initramfs;
 mod memcached;
+mod modules;
 #[allow(dead_code)]
 #[path = "../../src/userland.rs"]
 mod userland;

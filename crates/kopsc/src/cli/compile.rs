@@ -10,6 +10,7 @@ use kopsc::{CompileError, Emit, printable};
 use super::codegen::CodegenArgs;
 use super::common::{Format, ObjectArgs, Outcome, ensure_known, verify};
 use super::output;
+use super::signing::SigningArgs;
 use super::verdicts::{self, ObjectReport};
 
 #[derive(Debug, clap::Args)]
@@ -32,6 +33,9 @@ pub struct Args {
     #[command(flatten)]
     object: ObjectArgs,
 
+    #[command(flatten)]
+    signing: SigningArgs,
+
     /// The form of the verdicts
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -52,11 +56,13 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         args.format == Format::Human || !output::is_stdout(&output),
         "`--format json` and `-o -` both need standard output"
     );
+    ensure!(args.emit == Emit::Ko || !args.signing.is_asked(), "only a module can be signed");
     ensure_known(input, object.fit_to_compile())?;
     let Some(verified) = verify(input, &object, &kernel, args.format)? else {
         return Ok(Outcome::Refused);
     };
     let target = kernel.target().map_err(|error| anyhow!("{error}"))?;
+    let signer = args.signing.signer(&kernel, &target.profile.release, &output)?;
     let named_after = if output::is_stdout(&output) { input } else { &output };
     let name = named_after.file_stem().unwrap_or_default().to_string_lossy();
     let bytes = match kopsc::compile(&verified, &name, &options, &target.profile, args.emit) {
@@ -74,6 +80,10 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
             return Ok(Outcome::Refused);
         }
         Err(error) => bail!(error),
+    };
+    let bytes = match signer {
+        Some(signer) => signer.sign(&bytes)?,
+        None => bytes,
     };
     output::write(&output, &bytes).with_context(|| format!("cannot write {}", output.display()))?;
     if let Some(note) = &target.note {

@@ -20,6 +20,7 @@ mod parallel;
 mod paths;
 pub mod prove;
 pub mod run;
+mod signing;
 pub mod stat;
 pub mod status;
 mod text_file;

@@ -62,6 +62,12 @@ impl LazyKernel {
         self.arch.or(Arch::HOST).unwrap_or_default()
     }
 
+    /// The folder that has its `boot`, `lib` and `usr`.
+    pub fn root(&self) -> PathBuf {
+        let boot = self.image.as_deref().and_then(Path::parent);
+        boot.filter(|boot| boot.ends_with("boot")).map_or("/".into(), |boot| boot.join(".."))
+    }
+
     /// What a module must know of it.
     pub fn target(&self) -> Result<&Target, &KernelError> {
         let layouts = self.btf.as_deref().and_then(|path| Some((path, self.types()?)));
