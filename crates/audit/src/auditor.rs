@@ -32,6 +32,8 @@ pub(crate) struct Auditor<'a> {
     /// The places from which a walk has started.
     pub starts: HashSet<u32>,
     pub descended: Vec<x86::Descended>,
+    /// The places whose addresses the code takes.
+    pub taken: HashSet<i64>,
 }
 
 impl<'a> Auditor<'a> {
@@ -49,6 +51,7 @@ impl<'a> Auditor<'a> {
             is_open: vec![false; count],
             starts: HashSet::new(),
             descended: Vec::new(),
+            taken: HashSet::new(),
         };
         // The walks from the entries tell which of the others are gates and pads.
         let mut order = Vec::from_iter(native.functions.iter().enumerate());
@@ -98,6 +101,7 @@ impl<'a> Auditor<'a> {
     /// Checks what a helper runs that is given this place, and gives its function. An entry has no
     /// part in the run that takes its address.
     pub fn callback(&mut self, at: i64) -> Result<Option<usize>, Failure> {
+        self.taken.insert(at);
         if self.starting_at(at).is_some_and(|it| self.native.functions[it].entry_of.is_some()) {
             return Ok(None);
         }

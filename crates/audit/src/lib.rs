@@ -39,6 +39,8 @@ pub struct Report {
     pub cpu_features: BTreeSet<&'static str>,
     /// For [`Native::frames`].
     pub frames: Vec<kopsc_elf::FrameRun>,
+    /// For [`Native::only_called`].
+    pub only_called: Vec<u32>,
 }
 
 /// Code that must not run in a kernel.
@@ -109,7 +111,10 @@ pub fn audit(native: &Native) -> Result<Report, Violation> {
     });
     let is_x86 = native.arch == kopsc_platform::Arch::X86_64;
     let frames = if is_x86 { x86::frames(&auditor) } else { Vec::new() };
-    Ok(Report { stack: entries.collect(), cpu_features: auditor.cpu_features.clone(), frames })
+    let starts = native.functions.iter().map(|function| function.offset);
+    let only_called = starts.filter(|&start| !auditor.taken.contains(&start.into())).collect();
+    let cpu_features = auditor.cpu_features.clone();
+    Ok(Report { stack: entries.collect(), cpu_features, frames, only_called })
 }
 
 /// Checks code that is yet to be sealed, and tells what each of [`Native::functions`] does.

@@ -33,6 +33,8 @@ pub struct Native {
     pub stubs: Vec<Needs>,
     /// What the audit has found for backtraces through x86-64 code, by ascending offset.
     pub frames: Vec<FrameRun>,
+    /// The offsets of the functions whose addresses, as the audit has found, the code never takes.
+    pub only_called: Vec<u32>,
 }
 
 /// The start of a run of [`Native::text`] that has one frame, or no known one.

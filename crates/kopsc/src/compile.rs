@@ -240,7 +240,7 @@ fn finish(
     }
     let cpu_features = report.cpu_features.into_iter().map(String::from).collect();
     Ok(Compiled {
-        native: Native { frames: report.frames, ..native },
+        native: Native { frames: report.frames, only_called: report.only_called, ..native },
         cpu_features,
         guards,
         small_frames,
@@ -265,7 +265,10 @@ pub fn compile(
     verified.object.fit_to_compile()?;
     let options = Options { layouts: profile.layouts.clone(), ..options.clone() };
     let programs = confine(verified, &options);
-    let Compiled { native, cpu_features, small_frames, .. } = generate(&programs, &options)?;
+    let Compiled { mut native, cpu_features, small_frames, .. } = generate(&programs, &options)?;
+    if profile.has_plain_returns && emit == Emit::Ko {
+        native.use_plain_returns();
+    }
     // LLVM's own text would lack the gates.
     let is_llvms = options.level == Level::Optimised
         && !programs.iter().any(|it| it.is_gated() || it.runs().len() > 1);

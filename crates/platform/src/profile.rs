@@ -21,6 +21,9 @@ pub struct Profile {
     pub module: ModuleLayout,
     /// The CRC of each of [`Profile::symbols`], or none if the kernel has no symbol versions.
     pub crcs: BTreeMap<String, u32>,
+    /// Whether it is for x86-64, and was built without return thunks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_plain_returns: bool,
     /// Where the fields of contexts are.
     pub layouts: Layouts,
 }
@@ -92,19 +95,25 @@ impl Profile {
         let release = vermagic.split(' ').next().unwrap_or_default();
         Self::check_release(release)?;
         let module = ModuleLayout::from_btf(arch, btf)?;
-        let mut crcs = BTreeMap::new();
+        let (mut crcs, mut has_plain_returns) = (BTreeMap::new(), false);
         for symbol in Self::symbols(arch) {
             match exports.get(symbol) {
                 Some(crc) => crcs.extend(crc.map(|crc| (symbol.into(), crc))),
                 None if symbol == Self::MODULE_LAYOUT && !vermagic.contains(" modversions") => {}
-                None if symbol == Export::ReturnThunk.symbol() => {
-                    return Err(Unserved::Lacks("CONFIG_MITIGATION_RETHUNK"));
-                }
+                None if symbol == Export::ReturnThunk.symbol() => has_plain_returns = true,
                 None => return Err(Unserved::NoExport(symbol)),
             }
         }
         let layouts = Layouts::from_btf(btf)?;
-        Ok(Self { arch, release: release.into(), vermagic: vermagic.into(), module, crcs, layouts })
+        Ok(Self {
+            arch,
+            release: release.into(),
+            vermagic: vermagic.into(),
+            module,
+            crcs,
+            has_plain_returns,
+            layouts,
+        })
     }
 
     /// Refuses a release, as `uname -r` prints it, of a series that has no tables.

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use goblin::elf::Elf;
 use kopsc::Arch::{self, Aarch64, X86_64};
+use kopsc::{Cpu, Emit, Level, Options};
 
 use crate::guest::{Guest, KOPSC, Kernel, fixture};
 use crate::{PLAIN, host};
@@ -51,16 +52,32 @@ fn in_a_kernel(arch: Arch) {
     let guest = signing_guest(arch);
     compile(&guest, SIGNING).unwrap();
     guest.program_at(&fixture("programs/frames.c"), "frames", &["O1", "O2"], &[]);
+    if arch == X86_64 {
+        fs::write(guest.path("frames_plain.ko"), with_plain_returns(&guest)).unwrap();
+    }
     guest.tool("run");
     guest.tool("sample");
     guest.passes_all(&["backtraces.sh", "signatures.sh"], PLAIN);
+}
+
+/// Debian has no kernel without return thunks, but one with them can run such a module.
+fn with_plain_returns(guest: &Guest) -> Vec<u8> {
+    let mut profile = guest.kernel.profile.clone();
+    profile.has_plain_returns = profile.crcs.remove("__x86_return_thunk").is_some();
+    let object = kopsc::read_object(&guest.path("frames.o")).unwrap();
+    let (verified, options) =
+        (kopsc::verify(&object).unwrap(), Options::new(Cpu::default(), Level::Direct));
+    let module = kopsc::compile(&verified, "frames_plain", &options, &profile, Emit::Ko).unwrap();
+    assert_eq!(relocations(&Elf::parse(&module).unwrap(), ".return_sites"), []);
+    module
 }
 
 #[test]
 fn a_signature_covers_the_module_and_hides_nothing_of_it() {
     let guest = signing_guest(X86_64);
     let (folder, plain) = (guest.path(""), fs::read(guest.path("signed.ko")).unwrap());
-    let inspect = || ["dump", "diff"].map(|it| run(&folder, &*KOPSC, &format!("{it} signed.ko")));
+    let inspect =
+        || ["dump signed.ko", "diff signed.ko signed.ko"].map(|it| run(&folder, &*KOPSC, it));
     let before = inspect().map(Result::unwrap);
     compile(&guest, SIGNING).unwrap();
     assert_eq!(inspect().map(Result::unwrap), before);
@@ -111,7 +128,7 @@ fn relocations<'a>(elf: &Elf<'a>, section: &str) -> Vec<(i64, &'a str, i64)> {
 #[test]
 fn an_x86_64_module_lists_what_the_kernel_patches() {
     let guest = Guest::new(X86_64, "");
-    guest.program_at(&fixture("programs/frames.c"), "frames", &["O1", "O2"], &[]);
+    guest.program_at(&fixture("programs/landings.c"), "frames", &["O1", "O2"], &[]);
     for module in ["frames_O1.ko", "frames_O2.ko"] {
         let bytes = fs::read(guest.path(module)).unwrap();
         let elf = Elf::parse(&bytes).unwrap();
@@ -120,24 +137,18 @@ fn an_x86_64_module_lists_what_the_kernel_patches() {
         let returns = text.iter().filter(|it| it.1 == "__x86_return_thunk").map(|it| it.0 - 1);
         assert_eq!(listed(".return_sites"), returns.collect());
 
-        let (mut entries, mut open) = (BTreeSet::new(), BTreeSet::new());
+        let (sealed, mut open) = (listed(".ibt_endbr_seal"), Vec::new());
         for symbol in elf.syms.iter().filter(|symbol| symbol.is_function()) {
             let (name, offset) = (&elf.strtab[symbol.st_name], symbol.st_value);
             let start = (elf.section_headers[symbol.st_shndx].sh_offset + offset) as usize;
-            assert!(symbol.st_size > 0, "{name}");
-            if !bytes[start..].starts_with(&[0xf3, 0x0f, 0x1e, 0xfa]) {
-                assert!(!name.starts_with("kops__"), "{name}");
-            } else if name.starts_with("kops__") {
-                entries.insert(offset as i64);
-            } else if name.ends_with("_module")
-                || !listed(".ibt_endbr_seal").contains(&(offset as i64))
-            {
-                open.insert(name);
-            }
+            let has_pad = bytes[start..].starts_with(&[0xf3, 0x0f, 0x1e, 0xfa]);
+            let is_sealed = !name.ends_with("_module") && sealed.contains(&(offset as i64));
+            assert!(symbol.st_size > 0 && (has_pad || !is_sealed), "{name}");
+            assert!(is_sealed || !name.starts_with("kops__"), "{name}");
+            open.extend((has_pad && !is_sealed).then_some(name));
         }
-        assert_eq!((entries.len(), &entries), (3, &listed(".ibt_endbr_seal")));
-        // The callback's gate, and the two functions in `struct module`.
-        assert!(open.len() == 3 && open.contains("init_module"), "{open:?}");
+        // The gates of a helper's callback and of a timer's, and the functions in `struct module`.
+        assert!(open.len() == 4 && open.ends_with(&["init_module", "cleanup_module"]), "{open:?}");
     }
 }
 

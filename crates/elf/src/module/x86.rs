@@ -1,12 +1,12 @@
 //! The parts of a module that are for x86-64 alone.
 
-use kopsc_platform::{Export, Import};
+use kopsc_platform::Import;
 use object::SectionKind;
 use object::elf::{R_X86_64_PC32, R_X86_64_PLT32};
 use object::write::SectionId;
 
 use super::{HandOver, ModuleError, Port, table};
-use crate::write::{Place, Writer};
+use crate::write::{Place, RETURN_THUNK, Writer};
 use crate::{Native, Reloc, RelocKind, Target};
 
 pub(super) const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
@@ -55,7 +55,7 @@ fn link(
             }
             Ok(key) => calls.extend([(text, branch(native, reloc, CALL).ok_or(bad)?), key]),
             Err(_) => {
-                if import == Import::Export(Export::ReturnThunk) {
+                if import == RETURN_THUNK {
                     returns.push((text, branch(native, reloc, JUMP).ok_or(bad)?));
                 } else if import.is_function() {
                     exports.push((text, branch(native, reloc, CALL).ok_or(bad)?));
@@ -67,17 +67,32 @@ fn link(
     distances(writer, ".return_sites", SectionKind::ReadOnlyData, &returns);
     // Call-depth tracking needs padding before the callee, which only the kernel's functions have.
     distances(writer, ".call_sites", SectionKind::ReadOnlyData, &exports);
-    let entries = entries(writer.text, native);
-    distances(writer, ".ibt_endbr_seal", SectionKind::ReadOnlyData, &entries);
+    let idle = idle_landing_pads(writer.text, native);
+    distances(writer, ".ibt_endbr_seal", SectionKind::ReadOnlyData, &idle);
     // The kernel sorts these in place.
     distances(writer, ".static_call_sites", SectionKind::Data, &calls);
     Ok(())
 }
 
-/// A stub calls its entry directly, so the kernel may take that one's landing pad away.
-fn entries(text: SectionId, native: &Native) -> Vec<Place> {
-    let entries = native.functions.iter().filter(|function| function.entry_of.is_some());
-    entries.map(|entry| (text, entry.offset.into())).collect()
+/// The landing pads that the kernel may take away. Stubs, like native code, call directly.
+fn idle_landing_pads(text: SectionId, native: &Native) -> Vec<Place> {
+    let has_pad = |offset: &&u32| native.text[**offset as usize..].starts_with(&ENDBR64);
+    native.only_called.iter().filter(has_pad).map(|&offset| (text, offset.into())).collect()
+}
+
+impl Native {
+    /// Turns each jump to the return thunk into `ret`, for a kernel that has no such thunk.
+    /// The traps after it stop speculation.
+    pub fn use_plain_returns(&mut self) {
+        const PLAIN: [u8; 5] = [0xc3, TRAP, TRAP, TRAP, TRAP];
+        for reloc in std::mem::take(&mut self.relocs) {
+            let is_return = reloc.target == Target::Import(RETURN_THUNK);
+            match branch(self, &reloc, JUMP).filter(|_| is_return) {
+                Some(start) => self.text[start as usize..][..PLAIN.len()].copy_from_slice(&PLAIN),
+                None => self.relocs.push(reloc),
+            }
+        }
+    }
 }
 
 /// Adds a section of 32-bit words, each the distance from itself to a place.
