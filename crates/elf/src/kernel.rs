@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kopsc_btf::Btf;
+use kopsc_platform::Arch;
 
 /// What linking and verifying may ask of a kernel. Most objects ask nothing, so each answer should
 /// be worked out on first use. `None` means that it is not known.
@@ -20,6 +21,11 @@ pub trait Kernel: Debug + Send + Sync {
     /// Its version, as `KERNEL_VERSION` encodes it.
     fn version(&self) -> Option<u32> {
         None
+    }
+
+    /// Its architecture.
+    fn arch(&self) -> Option<Arch> {
+        Arch::of_kernel(self.types()?)
     }
 }
 
@@ -64,5 +70,9 @@ impl Kernel for KernelLink {
 
     fn version(&self) -> Option<u32> {
         self.kernel.as_ref()?.version()
+    }
+
+    fn arch(&self) -> Option<Arch> {
+        self.kernel.as_ref()?.arch()
     }
 }

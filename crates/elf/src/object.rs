@@ -2,6 +2,7 @@
 
 use kopsc_btf::{Btf, TypeId};
 use kopsc_isa::{ExternId, IdVec, MapId};
+use kopsc_platform::{Arch, Hook, Record};
 
 use crate::{Global, Heap, HeapPointer, Kernel, KernelLink, Map, Program};
 
@@ -83,6 +84,21 @@ impl Object {
     /// The types of the kernel that it was read for. If none are at hand, its own stand in.
     pub fn kernel_types(&self) -> Option<&Btf> {
         self.kernel.types()
+    }
+
+    /// The architecture whose registers its probes see: its kernel's, or else this machine's.
+    pub fn arch(&self) -> Arch {
+        self.kernel.arch().or(Arch::HOST).unwrap_or_default()
+    }
+
+    /// The context of its programs on `hook`.
+    pub fn context(&self, hook: Hook) -> &'static Record {
+        // Most objects are checked without a look at the kernel's files.
+        if hook.program_type.has_registers() {
+            hook.context_on(self.arch())
+        } else {
+            hook.context()
+        }
     }
 
     /// Changes the first value of a global variable, or gives that of a kernel configuration value.

@@ -100,6 +100,10 @@ pub enum CompileError {
          of an LPM trie lie straight after its keys; give the key 4 bytes more than a multiple of 8"
     )]
     Misaligned { program: String, insn: u32 },
+    #[error(
+        "`{program}` was verified with the registers of {verified}, and the target is {target}"
+    )]
+    OtherRegisters { program: String, verified: Arch, target: Arch },
     #[error("this CPU lacks `{0}`, which the code needs; pick an older one with `--cpu`")]
     HostLacks(String),
     #[error("-O1 does not use LLVM, so it has no IR; give -O2, or `--emit asm`")]
@@ -172,6 +176,7 @@ pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, Compi
 
 /// As [`codegen`], for all the programs of an object that is fit to run.
 pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compiled, CompileError> {
+    programs.iter().try_for_each(|program| check_registers(program, options.cpu.arch()))?;
     if options.cpu.arch() == Arch::Aarch64 {
         programs.iter().try_for_each(check_alignment)?;
     }
@@ -187,6 +192,16 @@ pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compi
         Err(CompileError::Stack { .. }) => attempt(true),
         outcome => outcome,
     }
+}
+
+/// The size of a probe's context, and the offsets in it, hold for one architecture.
+fn check_registers(program: &Confined, target: Arch) -> Result<(), CompileError> {
+    let (object, program) = (program.original().object(), program.original().program());
+    if program.hook.is_some_and(|hook| object.context(hook) != hook.context_on(target)) {
+        let (program, verified) = (program.name.clone(), object.arch());
+        return Err(CompileError::OtherRegisters { program, verified, target });
+    }
+    Ok(())
 }
 
 pub(crate) fn check_alignment(program: &Confined) -> Result<(), CompileError> {

@@ -115,3 +115,46 @@ fn code_for_another_machine_is_not_run() {
     assert!(error.contains(&format!("code for {other} cannot run on this machine")), "{error}");
     assert_eq!(output.status.code(), Some(2));
 }
+
+/// A kernel of which only the architecture is known.
+#[derive(Debug)]
+struct Bare(Arch);
+
+impl kopsc_elf::Kernel for Bare {
+    fn types(&self) -> Option<&kopsc_btf::Btf> {
+        None
+    }
+
+    fn arch(&self) -> Option<Arch> {
+        Some(self.0)
+    }
+}
+
+fn probe(arch: Arch, section: &str, load: &str, offset: u32) -> Object {
+    let text = format!(".section {section}; {load} %r0, [%r1+{offset}]; exit");
+    Object { kernel: kopsc_elf::KernelLink::new(std::sync::Arc::new(Bare(arch))), ..object(&text) }
+}
+
+#[test]
+fn a_probe_sees_the_registers_of_its_kernel() {
+    for (arch, registers, sampled) in [(Arch::X86_64, 168, 168), (Arch::Aarch64, 336, 272)] {
+        let accepts = |section, load, at| kopsc::verify(&probe(arch, section, load, at)).is_ok();
+        assert!(accepts("kprobe", "ldxb", registers - 1) && !accepts("kprobe", "ldxb", registers));
+        assert!(
+            accepts("perf_event", "ldxw", sampled) && !accepts("perf_event", "ldxw", sampled - 8)
+        );
+        assert!(!accepts("perf_event", "ldxdw", sampled + 16));
+    }
+}
+
+#[test]
+fn a_probe_is_compiled_only_for_the_architecture_that_it_was_verified_for() {
+    for (verified, target) in Arch::ALL.into_iter().flat_map(|a| Arch::ALL.map(|b| (a, b))) {
+        let object = probe(verified, "kprobe", "ldxdw", 160);
+        let options = Options::new(Cpu::baseline(target), Level::Direct);
+        match kopsc::codegen(&kopsc::verify(&object).unwrap(), &options) {
+            Err(CompileError::OtherRegisters { .. }) => assert_ne!(verified, target),
+            other => assert!(other.is_ok() && verified == target),
+        }
+    }
+}

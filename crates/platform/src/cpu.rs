@@ -25,6 +25,14 @@ pub struct UnknownArch;
 impl Arch {
     /// Both.
     pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
+
+    /// The one that a kernel's types are for, by the names of its registers.
+    pub fn of_kernel(btf: &kopsc_btf::Btf) -> Option<Self> {
+        let registers = btf.find_struct("pt_regs")?;
+        let marks = [("r15", Self::X86_64), ("orig_x0", Self::Aarch64)];
+        let has = |name| matches!(btf.field(registers, name), Ok(Some(_)));
+        marks.into_iter().find(|mark| has(mark.0)).map(|mark| mark.1)
+    }
     /// The one that this program runs on, if it is one of them.
     pub const HOST: Option<Self> = if cfg!(target_arch = "x86_64") {
         Some(Self::X86_64)

@@ -2,9 +2,7 @@
 
 use kopsc_isa::Size::{self, B1, B2, B4, B8};
 use kopsc_platform::Access::{self, Read, Write};
-use kopsc_platform::{FieldValue, Hook, MapType, ProgramType, Returns, View};
-
-const VIEWS: [View; 4] = [View::SocketCommon, View::Socket, View::TcpSocket, View::XdpSocket];
+use kopsc_platform::{FieldValue, Hook, MapType, ProgramType, Record, Returns, View};
 
 fn hook(section: &str) -> Hook {
     Hook::of_section(section).unwrap()
@@ -52,8 +50,7 @@ fn a_guess_needs_a_whole_first_word() {
 
 #[test]
 fn fields_ascend_and_do_not_overlap() {
-    let contexts = ProgramType::ALL.iter().map(|ty| ty.context());
-    for record in contexts.chain(VIEWS.map(View::record)) {
+    for record in Record::all() {
         for two in record.fields.windows(2) {
             assert!(two[0].offset + two[0].length <= two[1].offset, "{two:?}");
         }
@@ -115,4 +112,18 @@ fn a_hook_decides_results_and_maps() {
     assert!(hook("fentry").may_use_map(MapType::LPM_TRIE).is_ok());
     assert!(hook("fentry.s").may_use_map(MapType::LPM_TRIE).is_err());
     assert!(Hook::XDP.may_use_map(MapType::STRUCT_OPS).is_err());
+}
+
+#[test]
+fn the_manual_lists_each_section_as_served_or_refused() {
+    let page = include_str!("../../../docs/hooks.md");
+    let part = |title| page.split("\n## ").find(|part| part.starts_with(title)).unwrap();
+    for (name, hook) in Hook::sections() {
+        let is_in = |title| part(title).contains(&format!("`{name}`"));
+        assert_eq!(
+            (is_in("Served"), is_in("Refused")),
+            (hook.is_native(), !hook.is_native()),
+            "{name}"
+        );
+    }
 }

@@ -10,7 +10,8 @@ use kopsc_isa::{
 };
 use kopsc_platform::typed::{self, Arguments};
 use kopsc_platform::{
-    Arg, FieldValue, Helper, Hook, ProgramType, Returns, Runs, helpers, is_gpl_compatible, kfuncs,
+    Arg, FieldValue, Helper, Hook, ProgramType, Record, Returns, Runs, helpers, is_gpl_compatible,
+    kfuncs,
 };
 
 use crate::diagnose::Reported;
@@ -130,7 +131,7 @@ impl<'a> Subject<'a> {
 
     /// The size of each buffer that the context may point to, and whether it is writable.
     pub fn context_buffers(&self) -> impl Iterator<Item = (u32, bool)> {
-        let fields = self.hook.context().fields.iter().filter_map(|field| match field.value {
+        let fields = self.context().fields.iter().filter_map(|field| match field.value {
             FieldValue::Buffer { size } => Some((size, true)),
             _ => None,
         });
@@ -139,6 +140,10 @@ impl<'a> Subject<'a> {
             _ => None,
         });
         fields.chain(slots)
+    }
+
+    pub fn context(&self) -> &'static Record {
+        self.object.context(self.hook)
     }
 
     pub fn has_heap(&self) -> bool {

@@ -21,6 +21,7 @@ pub struct LazyKernel {
     is_for_modules: bool,
     /// The architecture that the user asked for.
     arch: Option<Arch>,
+    arch_of_files: OnceLock<Option<Arch>>,
     types: OnceLock<Result<Option<Btf>, KernelError>>,
     config: OnceLock<Option<String>>,
     target: OnceLock<Result<Target, KernelError>>,
@@ -115,6 +116,15 @@ impl Kernel for LazyKernel {
             None => self.is_running().then(config::running)?,
         };
         self.config.get_or_init(read).as_deref()
+    }
+
+    fn arch(&self) -> Option<Arch> {
+        let of_files = || match (&self.image, &self.btf) {
+            (Some(path), _) => image::arch(&file::read(path).ok()?),
+            (None, Some(_)) => Arch::of_kernel(self.types()?),
+            (None, None) => None,
+        };
+        self.arch.or_else(|| *self.arch_of_files.get_or_init(of_files))
     }
 
     fn version(&self) -> Option<u32> {

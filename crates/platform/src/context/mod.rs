@@ -105,7 +105,7 @@ pub struct FieldAccess {
     pub size: Size,
     /// Whether it is a store.
     pub writes: bool,
-    /// Whether the program reads `tstamp_type` or sets it, which changes what `tstamp` means.
+    /// Whether the program reads `tstamp_type`, which changes what `tstamp` means.
     pub knows_tstamp_type: bool,
 }
 

@@ -93,7 +93,11 @@ impl Run<'_> {
         size: Size,
         access: Access,
     ) -> Result<&'static ContextField, FaultKind> {
-        self.hook.context().access(self.hook, at as u64, size, access).map_err(|_| FORBIDDEN)
+        self.settings
+            .script
+            .record
+            .access(self.hook, at as u64, size, access)
+            .map_err(|_| FORBIDDEN)
     }
 
     fn load_context(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use kopsc_elf::{Object, Program};
 use kopsc_isa::Size;
 use kopsc_platform::typed::{self, Held};
-use kopsc_platform::{ContextField, FieldValue, Hook, helpers, kfuncs};
+use kopsc_platform::{ContextField, FieldValue, Hook, Record, helpers, kfuncs};
 use kopsc_scenario::{ARGUMENTS, Call, Datum, Reading, Scenario};
 
 use super::write;
@@ -13,6 +13,7 @@ use crate::{BadScenario, Lacking};
 
 #[derive(Clone, Debug)]
 pub(super) struct Script {
+    pub record: &'static Record,
     /// The first bytes of the context. A pointer that may be NULL is so if its bytes are zeros.
     pub context: Vec<u8>,
     /// What a typed context holds. Not knowing is an error only for a program that reads it.
@@ -38,7 +39,8 @@ impl Script {
     ) -> Result<Self, BadScenario> {
         let slots =
             if hook.has_typed_context() { slots(object, program, hook) } else { Ok(vec![]) };
-        let (fields, slot_bytes) = (hook.context().fields, slots.as_ref().map_or(0, Vec::len) * 8);
+        let record = object.context(hook);
+        let (fields, slot_bytes) = (record.fields, slots.as_ref().map_or(0, Vec::len) * 8);
         let end = fields.iter().map(|field| (field.offset + field.length) as usize).max();
         let mut context = vec![0; end.unwrap_or(slot_bytes)];
         for field in fields {
@@ -47,11 +49,11 @@ impl Script {
             }
         }
         for (key, datum) in &scenario.context {
-            set(&mut context, &places(hook, slot_bytes as u32), key, datum)
+            set(&mut context, &places(hook, record, slot_bytes as u32), key, datum)
                 .map_err(|why| BadScenario(format!("`{key}` of the context: {why}")))?;
         }
         scenario.calls.keys().try_for_each(|name| ensure_callable(hook, &program.target, name))?;
-        Ok(Self { context, slots, calls: scenario.calls.clone() })
+        Ok(Self { record, context, slots, calls: scenario.calls.clone() })
     }
 }
 
@@ -63,7 +65,7 @@ fn slots(object: &Object, program: &Program, hook: Hook) -> Result<Vec<Held>, La
     arguments.map(|arguments| arguments.slots).map_err(|error| lacking(&error.to_string()))
 }
 
-fn places(hook: Hook, slot_bytes: u32) -> Vec<Place> {
+fn places(hook: Hook, record: &Record, slot_bytes: u32) -> Vec<Place> {
     if hook.has_typed_context() {
         return vec![Place { name: ARGUMENTS, offset: 0, length: slot_bytes, size: Size::B8 }];
     }
@@ -72,7 +74,7 @@ fn places(hook: Hook, slot_bytes: u32) -> Vec<Place> {
         FieldValue::View { nullable, .. } | FieldValue::Kernel { nullable, .. } => nullable,
         _ => false,
     };
-    let fields = hook.context().fields.iter().filter(|field| field.exists_on(hook)).filter(is_free);
+    let fields = record.fields.iter().filter(|field| field.exists_on(hook)).filter(is_free);
     let place = |&ContextField { name, offset, length, size, .. }| {
         // A number among plain bytes is a register's worth.
         Place {

@@ -76,7 +76,8 @@ impl Run<'_> {
         access: Access,
     ) -> Result<(i64, &'static ContextField)> {
         let (hook, (_, offset)) = (self.subject.hook, self.spot(at)?);
-        let field = hook.context().access(hook, offset.cast_unsigned(), size, access);
+        let field =
+            self.subject.object.context(hook).access(hook, offset.cast_unsigned(), size, access);
         Ok((offset, field.map_err(|_| self.fault(Hazard::Forbidden))?))
     }
 

@@ -127,7 +127,7 @@ impl Run<'_> {
         let numbers = numbers.filter(|&(_, number)| number != 0);
         let mut context: BTreeMap<_, _> =
             numbers.map(|(key, number)| (key, Datum::Number(number.into()))).collect();
-        for field in self.subject.hook.context().fields {
+        for field in self.subject.object.context(self.subject.hook).fields {
             let bytes =
                 self.path.model().bytes(self.inputs.context, (field.offset + field.length).into());
             let inside = |(index, byte)| Some(((index as u32).checked_sub(field.offset)?, byte));

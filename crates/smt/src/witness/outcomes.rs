@@ -243,7 +243,7 @@ impl Run<'_> {
         // Only these contexts lie in the kernel's memory as bytecode sees them.
         let hook = self.subject.hook;
         let is_plain = matches!(hook.program_type, Kprobe | Tracepoint | RawTracepoint);
-        let place = match (kind, hook.context().fields) {
+        let place = match (kind, self.subject.object.context(hook).fields) {
             _ if text => None,
             (Kind::Context, [field]) if is_plain => {
                 let end = self.path.terms.wide(AluOp::Add, offset, buffer.size);

@@ -57,9 +57,7 @@ impl Step<'_> {
     ) -> Result<Option<Value>> {
         Ok(Some(match pointer.region {
             Region::Context if self.subject.hook.has_typed_context() => self.slot(pointer, size)?,
-            Region::Context => {
-                self.record_value(self.subject.hook.context(), pointer, size, signed)?
-            }
+            Region::Context => self.record_value(self.subject.context(), pointer, size, signed)?,
             Region::View(view) => self.record_value(view.record(), pointer, size, signed)?,
             Region::Kernel { ty, trust } => self.member(pointer, (ty, trust), size)?,
             Region::Map(map) => {
@@ -89,7 +87,7 @@ impl Step<'_> {
                 );
             }
             Region::Context => {
-                self.field(self.subject.hook.context(), pointer, size, Access::Write)?;
+                self.field(self.subject.context(), pointer, size, Access::Write)?;
             }
             Region::View(view) => _ = self.field(view.record(), pointer, size, Access::Write)?,
             Region::Kernel { ty, trust } => self.store_member(pointer, (ty, trust), size)?,
