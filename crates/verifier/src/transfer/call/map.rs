@@ -36,7 +36,7 @@ impl<'a> Step<'a> {
         if call.map.replace(pointer).is_some_and(|holder| !holder.same_base(&pointer)) {
             return Err(self.wrong("this may not be the map whose value holds the timer"));
         }
-        let (id, Map { name, def, .. }) = self.map_of(call)?;
+        let (id, Map { name, def, fields, .. }) = self.map_of(call)?;
         if !types.contains(&def.map_type) {
             let message =
                 format!("`{name}` is a {}, which this helper does not take", def.map_type);
@@ -50,7 +50,9 @@ impl<'a> Step<'a> {
         }
         // An inner map has not been named, and so not been checked.
         self.hook().may_use_map(def.map_type).map_err(|why| {
-            self.error(ErrorCode::Forbidden, format!("cannot use `{name}`: {why}"))
+            self.error(ErrorCode::Forbidden, format!("cannot use `{name}`: {why}")).help(
+                "give the inner maps another type, or use them where the program cannot sleep",
+            )
         })?;
         if def.map_type.storage().is_some() && def.key_size != 4 {
             return Err(self.wrong(format!("`{name}` is an array, so its key must have 4 bytes")));
@@ -58,6 +60,17 @@ impl<'a> Step<'a> {
         if access.writes() && !def.is_writable() {
             let message = format!("the program may not change map `{name}`");
             return Err(self.error(ErrorCode::Forbidden, message));
+        }
+        // Changing an entry takes its lock, and ends its timers and lists.
+        let mut kinds = fields.iter().flatten().map(|field| field.kind);
+        let locked =
+            kinds.find(|kind| !matches!(kind, FieldKind::Kptr { .. } | FieldKind::Refcount));
+        if let Some(kind) = locked.filter(|_| access.writes() && self.subject.hook.is_tracing()) {
+            let field = kind.name();
+            let message =
+                format!("tracing programs may not change `{name}`, which holds a `{field}`");
+            let help = "keep what this program changes in a map of plain values";
+            return Err(self.error(ErrorCode::Forbidden, message).help(help));
         }
         self.facts.see_map(self.function(), self.at, id);
         Ok(())
