@@ -1,100 +1,131 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0
-/* Offers each entry of a module as a kfunc, and lets only one stub call it. */
-#include <linux/btf.h>
+/* Offers each entry of a module as a kfunc, and lets only the stub in the module's table call it. */
 #include <linux/btf_ids.h>
-#include <linux/filter.h>
 
 #include "unit.h"
 
-/* What one open file allows: that `task` loads one stub. */
-struct kops_ticket {
-	struct list_head link;
+/* That `task` may load one stub. */
+static struct {
 	struct task_struct *task;
-	struct kops_program program;
-	u32 kfunc_id;
-	const struct bpf_prog *stub; /* only ever compared */
-};
+	struct kops_unit *unit;
+	u32 program, kfunc_id;
+	const struct bpf_prog_aux *stub; /* only ever compared */
+} kops_ticket;
 
-static LIST_HEAD(kops_tickets);
-
-/* A stub hands its own context to the entry, and returns what the entry does. */
-static bool kops_is_stub(const struct bpf_prog *prog, const struct kops_ticket *ticket)
+/* Whether the kernel gives it the program's context. A target has no name until it is checked. */
+bool kops_is_of_kind(const struct bpf_prog *prog, const struct kops_program *program)
 {
-	const struct kops_program *program = &ticket->program;
-	const struct bpf_insn stub[] = {
-		BPF_RAW_INSN(BPF_JMP | BPF_CALL, 0, BPF_PSEUDO_KFUNC_CALL, 1, ticket->kfunc_id),
-		BPF_EXIT_INSN(),
-	};
+	const struct bpf_prog_aux *aux = prog->aux;
 
-	return prog->len == ARRAY_SIZE(stub) && !memcmp(prog->insnsi, stub, sizeof(stub)) &&
-	       prog->type == program->type && prog->expected_attach_type == program->attach_type &&
-	       prog->aux->xdp_has_frags == !!(program->flags & BPF_F_XDP_HAS_FRAGS) &&
-	       !prog->sleepable && !bpf_prog_is_dev_bound(prog->aux);
+	return prog->type == program->type && prog->expected_attach_type == program->attach_type &&
+	       aux->xdp_has_frags == !!(program->flags & BPF_F_XDP_HAS_FRAGS) &&
+	       prog->sleepable == !!(program->flags & BPF_F_SLEEPABLE) &&
+	       !bpf_prog_is_dev_bound(aux) && !aux->dst_prog &&
+	       !strcmp(aux->attach_func_name ?: program->target, program->target);
 }
 
-/* The verifier asks this, maybe several times, of each program that calls an entry. */
+/* The verifier has put the address of each map in the place of its index. */
+static bool kops_has_code(const struct bpf_prog *prog, const struct kops_program *program)
+{
+	struct bpf_map **maps = kops_ticket.unit->maps;
+
+	if (prog->len != program->stub_length)
+		return false;
+	for (u32 i = 0; i < prog->len; i++) {
+		struct bpf_insn want = program->stub[i];
+
+		if (want.code == (BPF_JMP | BPF_CALL) && want.src_reg == BPF_PSEUDO_KFUNC_CALL)
+			want.imm = kops_ticket.kfunc_id;
+		else if (want.code == (BPF_LD | BPF_IMM | BPF_DW))
+			want.imm = lower_32_bits((u64)maps[want.imm]);
+		else if (!want.code)
+			want.imm = upper_32_bits((u64)maps[program->stub[i - 1].imm]);
+		if (memcmp(&want, &prog->insnsi[i], sizeof(want)))
+			return false;
+	}
+	return true;
+}
+
+/* Records of the stub what the verifier would have of the program. Nothing else can see it yet. */
+static void kops_prepare(struct bpf_prog *prog, const struct kops_program *program)
+{
+	prog->cb_access = !!(program->traits & BIT(KOPS_CB_ACCESS));
+	prog->dst_needed = !!(program->traits & BIT(KOPS_DST_NEEDED));
+	prog->kprobe_override = !!(program->traits & BIT(KOPS_OVERRIDES));
+	prog->call_get_stack = !!(program->traits & BIT(KOPS_GETS_STACK));
+	prog->call_get_func_ip = !!(program->traits & BIT(KOPS_GETS_FUNC_IP));
+	prog->enforce_expected_attach_type = !!(program->traits & BIT(KOPS_KEEPS_ATTACH_TYPE));
+	prog->aux->max_ctx_offset = program->context_bytes;
+	prog->aux->max_tp_access = prog->aux->max_rdwr_access = program->buffer_bytes;
+	prog->aux->max_rdonly_access = program->key_bytes;
+#ifndef KOPS_NO_SLEEPABLE_CALLBACKS
+	if (!(program->traits & BIT(KOPS_SLEEPS_IN_CALLBACK)) || bpf_prog_runs_sleepable(prog))
+		return;
+	/* The kernel takes one from each map's count as the stub goes. Too high a count is safe. */
+	prog->aux->sleepable_async_cb = true;
+	for (u32 i = 0; i < program->stub_length; i++)
+		if (program->stub[i].code == (BPF_LD | BPF_IMM | BPF_DW))
+			atomic64_inc(&kops_ticket.unit->maps[program->stub[i].imm]->sleepable_refcnt);
+#endif
+}
+
+/* The verifier asks this of each call to an entry: before it checks the target, and again after. */
 static int kops_filter(const struct bpf_prog *prog, u32 kfunc_id)
 {
-	struct kops_ticket *ticket;
+	const struct kops_program *program;
+	const struct kops_table *table;
 
 	guard(mutex)(&kops_lock);
-	list_for_each_entry(ticket, &kops_tickets, link) {
-		if (ticket->task != current || (ticket->stub && ticket->stub != prog))
-			continue;
-		if (kops_is_stub(prog, ticket) && capable(CAP_SYS_MODULE)) {
-			ticket->stub = prog;
-			return 0;
-		}
-	}
-	return -EACCES;
+	if (kops_ticket.task != current || !capable(CAP_SYS_MODULE))
+		return -EACCES;
+	table = kops_ticket.unit->table;
+	program = &table->programs[kops_ticket.program];
+	if (!kops_is_of_kind(prog, program) || !kops_has_code(prog, program) ||
+	    (kops_ticket.stub && kops_ticket.stub != prog->aux))
+		return -EACCES;
+	if (prog->aux->attach_btf_id && !prog->aux->attach_func_name)
+		return 0;
+	kops_ticket.stub = prog->aux;
+	kops_prepare((struct bpf_prog *)prog, program);
+	for (u32 i = 0; i < table->import_count; i++)
+		if (table->imports[i].kind == KOPS_AUX && table->imports[i].program == kops_ticket.program)
+			table->imports[i].cell = prog->aux;
+	return 0;
 }
 
 /* The kernel copies the set, and drops the copy with the module's BTF. */
 int kops_offer_entries(struct module *module, const struct kops_table *table)
 {
-	struct btf_kfunc_id_set entries = { .owner = module, .filter = kops_filter };
-	int error;
+	struct btf_id_set8 *set __free(kfree) =
+		kzalloc(struct_size(set, pairs, table->program_count), GFP_KERNEL);
+	struct btf_kfunc_id_set entries = { .owner = module, .set = set, .filter = kops_filter };
 
-	entries.set = kzalloc(struct_size(entries.set, pairs, table->program_count), GFP_KERNEL);
-	if (!entries.set)
+	if (!set)
 		return -ENOMEM;
-	entries.set->cnt = table->program_count;
-	entries.set->flags = BTF_SET8_KFUNCS;
+	set->cnt = table->program_count;
+	set->flags = BTF_SET8_KFUNCS;
 	for (u32 i = 0; i < table->program_count; i++)
-		entries.set->pairs[i].id = table->programs[i].btf_id;
-	error = register_btf_kfunc_id_set(BPF_PROG_TYPE_UNSPEC, &entries);
-	kfree(entries.set);
-	return error;
+		set->pairs[i].id = table->programs[i].btf_id;
+	return register_btf_kfunc_id_set(BPF_PROG_TYPE_UNSPEC, &entries);
 }
 
-long kops_admit(struct file *file, struct kops_unit *unit, const struct kops_admit *request)
+long kops_admit(struct kops_unit *unit, const struct kops_admit *request)
 {
-	struct kops_ticket *ticket;
-
 	if (!unit->maps || request->program >= unit->table->program_count)
 		return -EINVAL;
-	if (file->private_data || unit->admitted[request->program])
+	if (unit->controls[request->program].is_admitted)
 		return -EBUSY;
-	ticket = kzalloc(sizeof(*ticket), GFP_KERNEL);
-	if (!ticket)
-		return -ENOMEM;
-	ticket->task = get_task_struct(current);
-	ticket->program = unit->table->programs[request->program];
-	ticket->kfunc_id = request->kfunc_id;
-	list_add(&ticket->link, &kops_tickets);
-	unit->admitted[request->program] = true;
-	file->private_data = ticket;
+	unit->controls[request->program].is_admitted = true;
+	kops_drop_ticket(kops_ticket.unit);
+	kops_ticket = (typeof(kops_ticket)){ get_task_struct(current), unit, request->program,
+					     request->kfunc_id };
 	return 0;
 }
 
-void kops_drop_ticket(struct file *file)
+void kops_drop_ticket(const struct kops_unit *unit)
 {
-	struct kops_ticket *ticket = file->private_data;
-
-	if (!ticket)
+	if (!unit || unit != kops_ticket.unit)
 		return;
-	scoped_guard(mutex, &kops_lock)
-		list_del(&ticket->link);
-	put_task_struct(ticket->task);
-	kfree(ticket);
+	put_task_struct(kops_ticket.task);
+	memset(&kops_ticket, 0, sizeof(kops_ticket));
 }

@@ -3,14 +3,11 @@
  * The arena map behind a heap. The kernel exports nothing for arenas, so pages come from a BPF
  * program that calls the kfunc, and all that is read of the private struct is checked.
  */
-#include <linux/filter.h>
 #include <linux/maple_tree.h>
 #include <linux/rcupdate_trace.h>
-#include <linux/uaccess.h>
 #include <linux/vmalloc.h>
 
-#include "arena.h"
-#include "kops.h"
+#include "heap.h"
 
 /* Native code counts on this much unmapped space at each side of the 4 GiB. */
 #define KOPS_GUARD_BYTES SZ_32K
@@ -42,6 +39,12 @@ static void *kops_find_memory(struct bpf_map *map)
 	    get_vm_area_size(&area) != SZ_4G + 2 * KOPS_GUARD_BYTES)
 		return NULL;
 	return area.addr + KOPS_GUARD_BYTES;
+}
+
+/* In any context. */
+bool kops_has_page(const struct kops_arena *arena, u64 offset)
+{
+	return vmalloc_to_page(arena->memory + offset);
 }
 
 /* Fails, and adds nothing, if any of the pages is there already. */
@@ -147,10 +150,4 @@ int kops_open_arena(struct kops_arena *arena, struct bpf_map *map, int supplier_
 	if (error)
 		bpf_prog_put(arena->supplier);
 	return error;
-}
-
-void kops_close_arena(struct kops_arena *arena)
-{
-	unregister_kprobe(&arena->keeper);
-	bpf_prog_put(arena->supplier);
 }

@@ -1,148 +1,93 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0
 /* Fills the imports of a module. */
-#include <linux/filter.h>
 #include <linux/static_call.h>
-#include <linux/uaccess.h>
 
-#include "cancel.h"
 #include "heap.h"
-#include "unit.h"
 
-static bool kops_map_matches(const struct bpf_map *map, const struct kops_map *want)
+static bool kops_map_matches(const struct kops_table *table, u32 index, const struct bpf_map *map)
 {
-	const struct btf_record *record = map->record;
-	bool fields_match = want->lock_offset == KOPS_NO_LOCK;
+	const struct kops_map *want = &table->maps[index];
 
-	if (!IS_ERR_OR_NULL(record))
-		fields_match = record->field_mask == BPF_SPIN_LOCK &&
-			       record->spin_lock_off == want->lock_offset;
+	if (want->field_count != (IS_ERR_OR_NULL(map->record) ? 0 : map->record->cnt))
+		return false;
+	for (u32 i = 0; i < want->field_count; i++)
+		if (map->record->fields[i].offset != want->fields[i].offset ||
+		    map->record->fields[i].type != want->fields[i].type)
+			return false;
 	/* A map that lives on a device has the type of a host's map, but none of its operations. */
-	return fields_match && map->ops->map_lookup_elem && map->map_type == want->type &&
+	return map->ops->map_lookup_elem && map->map_type == want->type &&
 	       map->key_size == want->key_size && map->value_size == want->value_size &&
-	       (map->max_entries == want->max_entries || want->leeway & KOPS_MAP_ANY_SIZE) &&
-	       map->map_flags == want->flags && map->map_extra == want->extra;
+	       (map->max_entries == want->max_entries || want->has_any_size) &&
+	       map->map_flags == want->flags && map->map_extra == want->extra &&
+	       (want->inner >= table->map_count ||
+		kops_map_matches(table, want->inner, map->inner_map_meta));
 }
 
-static int kops_get_maps(const struct kops_table *table, const s32 __user *fds,
-			 struct bpf_map **maps)
+static int kops_get_map(struct kops_unit *unit, const struct kops_bind *request, u32 index)
 {
-	for (u32 i = 0; i < table->map_count; i++) {
-		struct bpf_map *map;
-		s32 fd;
+	struct bpf_map *map;
+	s32 fd;
 
-		if (get_user(fd, fds + i))
-			return -EFAULT;
-		if (fd == -1)
-			continue;
-		map = bpf_map_get(fd);
-		if (IS_ERR(map))
-			return PTR_ERR(map);
-		maps[i] = map;
-		if (!kops_map_matches(map, &table->maps[i]))
-			return -EMEDIUMTYPE;
-	}
-	return 0;
+	if (get_user(fd, (s32 __user *)request->maps + index))
+		return -EFAULT;
+	map = fd == -1 ? NULL : bpf_map_get(fd);
+	if (IS_ERR_OR_NULL(map))
+		return PTR_ERR_OR_ZERO(map);
+	unit->maps[index] = map;
+	return kops_map_matches(unit->table, index, map) ? 0 : -EMEDIUMTYPE;
 }
 
 static void *kops_storage(const struct kops_unit *unit, struct bpf_map *map)
 {
-	struct bpf_array *array = container_of(map, struct bpf_array, map);
-
-	switch (map->map_type) {
-	case BPF_MAP_TYPE_ARRAY:
-		return array->value;
-	case BPF_MAP_TYPE_PERCPU_ARRAY:
-		return array->pptrs;
-	case BPF_MAP_TYPE_ARENA:
-		return unit->heap && unit->heap->arena.map == map ? unit->heap->arena.memory : NULL;
-	default:
-		return NULL;
-	}
-}
-
-static void *kops_map_op(const struct bpf_map_ops *ops, u32 helper)
-{
-	switch (helper) {
-	case BPF_FUNC_map_lookup_elem:
-		return ops->map_lookup_elem;
-	case BPF_FUNC_map_update_elem:
-		return ops->map_update_elem;
-	case BPF_FUNC_map_delete_elem:
-		return ops->map_delete_elem;
-	case BPF_FUNC_map_push_elem:
-		return ops->map_push_elem;
-	case BPF_FUNC_map_pop_elem:
-		return ops->map_pop_elem;
-	case BPF_FUNC_map_peek_elem:
-		return ops->map_peek_elem;
-	case BPF_FUNC_map_lookup_percpu_elem:
-		return ops->map_lookup_percpu_elem;
-	case BPF_FUNC_redirect_map:
-		return ops->map_redirect;
-	case BPF_FUNC_for_each_map_elem:
-		return ops->map_for_each_callback;
-	default:
-		return NULL;
-	}
-}
-
-/*
- * A probe calls its helper straight after `r9 = r10`, and the verifier has replaced the helper's
- * number with the function for the probe's type. Where it has inlined the call instead, or has left
- * the number for the JIT to inline, the generic function does the same job. So it does for a helper
- * that the verifier always replaces, whose probe has no call.
- */
-static void *kops_probed_helper(const struct bpf_prog *probe, u32 helper)
-{
-	const struct bpf_insn marker = BPF_MOV64_REG(BPF_REG_9, BPF_REG_10);
-	const struct bpf_func_proto *generic;
-
-	for (u32 i = 1; i < probe->len; i++) {
-		const struct bpf_insn *insn = &probe->insnsi[i];
-
-		if (memcmp(insn - 1, &marker, sizeof(marker)))
-			continue;
-		if (insn->code == (BPF_JMP | BPF_CALL) && insn->imm != helper)
-			return insn->src_reg ? NULL : (void *)__bpf_call_base + insn->imm;
-		generic = bpf_base_func_proto(helper, probe);
-		return generic ? generic->func : NULL;
-	}
+	if (unit->heap && unit->heap->arena.map == map)
+		return unit->heap->arena.memory;
+	/* Values, per-CPU pointers and programs all start there. */
+	if (map->map_type == BPF_MAP_TYPE_ARRAY || map->map_type == BPF_MAP_TYPE_PERCPU_ARRAY ||
+	    map->map_type == BPF_MAP_TYPE_PROG_ARRAY)
+		return container_of(map, struct bpf_array, map)->value;
 	return NULL;
 }
 
-static void *kops_helper(const struct kops_import *import, const s32 __user *probe_fd)
+static void *kops_map_op(const struct bpf_map_ops *ops, u32 number)
 {
+	void *all[] = { ops->map_lookup_elem, ops->map_update_elem, ops->map_delete_elem,
+			ops->map_push_elem, ops->map_pop_elem, ops->map_peek_elem,
+			ops->map_lookup_percpu_elem, ops->map_redirect, ops->map_for_each_callback };
+
+	return number < ARRAY_SIZE(all) ? all[number] : NULL;
+}
+
+static void *kops_service(const struct kops_unit *unit, u32 number)
+{
+	void *all[] = { kops_poll, kops_cancelled, kops_supply, kops_alloc_pages, kops_free_pages };
+
+	/* All but the first two need a heap. */
+	return number < (unit->heap ? ARRAY_SIZE(all) : 2) ? all[number] : NULL;
+}
+
+/* Asks what the verifier would, for a probe: a program of the same kind and licence. */
+static void *kops_helper(const struct kops_program *program, u32 helper, const s32 __user *probe_fd,
+			 typeof(bpf_base_func_proto) *get_func_proto)
+{
+	const struct bpf_func_proto *proto;
 	struct bpf_prog *probe;
-	void *function;
 	s32 fd;
 
-	if (get_user(fd, probe_fd))
+	if (!get_func_proto || get_user(fd, probe_fd))
 		return NULL;
-	probe = bpf_prog_get_type(fd, import->program_type);
+	probe = bpf_prog_get_type(fd, program->type);
 	if (IS_ERR(probe))
 		return NULL;
-	function = kops_probed_helper(probe, import->number);
+	proto = kops_is_of_kind(probe, program) ? get_func_proto(helper, probe) : NULL;
+	if (proto && ((proto->gpl_only && !probe->gpl_compatible) ||
+		      (proto->allowed && !proto->allowed(probe))))
+		proto = NULL;
 	bpf_prog_put(probe);
-	return function;
+	return proto && proto->func != BPF_PTR_POISON ? proto->func : NULL;
 }
 
-static void *kops_service(const struct kops_unit *unit, u32 service)
-{
-	switch (service) {
-	case KOPS_POLL:
-		return kops_poll;
-	case KOPS_CANCELLED:
-		return kops_cancelled;
-	case KOPS_SUPPLY:
-		return unit->heap ? kops_supply : NULL;
-	case KOPS_ALLOC_PAGES:
-		return unit->heap ? kops_alloc_pages : NULL;
-	case KOPS_FREE_PAGES:
-		return unit->heap ? kops_free_pages : NULL;
-	default:
-		return NULL;
-	}
-}
+/* That function is not exported, and takes no indirect call. */
+DEFINE_STATIC_CALL_NULL(kops_find_meta, btf_find_struct_meta);
 
 static int kops_set_cell(struct kops_import *import, void *value)
 {
@@ -150,41 +95,57 @@ static int kops_set_cell(struct kops_import *import, void *value)
 	return value ? 0 : -ENOLINK;
 }
 
+/* On x86-64 every call is a site of the key. On ARM64 a veneer jumps to what the cell holds. */
 static int kops_set_function(struct kops_import *import, void *function)
 {
-#ifdef CONFIG_X86_64
-	if (!function)
-		return -ENOLINK;
-	/* Every call is a site of the key, so there is no trampoline. */
+	if (IS_ENABLED(CONFIG_ARM64))
+		return kops_set_cell(import, function);
 	__static_call_update(&import->key, NULL, function);
-	return 0;
-#else
-	/* Every call goes through a veneer that jumps to what the cell holds. */
-	return kops_set_cell(import, function);
-#endif
+	return function ? 0 : -ENOLINK;
 }
 
-static int kops_fill(struct kops_unit *unit, struct kops_import *import, const s32 __user *probe_fd)
+static int kops_fill(struct kops_unit *unit, const struct kops_bind *request, u32 index)
 {
-	struct bpf_map *map = import->map < unit->table->map_count ? unit->maps[import->map] : NULL;
+	const struct kops_table *table = unit->table;
+	struct kops_import *import = &table->imports[index];
+	struct bpf_map *map = import->map < table->map_count ? unit->maps[import->map] : NULL;
+	const s32 __user *probe = (s32 __user *)request->probes + import->program;
+	void *given;
 
+	if (get_user(given, (void *__user *)request->addresses + index))
+		return -EFAULT;
+	if ((u64)given == KOPS_UNUSED || import->kind == KOPS_AUX)
+		return 0;
+	if (!map && import->map < table->map_count)
+		return -ENOLINK;
 	switch (import->kind) {
 	case KOPS_MAP:
 		return kops_set_cell(import, map);
 	case KOPS_STORAGE:
-		return kops_set_cell(import, map ? kops_storage(unit, map) : NULL);
+		return kops_set_cell(import, kops_storage(unit, map));
 	case KOPS_HELPER:
-		return kops_set_function(import, kops_helper(import, probe_fd));
+		return kops_set_function(import, kops_helper(&table->programs[import->program],
+							     import->number, probe, given));
 	case KOPS_MAP_OP:
-		return kops_set_function(import, map ? kops_map_op(map->ops, import->number) : NULL);
+		return kops_set_function(import, kops_map_op(map->ops, import->number));
+	case KOPS_INNER_OP:
+		return kops_set_function(import, kops_map_op(map->inner_map_meta->ops, import->number));
 	case KOPS_CONTROL:
-		if (import->number >= unit->table->program_count)
-			return -ENOLINK;
-		return kops_set_cell(import, &unit->controls[import->number]);
+		return kops_set_cell(import, &unit->controls[import->program]);
 	case KOPS_SERVICE:
-		if (import->number == KOPS_POLL && !kops_has_clock())
+		if (kops_service(unit, import->number) == kops_poll && !kops_has_clock())
 			return -ETIME;
 		return kops_set_function(import, kops_service(unit, import->number));
+	case KOPS_FUNCTION:
+		return kops_set_function(import, given);
+	case KOPS_SYMBOL:
+		return kops_set_cell(import, given);
+	case KOPS_META:
+		if (!given || !unit->anchor || !unit->anchor->aux->btf)
+			return -ENOLINK;
+		static_call_update(kops_find_meta, (typeof(&btf_find_struct_meta))given);
+		return kops_set_cell(import, static_call(kops_find_meta)(unit->anchor->aux->btf,
+									 import->number));
 	default:
 		return -ENOLINK;
 	}
@@ -192,33 +153,33 @@ static int kops_fill(struct kops_unit *unit, struct kops_import *import, const s
 
 static int kops_try_bind(struct kops_unit *unit, const struct kops_bind *request)
 {
-	const s32 __user *probes = u64_to_user_ptr(request->probes);
 	const struct kops_table *table = unit->table;
+	u32 __user *culprit = u64_to_user_ptr(request->culprit);
+	struct bpf_prog *anchor = request->anchor == -1 ? NULL :
+				  bpf_prog_get_type(request->anchor, BPF_PROG_TYPE_SYSCALL);
 	int error;
 
+	if (IS_ERR(anchor))
+		return PTR_ERR(anchor);
+	unit->anchor = anchor;
 	unit->maps = kvcalloc(table->map_count, sizeof(*unit->maps), GFP_KERNEL);
-	if (!unit->maps)
-		return -ENOMEM;
-	error = kops_get_maps(table, u64_to_user_ptr(request->maps), unit->maps);
+	error = unit->maps ? kops_make_controls(unit, request) : -ENOMEM;
+	for (u32 i = 0; !error && i < table->map_count; i++)
+		error = put_user(i, culprit) ?: kops_get_map(unit, request, i);
 	if (!error && table->heap.kind != KOPS_NO_HEAP)
-		error = kops_make_heap(unit, request);
-	if (!error)
-		error = kops_make_controls(unit, request);
+		error = kops_get_heap(unit, request);
 	for (u32 i = 0; !error && i < table->import_count; i++)
-		error = kops_fill(unit, &table->imports[i], probes + i);
+		error = put_user(i, culprit) ?: kops_fill(unit, request, i);
 	return error;
 }
 
 /* After a failure some imports are stale, but no stub is admitted until all are filled anew. */
 long kops_bind(struct kops_unit *unit, const struct kops_bind *request)
 {
-	const struct kops_table *table = unit->table;
 	int error;
 
 	if (unit->maps)
 		return -EBUSY;
-	if (request->map_count != table->map_count || request->import_count != table->import_count)
-		return -EINVAL;
 	error = kops_try_bind(unit, request);
 	if (error)
 		kops_unbind(unit);
@@ -229,13 +190,13 @@ long kops_bind(struct kops_unit *unit, const struct kops_bind *request)
 void kops_unbind(struct kops_unit *unit)
 {
 	if (unit->heap)
-		kops_destroy_heap(unit->heap);
+		kops_put_heap(unit->heap);
+	if (unit->anchor)
+		bpf_prog_put(unit->anchor);
 	for (u32 i = 0; unit->maps && i < unit->table->map_count; i++)
 		if (unit->maps[i])
 			bpf_map_put(unit->maps[i]);
 	kvfree(unit->maps);
 	kfree(unit->controls);
-	unit->heap = NULL;
-	unit->maps = NULL;
-	unit->controls = NULL;
+	memset_startat(unit, 0, maps);
 }

@@ -6,7 +6,7 @@
 #include <linux/delay.h>
 #include <linux/timekeeping.h>
 
-#include "cancel.h"
+#include "unit.h"
 
 /* A unit of work is about one instruction. A short limit is polled often enough to be kept. */
 #define KOPS_MAX_COUNTDOWN 131072
@@ -33,12 +33,12 @@ int kops_make_controls(struct kops_unit *unit, const struct kops_bind *request)
 	return 0;
 }
 
-struct kops_program_state kops_program_state(const struct kops_control *control)
+struct kops_state kops_program_state(const struct kops_control *control)
 {
 	/* Whoever sees a stop also sees its cause. */
 	bool is_stopped = smp_load_acquire(&control->countdown) < 0;
 
-	return (struct kops_program_state){
+	return (struct kops_state){
 		.time_limit_ns = control->time_limit_ns,
 		.cancellations = atomic64_read_acquire(&control->cancellations),
 		.point = READ_ONCE(control->point),

@@ -8,13 +8,10 @@
  * any program that calls its kfuncs exists.
  */
 #include <linux/miscdevice.h>
-#include <linux/uaccess.h>
 
-#include "cancel.h"
 #include "heap.h"
-#include "unit.h"
 
-static long kops_set_note(struct kops_unit *unit, const struct kops_note *request)
+static long kops_set_note(struct kops_unit *unit, const struct kops_buffer *request)
 {
 	void *note;
 
@@ -29,7 +26,7 @@ static long kops_set_note(struct kops_unit *unit, const struct kops_note *reques
 	return 0;
 }
 
-static long kops_get_note(const struct kops_unit *unit, const struct kops_note *request)
+static long kops_get_note(const struct kops_unit *unit, const struct kops_buffer *request)
 {
 	size_t size = min_t(u64, request->size, unit->note_size);
 
@@ -51,22 +48,17 @@ static long kops_count_users(const struct kops_stub *request)
 	return clamp(users, 0L, (long)INT_MAX);
 }
 
-static long kops_get_state(const struct kops_unit *unit, const struct kops_query *request)
+static long kops_get_state(const struct kops_unit *unit, const struct kops_buffer *request)
 {
-	struct kops_program_state __user *programs = u64_to_user_ptr(request->programs);
-	struct kops_heap_state heap = {};
+	struct kops_state state;
 
-	if (!unit->maps || request->program_count != unit->table->program_count)
+	if (!unit->maps || request->place >= unit->table->program_count ||
+	    request->size != sizeof(state))
 		return -EINVAL;
-	for (u32 i = 0; i < unit->table->program_count; i++) {
-		struct kops_program_state state = kops_program_state(&unit->controls[i]);
-
-		if (copy_to_user(programs + i, &state, sizeof(state)))
-			return -EFAULT;
-	}
+	state = kops_program_state(&unit->controls[request->place]);
 	if (unit->heap)
-		heap = kops_heap_state(unit->heap);
-	return copy_to_user(u64_to_user_ptr(request->heap), &heap, sizeof(heap)) ? -EFAULT : 0;
+		kops_heap_state(unit->heap, &state);
+	return copy_to_user(u64_to_user_ptr(request->bytes), &state, sizeof(state)) ? -EFAULT : 0;
 }
 
 static long kops_ioctl(struct file *file, unsigned int command, unsigned long argument)
@@ -75,10 +67,8 @@ static long kops_ioctl(struct file *file, unsigned int command, unsigned long ar
 		char module[KOPS_NAME_BYTES];
 		struct kops_bind bind;
 		struct kops_admit admit;
-		struct kops_note note;
+		struct kops_buffer buffer;
 		struct kops_stub stub;
-		struct kops_write write;
-		struct kops_query query;
 	} request = {};
 	struct kops_unit *unit;
 
@@ -97,36 +87,22 @@ static long kops_ioctl(struct file *file, unsigned int command, unsigned long ar
 	case KOPS_BIND:
 		return unit ? kops_bind(unit, &request.bind) : -ENOENT;
 	case KOPS_ADMIT:
-		return unit ? kops_admit(file, unit, &request.admit) : -ENOENT;
+		return unit ? kops_admit(unit, &request.admit) : -ENOENT;
 	case KOPS_SET_NOTE:
-		return unit ? kops_set_note(unit, &request.note) : -ENOENT;
+		return unit ? kops_set_note(unit, &request.buffer) : -ENOENT;
 	case KOPS_GET_NOTE:
-		return unit ? kops_get_note(unit, &request.note) : -ENOENT;
+		return unit ? kops_get_note(unit, &request.buffer) : -ENOENT;
 	case KOPS_WRITE_HEAP:
-		return unit ? kops_write_heap(unit->heap, &request.write) : -ENOENT;
+		return unit ? kops_write_heap(unit->heap, &request.buffer) : -ENOENT;
 	case KOPS_GET_STATE:
-		return unit ? kops_get_state(unit, &request.query) : -ENOENT;
+		return unit ? kops_get_state(unit, &request.buffer) : -ENOENT;
 	default:
 		return -ENOTTY;
 	}
 }
 
-static int kops_open(struct inode *inode, struct file *file)
-{
-	file->private_data = NULL;
-	return 0;
-}
-
-static int kops_release(struct inode *inode, struct file *file)
-{
-	kops_drop_ticket(file);
-	return 0;
-}
-
 static const struct file_operations kops_operations = {
 	.owner = THIS_MODULE,
-	.open = kops_open,
-	.release = kops_release,
 	.unlocked_ioctl = kops_ioctl,
 };
 

@@ -6,7 +6,7 @@
 #include <linux/memcontrol.h>
 #include <linux/sched/mm.h>
 
-#include "arena.h"
+#include "heap.h"
 
 /* A heap leaves this part of the machine's memory, and this much of a cgroup's limit. */
 #define KOPS_MACHINE_SHARE 16

@@ -5,7 +5,6 @@
  */
 #include <linux/kthread.h>
 #include <linux/sched/signal.h>
-#include <linux/uaccess.h>
 
 #include "heap.h"
 
@@ -20,11 +19,11 @@
 /* Where the watermark should be. */
 static u64 kops_goal(const struct kops_heap *heap)
 {
-	u64 wanted = atomic64_read(&heap->wanted), reserve = heap->reserve;
+	u64 wanted = atomic64_read(&heap->wanted), reserve = READ_ONCE(heap->reserve);
 
 	if (reserve == KOPS_GROWING_RESERVE)
 		reserve = clamp_t(u64, wanted / 8, KOPS_MIN_RESERVE, KOPS_MAX_RESERVE);
-	return min(round_up(wanted + reserve, KOPS_STEP), heap->layout->usable.end);
+	return min(round_up(wanted + reserve, KOPS_STEP), heap->layout.usable.end);
 }
 
 /* What runs do */
@@ -40,7 +39,7 @@ void kops_want(struct kops_heap *heap, u64 end)
 	s64 wanted = atomic64_read(&heap->wanted);
 
 	/* Memory would not help such a request. */
-	if (end > heap->layout->usable.end)
+	if (end > heap->layout.usable.end)
 		return;
 	while (end > wanted && !atomic64_try_cmpxchg(&heap->wanted, &wanted, end))
 		;
@@ -67,7 +66,7 @@ u64 kops_supply(const struct kops_control *control, u64 end)
 /* Counts pages that have just got memory, and lets runs allocate those that hold no variable. */
 static void kops_record(struct kops_heap *heap, struct kops_range range)
 {
-	struct kops_range fixed = heap->layout->fixed;
+	struct kops_range fixed = heap->layout.fixed;
 
 	WRITE_ONCE(heap->supplied, heap->supplied + range.end - range.start);
 	for (u64 at = range.start; heap->busy && at < range.end; at += PAGE_SIZE)
@@ -116,7 +115,7 @@ static int kops_catch_up(struct kops_heap *heap)
 	int error = kops_fill(heap, (struct kops_range){ first, first + PFN_PHYS((u32)wish) });
 
 	while (!error && heap->watermark < kops_goal(heap)) {
-		u64 end = min(round_up(heap->watermark + 1, KOPS_STEP), heap->layout->usable.end);
+		u64 end = min(round_up(heap->watermark + 1, KOPS_STEP), heap->layout.usable.end);
 
 		error = kops_fill(heap, (struct kops_range){ heap->watermark, end });
 		if (!error)
@@ -152,13 +151,13 @@ static void kops_wake_worker(struct irq_work *kick)
 
 static int kops_start_heap(struct kops_heap *heap, const char *name)
 {
-	struct kops_range usable = heap->layout->usable, fixed = heap->layout->fixed;
+	struct kops_range usable = heap->layout.usable, fixed = heap->layout.fixed;
 	int error;
 
 	if (fixed.start < usable.start || fixed.start > fixed.end || fixed.end > usable.end ||
 	    !PAGE_ALIGNED(usable.start | usable.end | fixed.start | fixed.end))
 		return -EINVAL;
-	if (heap->layout->kind == KOPS_PAGE_HEAP) {
+	if (heap->layout.kind == KOPS_PAGE_HEAP) {
 		size_t bytes = bitmap_size(PHYS_PFN(usable.end));
 
 		heap->busy = kvmalloc(bytes, GFP_KERNEL_ACCOUNT);
@@ -180,25 +179,34 @@ static int kops_start_heap(struct kops_heap *heap, const char *name)
 	return 0;
 }
 
-/* After a failure the caller destroys any heap that the unit has. */
-int kops_make_heap(struct kops_unit *unit, const struct kops_bind *request)
+/* After a failure the caller puts any heap that the unit has. */
+int kops_get_heap(struct kops_unit *unit, const struct kops_bind *request)
 {
 	const struct kops_heap_layout *layout = &unit->table->heap;
+	struct bpf_map *map = unit->maps[unit->table->heap_map];
+	struct kops_unit *other;
 	struct kops_heap *heap;
 	int error;
 
-	if (layout->map >= unit->table->map_count ||
-	    (request->reserve > SZ_4G && request->reserve != KOPS_GROWING_RESERVE))
+	if (request->reserve > SZ_4G && request->reserve != KOPS_GROWING_RESERVE)
 		return -EINVAL;
+	list_for_each_entry(other, &kops_units, link) {
+		if (!other->heap || other->heap->arena.map != map)
+			continue;
+		if (memcmp(&other->heap->layout, layout, sizeof(*layout)))
+			return -EXDEV;
+		unit->heap = other->heap;
+		unit->heap->units++;
+		WRITE_ONCE(unit->heap->reserve, request->reserve);
+		return 0;
+	}
 	heap = kzalloc(sizeof(*heap), GFP_KERNEL_ACCOUNT);
 	if (!heap)
 		return -ENOMEM;
-	heap->layout = layout;
-	heap->reserve = request->reserve;
+	*heap = (struct kops_heap){ .layout = *layout, .reserve = request->reserve, .units = 1 };
 	init_irq_work(&heap->kick, kops_wake_worker);
 	init_waitqueue_head(&heap->idle);
-	error = kops_open_arena(&heap->arena, unit->maps[layout->map], request->supplier,
-				layout->usable);
+	error = kops_open_arena(&heap->arena, map, request->supplier, layout->usable);
 	if (error) {
 		kfree(heap);
 		return error;
@@ -207,42 +215,42 @@ int kops_make_heap(struct kops_unit *unit, const struct kops_bind *request)
 	return kops_start_heap(heap, unit->module->name);
 }
 
-void kops_destroy_heap(struct kops_heap *heap)
+void kops_put_heap(struct kops_heap *heap)
 {
+	if (--heap->units)
+		return;
 	irq_work_sync(&heap->kick);
 	if (!IS_ERR_OR_NULL(heap->worker))
 		kthread_stop(heap->worker);
-	kops_close_arena(&heap->arena);
+	unregister_kprobe(&heap->arena.keeper);
+	bpf_prog_put(heap->arena.supplier);
 	kvfree(heap->busy);
 	kfree(heap);
 }
 
-long kops_write_heap(struct kops_heap *heap, const struct kops_write *request)
+long kops_write_heap(struct kops_heap *heap, const struct kops_buffer *request)
 {
-	u64 start = request->offset;
+	u64 start = request->place;
 
-	if (!heap || start < heap->layout->fixed.start || start > heap->layout->fixed.end ||
-	    request->size > min_t(u64, heap->layout->fixed.end - start, INT_MAX))
+	if (!heap || start < heap->layout.fixed.start || start > heap->layout.fixed.end ||
+	    request->size > min_t(u64, heap->layout.fixed.end - start, INT_MAX))
 		return -EINVAL;
 	if (copy_from_user(heap->arena.memory + start, u64_to_user_ptr(request->bytes), request->size))
 		return -EFAULT;
 	return 0;
 }
 
-struct kops_heap_state kops_heap_state(const struct kops_heap *heap)
+void kops_heap_state(const struct kops_heap *heap, struct kops_state *state)
 {
-	struct kops_range usable = heap->layout->usable;
+	struct kops_range usable = heap->layout.usable;
 	u64 wanted = atomic64_read(&heap->wanted), watermark = READ_ONCE(heap->watermark);
-	struct kops_heap_state state = {
-		.used = min(wanted, watermark) - usable.start,
-		.supplied = READ_ONCE(heap->supplied),
-		.is_starved = READ_ONCE(heap->is_starved),
-	};
 
+	state->used = min(wanted, watermark) - usable.start;
+	state->supplied = READ_ONCE(heap->supplied);
+	state->is_starved = READ_ONCE(heap->is_starved);
 	if (heap->busy) {
 		u64 spare = usable.end - PFN_PHYS(bitmap_weight(heap->busy, PHYS_PFN(usable.end)));
 
-		state.used = state.supplied - min(spare, state.supplied);
+		state->used = state->supplied - min(spare, state->supplied);
 	}
-	return state;
 }

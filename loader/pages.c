@@ -11,7 +11,7 @@
 /* No pointer that is handed out may be NULL. */
 static unsigned long kops_lowest_page(const struct kops_heap *heap)
 {
-	return heap->layout->base ? 0 : 1;
+	return heap->layout.base ? 0 : 1;
 }
 
 /* Takes all the pages, or none. */
@@ -29,7 +29,7 @@ static bool kops_take(struct kops_heap *heap, unsigned long first, u32 pages)
 
 static long kops_take_at(struct kops_heap *heap, unsigned long first, u32 pages)
 {
-	if (first < kops_lowest_page(heap) || first + pages > PHYS_PFN(heap->layout->usable.end))
+	if (first < kops_lowest_page(heap) || first + pages > PHYS_PFN(heap->layout.usable.end))
 		return -1;
 	/* Pages far from the rest must not draw the watermark after them. */
 	if (PFN_PHYS(first + pages) <= READ_ONCE(heap->watermark))
@@ -56,8 +56,8 @@ static long kops_take_any(struct kops_heap *heap, u32 pages)
 	/* Unless the worker is still busy with an earlier request, ask for what would have fitted. */
 	if (atomic64_read(&heap->wanted) > watermark)
 		kops_want(heap, watermark);
-	else if (PFN_PHYS(pages) <= heap->layout->usable.end)
-		kops_want(heap, min(watermark + PFN_PHYS(pages), heap->layout->usable.end));
+	else if (PFN_PHYS(pages) <= heap->layout.usable.end)
+		kops_want(heap, min(watermark + PFN_PHYS(pages), heap->layout.usable.end));
 	return -1;
 }
 
@@ -77,7 +77,7 @@ u64 kops_alloc_pages(const struct kops_control *control, u64 address, u32 pages,
 		return 0;
 	/* A stray store reaches a page that nobody owns. */
 	memset(heap->arena.memory + PFN_PHYS(first), 0, PFN_PHYS(pages));
-	return heap->layout->base + PFN_PHYS(first);
+	return heap->layout.base + PFN_PHYS(first);
 }
 
 /* The pages keep their memory. They read as zero, as those that the kernel has freed do. */
@@ -85,7 +85,7 @@ void kops_free_pages(const struct kops_control *control, u64 address, u32 pages)
 {
 	struct kops_heap *heap = control->unit->heap;
 	u64 start = (u32)address & PAGE_MASK;
-	u64 end = min(start + PFN_PHYS(pages), heap->layout->usable.end);
+	u64 end = min(start + PFN_PHYS(pages), heap->layout.usable.end);
 
 	for (u64 at = start; heap->busy && address && at < end; at += PAGE_SIZE) {
 		if (!test_bit(PHYS_PFN(at), heap->busy) || !kops_has_page(&heap->arena, at))

@@ -3,50 +3,45 @@
 #ifndef KOPS_TABLE_H
 #define KOPS_TABLE_H
 
-#include <linux/bits.h>
-#include <linux/build_bug.h>
-#include <linux/limits.h>
+#include <linux/bpf.h>
 #include <linux/static_call_types.h>
 
 #define KOPS_TABLE_VERSION 1
-#define KOPS_NO_LOCK U32_MAX
-#define KOPS_MAP_ANY_SIZE BIT(0)
+
+/* The bits of what the kernel's verifier would have recorded of a program. */
+enum kops_trait {
+	KOPS_CB_ACCESS, KOPS_DST_NEEDED, KOPS_OVERRIDES, KOPS_GETS_STACK, KOPS_GETS_FUNC_IP,
+	KOPS_KEEPS_ATTACH_TYPE, KOPS_SLEEPS_IN_CALLBACK,
+};
 
 struct kops_program {
-	u32 btf_id;
-	u32 type;
-	u32 attach_type;
-	u32 flags;
+	const struct bpf_insn *stub;
+	const char *target; /* as the kernel names it, or "" */
+	u32 stub_length, btf_id;
+	u32 type, attach_type, flags;
 	u32 on_cancel; /* KOPS_STOP or KOPS_CONTINUE */
+	u32 traits;
+	u32 context_bytes, buffer_bytes, key_bytes;
 };
 
 struct kops_map {
-	u32 type;
-	u32 key_size;
-	u32 value_size;
-	u32 max_entries;
-	u32 flags;
-	u32 lock_offset;
+	u32 type, key_size, value_size, max_entries, flags;
+	u32 has_any_size;
+	u32 inner; /* the map that describes those in it */
+	u32 field_count;
 	u64 extra;
-	u64 leeway;
+	struct { u32 offset, type; } fields[11];
 };
 
 enum kops_import_kind {
-	KOPS_MAP = 1,
-	KOPS_STORAGE,
-	KOPS_HELPER,
-	KOPS_MAP_OP,
-	KOPS_CONTROL,
-	KOPS_SERVICE,
+	KOPS_MAP = 1, KOPS_STORAGE, KOPS_HELPER, KOPS_MAP_OP, KOPS_CONTROL, KOPS_SERVICE,
+	KOPS_INNER_OP, KOPS_FUNCTION, KOPS_SYMBOL, KOPS_AUX, KOPS_META,
 };
-
-enum kops_service { KOPS_POLL, KOPS_CANCELLED, KOPS_SUPPLY, KOPS_ALLOC_PAGES, KOPS_FREE_PAGES };
 
 struct kops_import {
 	u32 kind;
-	u32 map;
-	u32 number; /* of a helper, a program or a service */
-	u32 program_type;
+	u32 map, program;
+	u32 number; /* of a helper, a map operation, a service or a type */
 	union {
 		void *cell;
 		struct static_call_key key;
@@ -56,33 +51,28 @@ struct kops_import {
 
 /* Offsets in a heap. Both are multiples of a page, and the end is not included. */
 struct kops_range {
-	u64 start;
-	u64 end;
+	u64 start, end;
 };
 
 enum kops_heap_kind { KOPS_NO_HEAP, KOPS_BYTE_HEAP, KOPS_PAGE_HEAP };
 
 struct kops_heap_layout {
-	u32 kind;
-	u32 map;
+	u64 kind;
 	u64 base; /* the value of a pointer to offset 0 */
 	struct kops_range usable; /* may get memory */
 	struct kops_range fixed; /* has memory from the start */
 };
 
 struct kops_table {
-	u32 version;
-	u32 program_count;
-	u32 map_count;
-	u32 import_count;
+	u32 version, program_count, map_count, import_count;
 	const struct kops_program *programs;
 	const struct kops_map *maps;
 	struct kops_import *imports;
+	u64 heap_map;
 	struct kops_heap_layout heap;
 };
 
-static_assert(sizeof(struct kops_import) == 32);
-static_assert(sizeof(struct kops_map) == 40);
-static_assert(sizeof(struct kops_table) == 88);
+static_assert(sizeof(struct kops_import) == 32 && sizeof(struct kops_table) == 96);
+static_assert(BPF_SPIN_LOCK == 1 && BPF_LIST_HEAD == 1 << 5 && BPF_WORKQUEUE == 1 << 10);
 
 #endif

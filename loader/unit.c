@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0
 /* What a module calls as it comes and goes, and what its file assumes of the kernel. */
-#include <linux/uaccess.h>
+#include "unit.h"
+
 #ifdef CONFIG_ARM64
 #include <asm/alternative.h>
 #include <asm/asm-extable.h>
@@ -8,8 +9,6 @@
 #else
 #include <asm/extable_fixup_types.h>
 #endif
-
-#include "unit.h"
 
 #if defined(CONFIG_X86_64) && defined(CONFIG_HAVE_STATIC_CALL_INLINE)
 #elif defined(CONFIG_ARM64) && !defined(CONFIG_CPU_BIG_ENDIAN)
@@ -34,7 +33,7 @@ static_assert(EX_TYPE_DEFAULT == 1);
 #endif
 
 DEFINE_MUTEX(kops_lock);
-static LIST_HEAD(kops_units);
+LIST_HEAD(kops_units);
 
 struct kops_unit *kops_find(const char *name)
 {
@@ -61,7 +60,7 @@ int kops_add_module(void *module, void *table)
 	error = kops_offer_entries(module, contents);
 	if (error)
 		return error;
-	unit = kzalloc(struct_size(unit, admitted, contents->program_count), GFP_KERNEL);
+	unit = kzalloc(sizeof(*unit), GFP_KERNEL);
 	if (!unit)
 		return -ENOMEM;
 	unit->module = module;
@@ -79,6 +78,7 @@ void kops_remove_module(void *module)
 	guard(mutex)(&kops_lock);
 	unit = kops_find(((struct module *)module)->name);
 	list_del(&unit->link);
+	kops_drop_ticket(unit);
 	kops_unbind(unit);
 	kvfree(unit->note);
 	kfree(unit);

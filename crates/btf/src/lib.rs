@@ -14,7 +14,7 @@ mod types;
 pub use ext::{CoreKind, CoreRecord, Ext, FunctionInfo, LineInfo, SectionInfo};
 pub use index::without_flavour;
 pub use query::MAX_TYPE_DEPTH;
-pub use table::{Btf, MAX_NAME_LEN};
+pub use table::{Btf, MAX_NAME_LEN, Named};
 pub use types::{
     Enumerator, Int, Kind, Linkage, Member, Parameter, Place, Tag, Type, TypeId, Variable,
 };

@@ -15,6 +15,15 @@ pub const MAX_NAME_LEN: usize = 4096;
 
 const FIXED_BYTES: usize = 12;
 
+/// The kinds of type by which a program names something of the kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Named {
+    Function,
+    Variable,
+    Typedef,
+}
+
 /// The contents of a `.BTF` section, or a kernel's types.
 #[derive(Clone, Default)]
 pub struct Btf {
@@ -71,6 +80,36 @@ impl Btf {
     /// The whole section, in little-endian order.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// Those bytes, up to the end of the last table.
+    pub fn without_padding(&self) -> &[u8] {
+        &self.bytes[..self.types.end.max(self.strings.end)]
+    }
+
+    /// The id of a function, variable or typedef in the BTF of a module, which extends this.
+    pub fn find_in_module(&self, module: &[u8], name: &str, wanted: Named) -> Option<TypeId> {
+        let wanted = match wanted {
+            Named::Function => code::FUNCTION,
+            Named::Variable => code::VARIABLE,
+            Named::Typedef => code::TYPEDEF,
+        };
+        let [types, strings] = [0, 1].map(|part| Order::Little.part(module, part).ok());
+        let (mut rest, strings) = (&module[types?], &module[strings?]);
+        // A name that the kernel has too lies among the kernel's strings.
+        let text = |at: usize| match at.checked_sub(self.strings.len()) {
+            Some(own) => strings.get(own..),
+            None => self.bytes[self.strings.clone()].get(at..),
+        };
+        for id in self.len() as u32 + 1.. {
+            let [at, info] = [0, 1].map(|word| Order::Little.word(rest, word).ok());
+            let (info, tail) = (Info(info?), text(at? as usize)?.strip_prefix(name.as_bytes()));
+            if info.code() == wanted && tail.is_some_and(|tail| tail.starts_with(&[0])) {
+                return Some(TypeId(id));
+            }
+            rest = rest.get(FIXED_BYTES + info.tail_len()?..)?;
+        }
+        None
     }
 
     /// How many types there are besides `void`.

@@ -17,8 +17,6 @@ pub enum Unfit {
          give `--kernel` or `--btf`"
     )]
     NoKernelTypes(String),
-    #[error("map `{0}` holds maps or starts with programs, which a module cannot describe")]
-    NestedMap(String),
 }
 
 impl Object {
@@ -41,8 +39,6 @@ impl Object {
         if let Some(program) = dependent.filter(|_| self.kernel_types().is_none()) {
             return Err(Unfit::NoKernelTypes(program.name.clone()));
         }
-        let mut maps = self.maps.values().iter();
-        let nested = maps.find(|map| map.inner.is_some() || !map.entries.is_empty());
-        nested.map_or(Ok(()), |map| Err(Unfit::NestedMap(map.name.clone())))
+        Ok(())
     }
 }

@@ -41,23 +41,34 @@ impl Kernel for Btf {
 pub struct KernelLink {
     kernel: Option<Arc<dyn Kernel>>,
     lacked_types: Arc<AtomicBool>,
+    was_asked: Arc<AtomicBool>,
 }
 
 impl KernelLink {
     /// A tie to this kernel, for one object.
     pub fn new(kernel: Arc<dyn Kernel>) -> Self {
-        Self { kernel: Some(kernel), lacked_types: Arc::default() }
+        Self { kernel: Some(kernel), ..Self::default() }
     }
 
     /// Whether the kernel's types were asked for, and were not at hand.
     pub fn lacked_types(&self) -> bool {
         self.lacked_types.load(Ordering::Relaxed)
     }
+
+    /// Whether the kernel's types or its settings were asked for.
+    pub fn was_asked(&self) -> bool {
+        self.was_asked.load(Ordering::Relaxed)
+    }
+
+    fn ask(&self) -> Option<&dyn Kernel> {
+        self.was_asked.store(true, Ordering::Relaxed);
+        self.kernel.as_deref()
+    }
 }
 
 impl Kernel for KernelLink {
     fn types(&self) -> Option<&Btf> {
-        let types = self.kernel.as_ref().and_then(|kernel| kernel.types());
+        let types = self.ask().and_then(|kernel| kernel.types());
         if types.is_none() {
             self.lacked_types.store(true, Ordering::Relaxed);
         }
@@ -65,11 +76,11 @@ impl Kernel for KernelLink {
     }
 
     fn config(&self) -> Option<&str> {
-        self.kernel.as_ref()?.config()
+        self.ask()?.config()
     }
 
     fn version(&self) -> Option<u32> {
-        self.kernel.as_ref()?.version()
+        self.ask()?.version()
     }
 
     fn arch(&self) -> Option<Arch> {

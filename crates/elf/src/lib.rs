@@ -26,13 +26,14 @@ pub use instruction::{Instruction, Reference};
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};
 pub use module::{
-    Description, LISTING_SECTION, LockTypes, MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleHeap,
-    ModuleMap, ModuleProgram, NotAModule, SourceLines, VENEER_BYTES, module_name, write_module,
+    Assumptions, Description, KernelSymbol, LISTING_SECTION, MAX_MODULE_PROGRAMS, Module,
+    ModuleError, ModuleHeap, ModuleMap, ModuleProgram, NotAModule, SourceLines, VENEER_BYTES,
+    is_signed, module_name, twin, twin_name, write_module,
 };
 pub use native::{
     FaultSite, Frame, FrameRun, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target,
 };
-pub use object::{Extern, GlobalError, Object};
+pub use object::{Extern, GlobalError, Object, encode_global};
 pub use program::{Param, Program, Signature, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, MAX_SYMBOL_LEN, ReadError};
 pub use reloc::RelocKind;

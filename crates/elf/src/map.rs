@@ -4,6 +4,7 @@ use kopsc_btf::TypeId;
 use kopsc_isa::MapId;
 use kopsc_platform::managed::{Field, FieldKind};
 use kopsc_platform::{MapDef, MapType, Special};
+use serde::{Deserialize, Serialize};
 
 /// A map, or a section of global data, which the kernel holds as an array of one value.
 #[derive(Clone, Debug)]
@@ -26,10 +27,13 @@ pub struct Map {
     pub fields: Result<Vec<Field>, String>,
     /// The first entries of a map of maps or of programs, by ascending key.
     pub entries: Vec<(u32, Entry)>,
+    /// Whether its `pinning` is `LIBBPF_PIN_BY_NAME`.
+    pub is_pinned: bool,
 }
 
 /// What a map of maps or of programs holds from the start.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Entry {
     /// Another map of the object.
     Map(MapId),
@@ -49,7 +53,7 @@ pub struct MapData {
 }
 
 /// A variable in a section of global data.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Global {
     pub name: String,
@@ -77,6 +81,7 @@ impl Map {
             is_template: false,
             fields,
             entries: Vec::new(),
+            is_pinned: false,
         }
     }
 

@@ -115,7 +115,7 @@ impl Object {
     fn set_in_heap(&mut self, name: &str, value: i128) -> Result<Option<HeapPointer>, GlobalError> {
         let Some(heap) = &mut self.heap else { return Ok(None) };
         let Some(&Global { offset, size, .. }) = heap.global(name) else { return Ok(None) };
-        heap.write(offset.into(), &encode(name, size, value)?);
+        heap.write(offset.into(), &encode_global(name, size, value)?);
         Ok(Some(HeapPointer::InHeap(offset.into())))
     }
 
@@ -129,7 +129,7 @@ impl Object {
         });
         let (id, offset, size, is_constant, data) = found.ok_or_else(missing)?;
         let bytes = data.bytes.get_mut(offset..offset + size as usize).ok_or_else(missing)?;
-        bytes.copy_from_slice(&encode(name, size, value)?);
+        bytes.copy_from_slice(&encode_global(name, size, value)?);
         if self.big_endian {
             bytes.reverse();
         }
@@ -139,7 +139,7 @@ impl Object {
 }
 
 /// The little-endian bytes of a value for the variable `name`.
-fn encode(name: &str, size: u32, value: i128) -> Result<Vec<u8>, GlobalError> {
+pub fn encode_global(name: &str, size: u32, value: i128) -> Result<Vec<u8>, GlobalError> {
     if ![1, 2, 4, 8].contains(&size) {
         return Err(GlobalError::NotANumber { name: name.into(), size });
     }

@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use goblin::elf::Elf;
 use kopsc_btf::TypeId;
-use kopsc_platform::{Arch, Hook, Import, Layouts, MapDef, MapType, Profile, ProgramType};
+use kopsc_platform::{Arch, Import, Layouts, Profile};
 use object::SectionKind;
 use serde::{Deserialize, Serialize};
 
 use super::map_types::MapTypes;
-use super::{ModuleError, ModuleHeap, SourceLines};
+use super::{Assumptions, ModuleError, ModuleHeap, ModuleMap, ModuleProgram};
 use crate::write::Writer;
-use crate::{Map, Native, Object};
+use crate::{Entry, Extern, Native, Object};
 
 const VERSION: u32 = 1;
 const DESCRIPTION: &str = ".kops.description";
@@ -24,7 +24,7 @@ const DATA: &str = ".kops.data";
 pub struct Module<'a> {
     /// Its programs and maps.
     pub description: Description,
-    /// The BTF that describes its maps, or nothing.
+    /// The BTF that describes its maps and what it allocates, or nothing.
     pub btf: Cow<'a, [u8]>,
     data: Cow<'a, [u8]>,
 }
@@ -46,6 +46,8 @@ pub struct Description {
     pub cpu_features: Vec<String>,
     /// The offsets that the code assumes.
     pub layouts: Layouts,
+    /// What else it assumes of the kernel.
+    pub assumptions: Assumptions,
     /// In the order of the loader's table, as are the maps and the imports.
     pub programs: Vec<ModuleProgram>,
     /// All the object's maps.
@@ -54,33 +56,21 @@ pub struct Description {
     pub heap: Option<ModuleHeap>,
     /// What the loader must bind, in ascending order.
     pub imports: Vec<Import>,
+    /// What each [`Import::Symbol`] stands for.
+    pub symbols: Vec<KernelSymbol>,
+    /// A function in [`Module::btf`], by which a BPF program can have those types.
+    pub function_type: Option<TypeId>,
 }
 
-/// A program of a module.
+/// A symbol of the kernel that an object names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
-pub struct ModuleProgram {
-    pub name: String,
-    pub hook: Hook,
-    /// If it can be cancelled.
-    pub lines: Option<SourceLines>,
-}
-
-/// A map of a module.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ModuleMap {
-    /// The variable's or the section's name.
-    pub name: String,
-    /// The map to create.
-    pub def: MapDef,
-    /// The type of its keys in [`Module::btf`].
-    pub key_type: Option<TypeId>,
-    /// The type of its values there.
-    pub value_type: Option<TypeId>,
-    /// Where its first value lies in the module's data, unless that is all zero.
-    contents: Option<Range<usize>>,
-    /// Whether its contents must never change.
-    pub frozen: bool,
+pub enum KernelSymbol {
+    Function(String),
+    Variable(String),
+    /// One that no BTF need describe.
+    Address(String),
 }
 
 /// A file is not a module that this version of kopsc can load.
@@ -97,40 +87,55 @@ pub enum NotAModule {
     Version(u32),
 }
 
-impl ModuleProgram {
-    /// The `prog_flags` of `bpf(2)` that its stub has.
-    pub fn flags(&self) -> u32 {
-        const XDP_HAS_FRAGS: u32 = 1 << 5;
-        if self.hook.fragments { XDP_HAS_FRAGS } else { 0 }
+impl KernelSymbol {
+    fn of(symbol: &Extern) -> Self {
+        match symbol.clone() {
+            Extern::Function(name) => Self::Function(name),
+            Extern::Variable { name, .. } => Self::Variable(name),
+            Extern::Address(name) => Self::Address(name),
+        }
     }
 }
 
 impl Description {
-    /// The type of program whose helpers the imports are. A second type will need imports of its own.
-    pub fn program_type(&self) -> ProgramType {
-        ProgramType::NATIVE
+    /// Whether each of its indices names something.
+    fn is_closed(&self) -> bool {
+        let is_map = |id: kopsc_isa::MapId| (id.0 as usize) < self.maps.len();
+        let is_program = |index: u32| (index as usize) < self.programs.len();
+        let imports = self.imports.iter().all(|&import| match import {
+            Import::Map(map) | Import::Storage(map) | Import::MapOp(map, _) => is_map(map),
+            Import::Helper(index, _) | Import::Aux(index) | Import::Control(index) => {
+                is_program(index)
+            }
+            Import::Symbol(id) => (id.0 as usize) < self.symbols.len(),
+            _ => true,
+        });
+        let maps = self.maps.iter().all(|map| {
+            let held = map.entries.iter().filter_map(|(_, entry)| match *entry {
+                Entry::Map(inner) => Some(inner),
+                Entry::Program(_) => None,
+            });
+            held.chain(map.inner).all(is_map)
+        });
+        let programs = self.programs.iter().all(|program| {
+            program.imports.iter().all(|&import| import < self.imports.len())
+                && program.needs.tail_calls.iter().all(|call| is_map(call.map))
+                && program.needs.state_bytes <= kopsc_platform::stub::MAX_STATE_BYTES
+        });
+        imports && maps && programs
     }
 }
 
-impl ModuleMap {
-    fn describe(map: &Map, types: &MapTypes, data: &mut Vec<u8>) -> Self {
-        const PAGE: u32 = 4096;
-        let mut def = map.def.clone();
-        // As libbpf does, since the kernel takes no other sizes.
-        if matches!(def.map_type, MapType::RINGBUF | MapType::USER_RINGBUF) && def.max_entries > 0 {
-            let size = def.max_entries.max(PAGE).checked_next_power_of_two();
-            def.max_entries = size.unwrap_or(def.max_entries);
-        }
-        let bytes = map.data.as_ref().map(|data| &data.bytes);
-        let contents = bytes.filter(|bytes| bytes.iter().any(|&byte| byte != 0)).map(|bytes| {
-            data.extend(bytes);
-            data.len() - bytes.len()..data.len()
-        });
-        let section_type = bytes.and(types.sections.get(&map.name).copied());
-        let (name, frozen) = (map.name.clone(), map.constants().is_some());
-        let (key_type, value_type) = (map.key_type, section_type.or(map.value_type));
-        Self { name, def, key_type, value_type, contents, frozen }
-    }
+/// Where a section lies in a module's file.
+pub(super) fn section_range(
+    elf: &Elf,
+    bytes: &[u8],
+    name: &str,
+) -> Result<Range<usize>, NotAModule> {
+    let mut headers = elf.section_headers.iter();
+    let header = headers.find(|header| elf.shdr_strtab.get_at(header.sh_name) == Some(name));
+    let range = header.ok_or(NotAModule::Foreign)?.file_range().unwrap_or_default();
+    bytes.get(range.clone()).map(|_| range).ok_or(NotAModule::Damaged("it is cut short".into()))
 }
 
 impl<'a> Module<'a> {
@@ -143,13 +148,10 @@ impl<'a> Module<'a> {
     ) -> Result<Self, ModuleError> {
         let mut imports = native.imports();
         imports.retain(|import| !matches!(import, Import::Export(_) | Import::Pad(_)));
-        let programs = (0..).zip(&object.programs).map(|(index, program)| {
-            let name = program.name.clone();
-            let Some(hook) = program.hook else { return Err(ModuleError::NoEntry(name)) };
-            let lines = imports.contains(&Import::Control(index)).then(|| SourceLines::of(program));
-            Ok(ModuleProgram { name, hook, lines })
-        });
-        let types = MapTypes::of(object).filter(|_| !object.maps.is_empty()).unwrap_or_default();
+        let programs = ModuleProgram::describe_all(object, native, &imports)?;
+        let allocates = imports.iter().any(|import| matches!(import, Import::Meta(_)));
+        let types = (allocates || !object.maps.is_empty()).then(|| MapTypes::of(object));
+        let types = types.flatten().unwrap_or_default();
         let mut data = Vec::new();
         let maps = object.maps.values().iter();
         let maps = maps.map(|map| ModuleMap::describe(map, &types, &mut data)).collect();
@@ -162,10 +164,13 @@ impl<'a> Module<'a> {
             arch: native.arch,
             cpu_features: cpu_features.into(),
             layouts: profile.layouts.clone(),
-            programs: programs.collect::<Result<_, _>>()?,
+            assumptions: Assumptions::of(object),
+            programs,
             maps,
             heap: heap.transpose()?,
             imports,
+            symbols: object.externs.values().iter().map(KernelSymbol::of).collect(),
+            function_type: types.function,
         };
         Ok(Self { description, btf: types.btf.into(), data: data.into() })
     }
@@ -189,12 +194,7 @@ impl<'a> Module<'a> {
             return Err(NotAModule::Bytecode);
         }
         let elf = Elf::parse(bytes).map_err(|error| damaged(&error))?;
-        let section = |name| {
-            let mut headers = elf.section_headers.iter();
-            let header = headers.find(|h| elf.shdr_strtab.get_at(h.sh_name) == Some(name));
-            let range = header.ok_or(NotAModule::Foreign)?.file_range().unwrap_or_default();
-            bytes.get(range).ok_or_else(|| damaged(&"it is cut short"))
-        };
+        let section = |name| section_range(&elf, bytes, name).map(|range| &bytes[range]);
         let json = section(DESCRIPTION)?;
         match serde_json::from_slice(json).map_err(|error| damaged(&error))? {
             Versioned { version: VERSION } => {}
@@ -212,6 +212,9 @@ impl<'a> Module<'a> {
         let Description { heap, maps, .. } = &module.description;
         if heap.iter().any(|it| it.map.0 as usize >= maps.len() || !it.is_whole(&module.data)) {
             return Err(damaged(&"its heap has no map, or its contents do not fit it"));
+        }
+        if !module.description.is_closed() {
+            return Err(damaged(&"its description refers to something that it lacks"));
         }
         if super::module_name(&module.description.name) != module.description.name {
             return Err(damaged(&"its name is not one that a module can have"));

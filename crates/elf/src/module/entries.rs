@@ -7,8 +7,11 @@ use super::{Description, ModuleError, Port, identifier};
 use crate::Native;
 use crate::write::Writer;
 
-/// The BTF id of the first entry. Before it come `int`, `void *` and the entries' prototype.
-const FIRST_ENTRY: u32 = 4;
+/// The BTF id of the first entry. Before it come `int`, `long`, `void *` and two prototypes.
+const FIRST_ENTRY: u32 = 6;
+/// How the name of an entry starts, in a module and in its [twin](super::twin).
+pub(super) const KFUNC_PREFIX: &str = "kops__";
+pub(super) const TWIN_KFUNC_PREFIX: &str = "kops2_";
 /// The types in `.BTF.base`, which the kernel replaces with all of its own.
 const BASE_TYPES: u32 = 1;
 
@@ -44,24 +47,29 @@ pub(super) fn write(
         let code = |offset: u32| native.text.get(offset as usize..).unwrap_or_default();
         let lands = |offset| pads.iter().any(|pad| code(offset).starts_with(pad));
         let entry = native.entry(&program.name).filter(|entry| lands(entry.offset));
-        let name = format!("kops__{}__{index}", description.name);
+        let name = format!("{KFUNC_PREFIX}{}__{index}", description.name);
         define(&name, entry.ok_or_else(|| ModuleError::NoEntry(program.name.clone()))?);
-        kfuncs.push(name);
+        kfuncs.push((name, !program.needs.tail_calls.is_empty()));
     }
     write_types(writer, &kfuncs);
     Ok(())
 }
 
-/// Each is `int NAME(void *context__ign)`. The verifier ignores that argument; the loader's check
-/// of the whole stub takes its place.
-fn write_types(writer: &mut Writer, kfuncs: &[String]) {
+/// Each is `long NAME(void *context__ign)`, with two more arguments if it has tail calls. The
+/// verifier ignores them all; the loader's check of the whole stub takes its place.
+fn write_types(writer: &mut Writer, kfuncs: &[(String, bool)]) {
+    const SIGNED: u32 = 1 << 24;
     let mut base = RawBtf::new();
     let int = base.int();
     let mut own = base.extension();
+    let long = own.add("long", kind::INT, 0, &[8, SIGNED | 64]);
     let pointer = own.add("", kind::POINTER, 0, &[0]);
-    let argument = own.string("context__ign");
-    let prototype = own.add("", kind::PROTOTYPE, 1, &[int, argument, pointer]);
-    for (index, name) in kfuncs.iter().enumerate() {
+    let [context, state, why] = ["context__ign", "state__ign", "why__ign"].map(|it| own.string(it));
+    let plain = own.add("", kind::PROTOTYPE, 1, &[long, context, pointer]);
+    let resumed = [long, context, pointer, state, pointer, why, int];
+    let resumed = own.add("", kind::PROTOTYPE, 3, &resumed);
+    for (index, (name, has_tail_calls)) in kfuncs.iter().enumerate() {
+        let prototype = if *has_tail_calls { resumed } else { plain };
         assert_eq!(own.add(name, kind::FUNCTION, 0, &[prototype]), btf_id(index));
     }
     writer.section(".BTF.base", SectionKind::Other, &base.finish(), 4);

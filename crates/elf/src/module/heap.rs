@@ -7,7 +7,7 @@ use kopsc_platform::heap::{MAX_KERNEL_BYTES, UNUSED_BYTES};
 use serde::{Deserialize, Serialize};
 
 use super::ModuleError;
-use crate::{Heap, HeapKind};
+use crate::{Global, Heap, HeapKind};
 
 /// The heap of a module. Its fields are those of [`Heap`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub struct ModuleHeap {
     pub address: u64,
     pub base: u64,
     pub fixed: Range<u64>,
+    pub globals: Vec<Global>,
     /// The offset of each run, and where it lies in the module's data.
     pub(super) contents: Vec<(u64, Range<usize>)>,
 }
@@ -34,7 +35,7 @@ impl ModuleHeap {
             (*offset, data.len() - bytes.len()..data.len())
         });
         let (fixed, contents) = (heap.fixed.clone(), contents.collect());
-        Ok(Self { map, kind, size, address, base, fixed, contents })
+        Ok(Self { map, kind, size, address, base, fixed, globals: heap.globals.clone(), contents })
     }
 
     /// The offsets that may get memory.

@@ -1,9 +1,8 @@
 //! BTF in the form that the kernel takes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kopsc_btf::{Btf, Kind, TypeId};
-use kopsc_platform::Special;
 
 use super::words;
 use crate::{Map, Object};
@@ -74,31 +73,14 @@ impl RawBtf {
     }
 }
 
-/// The least BTF for a map whose values are one spin lock each.
-#[derive(Clone, Debug)]
-#[allow(missing_docs)]
-pub struct LockTypes {
-    pub btf: Vec<u8>,
-    pub key: TypeId,
-    pub value: TypeId,
-}
-
-impl Default for LockTypes {
-    fn default() -> Self {
-        let mut btf = RawBtf::new();
-        let (int, member) = (btf.int(), btf.string("only"));
-        let lock = btf.add(Special::LOCK_STRUCT, kind::STRUCT, 1, &[4, member, int, 0]);
-        let value = btf.add("value", kind::STRUCT, 1, &[4, member, lock, 0]);
-        Self { btf: btf.finish(), key: TypeId(int), value: TypeId(value) }
-    }
-}
-
 /// An object's types, fit to describe its maps to the kernel.
 #[derive(Default)]
 pub(super) struct MapTypes {
     pub btf: Vec<u8>,
     /// The type of each section of global data.
     pub sections: HashMap<String, TypeId>,
+    /// A function that takes nothing and returns an `int`.
+    pub function: Option<TypeId>,
 }
 
 impl MapTypes {
@@ -113,15 +95,27 @@ impl MapTypes {
         let data: HashMap<&str, &Map> = data.map(|map| (map.name.as_str(), map)).collect();
         let mut out = RawBtf { strings: strings.to_vec(), ..RawBtf::default() };
         let (mut sections, mut rest) = (HashMap::new(), types.as_slice());
-        for id in btf.ids() {
-            let record = rest.split_off(..record_words(*rest.get(1)?))?;
+        let records =
+            btf.ids().map(|id| Some((id, rest.split_off(..record_words(*rest.get(1)?))?)));
+        let records: Vec<(TypeId, &[u32])> = records.collect::<Option<_>>()?;
+        let is_extern =
+            |record: &[u32]| record[1] >> 24 & 0x1f == kind::VARIABLE && record[3] == EXTERN;
+        let externs: HashSet<TypeId> =
+            records.iter().filter(|(_, record)| is_extern(record)).map(|&(id, _)| id).collect();
+        let is_kept = |id| match btf.get(id) {
+            Ok(ty) if matches!(ty.kind, Kind::Variable(_)) => !externs.contains(&id),
+            ty => ty.is_ok_and(|ty| ty.kind.is_record()),
+        };
+        for (id, record) in records {
             let ty = btf.get(id).ok()?;
             match (ty.kind, data.get(ty.name)) {
                 (Kind::Section { .. }, Some(map)) => {
                     out.types.extend(section(btf, record, map)?);
                     sections.insert(ty.name.into(), id);
                 }
-                (Kind::Variable(_), _) if record[3] != EXTERN => out.types.extend(record),
+                (Kind::Variable(_), _) if is_kept(id) => out.types.extend(record),
+                // Such a tag says what a list or a tree holds.
+                (Kind::DeclTag(on), _) if is_kept(on) => out.types.extend(record),
                 (
                     Kind::Section { .. } | Kind::Variable(_) | Kind::Function(_) | Kind::DeclTag(_),
                     _,
@@ -131,7 +125,11 @@ impl MapTypes {
                 _ => out.types.extend(record),
             }
         }
-        Some(Self { btf: out.finish(), sections })
+        out.last_id = btf.len() as u32;
+        let int = out.int();
+        let prototype = out.add("", kind::PROTOTYPE, 0, &[int]);
+        let function = Some(TypeId(out.add("kops", kind::FUNCTION, 0, &[prototype])));
+        Some(Self { btf: out.finish(), sections, function })
     }
 }
 

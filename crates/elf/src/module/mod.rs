@@ -1,15 +1,20 @@
 //! Kernel modules, written without Kbuild. `docs/module-format.md` describes them.
 
 mod arm64;
+mod assumptions;
 mod description;
 mod entries;
 mod heap;
 mod lines;
+mod map;
 mod map_types;
 mod orc;
+mod program;
+mod stub;
 mod table;
 #[cfg(test)]
 mod tests;
+mod twin;
 mod x86;
 
 use kopsc_platform::cancel::Service;
@@ -19,10 +24,13 @@ use object::write::{SectionId, SymbolId};
 use object::{SectionKind, SymbolScope};
 
 pub use arm64::VENEER_BYTES;
-pub use description::{Description, Module, ModuleMap, ModuleProgram, NotAModule};
+pub use assumptions::Assumptions;
+pub use description::{Description, KernelSymbol, Module, NotAModule};
 pub use heap::ModuleHeap;
 pub use lines::SourceLines;
-pub use map_types::LockTypes;
+pub use map::ModuleMap;
+pub use program::ModuleProgram;
+pub use twin::{is_signed, twin, twin_name};
 
 use crate::write::Writer;
 use crate::{Native, Object, Target};
@@ -32,6 +40,8 @@ pub const MAX_MODULE_PROGRAMS: usize = 256;
 
 /// The section that tells `kopsc dump` where a module's code came from. Loading does not need it.
 pub const LISTING_SECTION: &str = ".kops.listing";
+
+const THIS_MODULE: &str = ".gnu.linkonce.this_module";
 
 /// The loader's exports, with the CRCs that Kbuild gives their prototypes.
 const ADD_MODULE: (&str, u32) = ("kops_add_module", 0x617a_ee6e);
@@ -83,6 +93,8 @@ pub enum ModuleError {
         MAX_KERNEL_BYTES >> 30
     )]
     HeapTooLarge(u64),
+    #[error("the program `{0}` has too many different tail calls for one stub to make")]
+    TooManyTailCalls(String),
     #[error("the program `{0}` has no native code; this is a bug in kopsc")]
     NoEntry(String),
     #[error(
@@ -104,7 +116,8 @@ fn identifier(text: &str, limit: usize) -> String {
 
 /// The name that the kernel knows a module by, given the stem of its file.
 pub fn module_name(stem: &str) -> String {
-    match identifier(stem, ModuleLayout::NAME_BYTES - 1) {
+    // A NUL follows it, and in a twin a mark before that.
+    match identifier(stem, ModuleLayout::NAME_BYTES - 2) {
         name if name.bytes().all(|byte| byte == b'_') => "prog".into(),
         // The loader and the kernel itself have these names.
         name if name == "kops" || name == "vmlinux" => name + "_prog",
@@ -141,7 +154,7 @@ pub fn write_module(
     let port = Port::of(native.arch);
     let mut writer = Writer::new(native, port.guard);
     entries::write(&mut writer, description, native)?;
-    let (table, imports) = table::write(&mut writer, description);
+    let (table, imports) = table::write(&mut writer, description)?;
     (port.link)(&mut writer, native, &description.imports, imports)?;
     exception_table(&mut writer, native, &port);
     refuse_kprobes(&mut writer, native);
@@ -194,7 +207,7 @@ fn this_module(
     let layout = profile.module;
     let mut bytes = vec![0; layout.size as usize];
     bytes[layout.name as usize..][..name.len()].copy_from_slice(name.as_bytes());
-    let module = writer.section(".gnu.linkonce.this_module", SectionKind::Data, &bytes, 64);
+    let module = writer.section(THIS_MODULE, SectionKind::Data, &bytes, 64);
     writer.define("__this_module", (module, 0), layout.size.into(), SymbolScope::Dynamic);
     [
         (".init.text", "init_module", layout.init, ADD_MODULE.0),

@@ -117,7 +117,7 @@ fn the_licence_is_the_objects() {
 fn any_text_gives_a_name() {
     let names = ["a b/é.1", "", "-", "kops", "vmlinux"].map(module_name);
     assert_eq!(names, ["a_b___1", "prog", "prog", "kops_prog", "vmlinux_prog"]);
-    assert_eq!(module_name(&"x".repeat(99)).len(), 55);
+    assert_eq!(module_name(&"x".repeat(99)).len(), 54);
 }
 
 #[test]

@@ -146,7 +146,8 @@ impl Declaration<'_> {
                 "value" => map.value_type = Some(self.pointee(&member)?),
                 // The values are descriptors of maps or programs.
                 "values" => (values, def.value_size) = (Some(member), 4),
-                "pinning" | "numa_node" => {}
+                "pinning" => map.is_pinned = self.number(&member).is_ok_and(|how| how == 1),
+                "numa_node" => {}
                 other => unknown = Some(other),
             }
         }

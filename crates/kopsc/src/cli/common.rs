@@ -83,7 +83,7 @@ pub struct ObjectArgs {
 
 /// What one `-G` sets.
 #[derive(Clone, Debug)]
-struct Globals(Vec<(String, i128)>);
+pub struct Globals(pub Vec<(String, i128)>);
 
 impl ObjectArgs {
     /// The kernel that these flags name.
@@ -181,7 +181,7 @@ pub fn ensure_read(kernel: &LazyKernel) -> anyhow::Result<()> {
     }
 }
 
-fn globals(text: &str) -> Result<Globals, String> {
+pub fn globals(text: &str) -> Result<Globals, String> {
     let assignment = |text: &str| {
         let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
         Ok((name.trim().into(), number(value)?))
@@ -211,7 +211,7 @@ pub fn address(value: &str) -> Result<u64, String> {
 /// [`verify`] and compiling report.
 pub fn ensure_known(path: &Path, fitness: Result<(), Unfit>) -> anyhow::Result<()> {
     match fitness {
-        Ok(()) | Err(Unfit::BigEndian | Unfit::NestedMap(_)) => Ok(()),
+        Ok(()) | Err(Unfit::BigEndian) => Ok(()),
         Err(lack @ (Unfit::UnknownValue(_) | Unfit::NoKernelTypes(_))) => {
             Err(lack).with_context(|| path.display().to_string())
         }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use kopsc::load::{self, Settings};
 
 use super::cancel::{CancelArgs, OnCancel};
-use super::common::{Format, Outcome};
+use super::common::{Format, Globals, Outcome, globals};
 use super::status::report;
 
 #[derive(Debug, clap::Args)]
@@ -19,6 +19,34 @@ pub struct Args {
     /// Pin programs at DIR/PROGRAM and maps at DIR/maps/MAP, in a BPF file system
     #[arg(long, value_name = "DIR")]
     pin: PathBuf,
+
+    /// Load only this program (repeatable)
+    #[arg(long = "program", value_name = "NAME")]
+    programs: Vec<String>,
+
+    /// Set the first value of a writable global variable, or of those that the lines of `@FILE` name
+    #[arg(short = 'G', long = "set-global-vars", value_name = "NAME=VALUE", value_parser = globals)]
+    globals: Vec<Globals>,
+
+    /// Use the map that is pinned at PIN, and create none (repeatable)
+    #[arg(long = "map", value_name = "NAME=PIN", value_parser = reused_map)]
+    maps: Vec<(String, PathBuf)>,
+
+    /// Where maps with LIBBPF_PIN_BY_NAME are looked for, and pinned
+    #[arg(long, value_name = "DIR", default_value = "/sys/fs/bpf")]
+    pin_root: PathBuf,
+
+    /// Attach each program whose section names its target, and pin the link at DIR/links/PROGRAM
+    #[arg(long)]
+    attach: bool,
+
+    /// Take the place of the module whose pins are in DIR, with its attachments, maps and heap
+    #[arg(long)]
+    replace: bool,
+
+    /// With --replace, create this map or heap instead of keeping the old one (repeatable)
+    #[arg(long, value_name = "MAP", requires = "replace")]
+    renew: Vec<String>,
 
     #[command(flatten)]
     cancel: CancelArgs,
@@ -43,8 +71,23 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         OnCancel::Continue => load::OnCancel::Continue,
     });
     settings.heap_reserve = args.heap_reserve;
+    settings.programs.clone_from(&args.programs);
+    settings.globals = args.globals.iter().flat_map(|globals| globals.0.clone()).collect();
+    settings.reused_maps.clone_from(&args.maps);
+    settings.pin_root.clone_from(&args.pin_root);
+    (settings.attach, settings.replace) = (args.attach, args.replace);
+    settings.renewed_maps.clone_from(&args.renew);
     let loaded = load::load_with(&bytes, &args.pin, &settings).with_context(name)?;
+    for program in loaded.programs.iter().filter(|program| args.attach && program.link.is_none()) {
+        let name = kopsc::printable(&program.name);
+        eprintln!("note: the section of `{name}` names no target, so --attach leaves it alone");
+    }
     report(args.format, &[loaded])
+}
+
+fn reused_map(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let parts = text.split_once('=').filter(|(name, pin)| !name.is_empty() && !pin.is_empty());
+    parts.map(|(name, pin)| (name.into(), pin.into())).ok_or("expected NAME=PIN")
 }
 
 /// Every unit is a power of 1024.

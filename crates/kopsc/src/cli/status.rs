@@ -11,12 +11,17 @@ use super::common::{Format, Outcome};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// First turn the kernel's counting of runs on or off. It slows every BPF program a little
+    #[arg(long, value_name = "on|off", value_parser = clap::builder::BoolishValueParser::new())]
+    count_runs: Option<bool>,
+
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
+    args.count_runs.map(kopsc::load::count_runs).transpose()?;
     let modules = match kopsc::load::status() {
         // No module can be in the kernel without it.
         Err(error @ LoadError::NoLoader) => {
@@ -25,6 +30,10 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         }
         modules => modules?,
     };
+    let mut programs = modules.iter().flat_map(|module| &module.programs);
+    if args.format == Format::Human && programs.any(|program| program.runs.is_none()) {
+        eprintln!("note: the kernel counts runs only after `kopsc status --count-runs on`");
+    }
     report(args.format, &modules)
 }
 
@@ -47,13 +56,22 @@ pub fn report(format: Format, modules: &[Loaded]) -> anyhow::Result<Outcome> {
 
 fn describe(out: &mut impl Write, module: &Loaded) -> io::Result<()> {
     let state =
-        if module.pin.is_some() { "" } else { " (inserted, but not by a complete `kopsc load`)" };
+        if !module.incomplete { "" } else { " (inserted, but not by a complete `kopsc load`)" };
     writeln!(out, "{}{state}", printable(&module.name))?;
     for (kind, list) in [("program", &module.programs), ("map", &module.maps)] {
-        for Pinned { name, id, pin, users, cancel, .. } in list {
+        for Pinned { name, id, pin, users, link, runs, cancel, .. } in list {
             let usage = if users.is_some_and(|users| users > 0) { ", in use" } else { "" };
             let line = format!("{kind:7} {name} (id {id}{usage}) at {}", pin.display());
             writeln!(out, "  {}", printable(&line))?;
+            if let Some(Pinned { name, id, pin, .. }) = link.as_deref() {
+                let line = format!("attached as {name} by link {id} at {}", pin.display());
+                writeln!(out, "          {}", printable(&line))?;
+            }
+            if let Some(runs) = runs {
+                let each = runs.time_ns.checked_div(runs.count).map(|ns| format!(", {ns} ns each"));
+                let plural = if runs.count == 1 { "" } else { "s" };
+                writeln!(out, "          {} run{plural}{}", runs.count, each.unwrap_or_default())?;
+            }
             if let Some(cancel) = cancel {
                 writeln!(out, "          {}", printable(&cancellations(cancel)))?;
             }
@@ -68,7 +86,7 @@ fn describe(out: &mut impl Write, module: &Loaded) -> io::Result<()> {
             "  heap    {size} at {address:#x}: {used} used, {supplied} supplied{starved}"
         )?;
     }
-    Ok(())
+    module.moved.iter().try_for_each(|line| writeln!(out, "  moved   {}", printable(line)))
 }
 
 fn cancellations(status: &CancelStatus) -> String {

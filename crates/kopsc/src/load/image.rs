@@ -3,10 +3,10 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use super::bpf::{self, BTF_GET_FD_BY_ID, by_id, get_info};
+use super::bpf::{self, Kind, get_info};
 pub use super::bpf::{is_bpffs, program_by_id};
 
 /// `struct bpf_prog_info`, as far as its line records.
@@ -62,9 +62,9 @@ pub struct Image {
 pub fn pinned_program(path: &Path) -> io::Result<Option<OwnedFd>> {
     let Some(fd) = bpf::pinned(path)? else { return Ok(None) };
     // The kernel would take the `Info` of a map or a link for a struct of another shape.
-    match std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()))? {
-        kind if kind.as_os_str() == "anon_inode:bpf-prog" => Ok(Some(fd)),
-        _ => Err(io::Error::other("what is pinned there is not a program")),
+    match Kind::Program.is_of(&fd)? {
+        true => Ok(Some(fd)),
+        false => Err(io::Error::other("what is pinned there is not a program")),
     }
 }
 
@@ -113,13 +113,6 @@ impl Image {
 
 /// Nothing if there is none, or if it takes more privilege than a pinned program does.
 fn btf(id: u32) -> io::Result<Vec<u8>> {
-    let Ok(Some(btf)) = by_id(BTF_GET_FD_BY_ID, id) else { return Ok(Vec::new()) };
-    // The data's address, and then its size with the id.
-    let mut info = [0u64; 2];
-    // SAFETY: the size is zero, so the kernel follows no address.
-    unsafe { get_info(&btf, &mut info)? };
-    let mut data = vec![0u8; info[1] as u32 as usize];
-    // SAFETY: the only address is that of `data`, with its size.
-    unsafe { get_info(&btf, &mut [data.as_mut_ptr() as u64, data.len() as u64])? };
-    Ok(data)
+    let Ok(Some(btf)) = Kind::Btf.by_id(id) else { return Ok(Vec::new()) };
+    bpf::btf_data(&btf)
 }

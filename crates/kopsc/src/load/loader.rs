@@ -8,6 +8,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use kopsc_platform::ModuleLayout;
 
+use super::error::Doing;
+use super::imports::Bindings;
 use super::{LoadError, Settings};
 
 const DEVICE: &str = "/dev/kops";
@@ -20,24 +22,25 @@ const COUNT_USERS: u32 = 5;
 const WRITE_HEAP: u32 = 6;
 const GET_STATE: u32 = 7;
 
-/// `struct kops_program_state`.
-#[derive(Clone, Default)]
+/// `struct kops_state`.
+#[derive(Default)]
 #[repr(C)]
-pub struct ProgramState {
+pub struct State {
     pub time_limit_ns: u64,
     pub cancellations: u64,
     pub point: u32,
     pub on_cancel: u16,
-    pub is_stopped: u16,
-}
-
-/// `struct kops_heap_state`.
-#[derive(Default)]
-#[repr(C)]
-pub struct HeapState {
+    pub is_stopped: u8,
+    pub is_starved: u8,
     pub used: u64,
     pub supplied: u64,
-    pub is_starved: u64,
+}
+
+/// Why a module was not bound.
+pub struct Refusal {
+    pub error: io::Error,
+    /// The index of the map or the import that the loader had come to.
+    pub culprit: usize,
 }
 
 fn checked(result: i64) -> io::Result<usize> {
@@ -84,6 +87,20 @@ impl Loader {
         })
     }
 
+    /// Waits until no other load or unload is under way, and keeps them out.
+    pub fn open_alone() -> Result<Self, LoadError> {
+        let loader = Self::open()?;
+        // Only a process that may use the loader gets to hold others up.
+        match loader.note("") {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result.map(drop),
+        }
+        .doing("use the loader")?;
+        // SAFETY: it takes no address.
+        let locked = checked(unsafe { libc::flock(loader.0.as_raw_fd(), libc::LOCK_EX) }.into());
+        locked.map(|_| loader).doing(format_args!("lock {DEVICE}"))
+    }
+
     /// # Safety
     ///
     /// Each address in `argument` must be valid for what the request does with it.
@@ -94,36 +111,45 @@ impl Loader {
         checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw const argument) }.into())
     }
 
-    /// Takes one entry for each of the module's maps, and one for each of its imports.
+    /// Takes one entry for each of the module's maps.
     pub fn bind(
         &self,
         module: &str,
         maps: &[Option<&OwnedFd>],
-        probes: &[Option<&OwnedFd>],
+        bindings: &Bindings,
         supplier: Option<&OwnedFd>,
         settings: &Settings,
-    ) -> io::Result<()> {
+    ) -> Result<(), Refusal> {
         #[repr(C)]
         struct Bind {
-            arrays: [u64; 2],
-            counts: [u32; 2],
+            arrays: [u64; 3],
+            culprit: u64,
             time_limit_ns: u64,
             reserve: u64,
             on_cancel: u32,
             supplier: i32,
+            anchor: i64,
         }
-        let raw = |fd: &Option<&OwnedFd>| fd.map_or(-1, AsRawFd::as_raw_fd);
-        let arrays = [maps, probes].map(|list| Vec::from_iter(list.iter().map(raw)));
+        let raw = |fd: Option<&OwnedFd>| fd.map_or(-1, AsRawFd::as_raw_fd);
+        let maps = Vec::from_iter(maps.iter().copied().map(raw));
+        let probes = Vec::from_iter(bindings.probes.iter().map(Option::as_ref).map(raw));
+        let mut culprit = 0u32;
         let bind = Bind {
-            arrays: arrays.each_ref().map(|array| array.as_ptr() as u64),
-            counts: arrays.each_ref().map(|array| array.len() as u32),
+            arrays: [
+                maps.as_ptr() as u64,
+                probes.as_ptr() as u64,
+                bindings.addresses.as_ptr() as u64,
+            ],
+            culprit: &raw mut culprit as u64,
             time_limit_ns: settings.time_limit.as_nanos() as u64,
             reserve: settings.heap_reserve.unwrap_or(u64::MAX),
             on_cancel: settings.on_cancel.map_or(0, |what| what as u32),
-            supplier: raw(&supplier),
+            supplier: raw(supplier),
+            anchor: raw(bindings.anchor.as_ref()).into(),
         };
-        // SAFETY: the loader reads both arrays, which have the lengths given.
-        unsafe { self.request(BIND, about(module, bind)).map(drop) }
+        // SAFETY: the loader only reads the arrays, and writes four bytes to `culprit`.
+        let bound = unsafe { self.request(BIND, about(module, bind)) };
+        bound.map(drop).map_err(|error| Refusal { error, culprit: culprit as usize })
     }
 
     /// Writes to the fixed part of a module's heap.
@@ -133,23 +159,23 @@ impl Loader {
         unsafe { self.request(WRITE_HEAP, argument).map(drop) }
     }
 
-    /// Of a module that is bound, and has this many programs.
-    pub fn state(&self, module: &str, count: usize) -> io::Result<(HeapState, Vec<ProgramState>)> {
-        let (mut heap, mut programs) = (HeapState::default(), vec![ProgramState::default(); count]);
-        let rest = [&raw mut heap as u64, programs.as_mut_ptr() as u64, count as u64];
-        // SAFETY: the loader writes one heap's state, and as many programs' as there is room for.
+    /// Of a program of a module that is bound, and of its heap.
+    pub fn state(&self, module: &str, program: usize) -> io::Result<State> {
+        let mut state = State::default();
+        let rest = [&raw mut state as u64, size_of::<State>() as u64, program as u64];
+        // SAFETY: the loader writes no more than the length given.
         unsafe { self.request(GET_STATE, about(module, rest))? };
-        Ok((heap, programs))
+        Ok(state)
     }
 
-    /// Lets this thread load one stub, for as long as `self` is open.
+    /// Lets this thread load one stub.
     pub fn admit(&self, module: &str, program: usize, kfunc_id: u32) -> io::Result<()> {
         // SAFETY: there is no address in the argument.
         unsafe { self.request(ADMIT, about(module, [program as u32, kfunc_id])).map(drop) }
     }
 
     pub fn set_note(&self, module: &str, note: &[u8]) -> io::Result<()> {
-        let argument = about(module, [note.as_ptr() as u64, note.len() as u64]);
+        let argument = about(module, [note.as_ptr() as u64, note.len() as u64, 0]);
         // SAFETY: the loader reads the note, which has the length given.
         unsafe { self.request(SET_NOTE, argument).map(drop) }
     }
@@ -158,7 +184,7 @@ impl Loader {
     pub fn note(&self, module: &str) -> io::Result<Vec<u8>> {
         let mut note = Vec::<u8>::new();
         loop {
-            let argument = about(module, [note.as_mut_ptr() as u64, note.len() as u64]);
+            let argument = about(module, [note.as_mut_ptr() as u64, note.len() as u64, 0]);
             // SAFETY: the loader writes no more than the length given.
             match unsafe { self.request(GET_NOTE, argument)? } {
                 size if size == note.len() => return Ok(note),

@@ -1,15 +1,20 @@
 //! What has happened to a loaded module's programs and heap.
 
 use std::path::PathBuf;
+use std::{fs, io};
 
 use kopsc_elf::SourceLines;
 use kopsc_platform::cancel::{Cause, Point};
 use serde::{Deserialize, Serialize};
 
+use super::bpf::{self, Kind};
 use super::error::Doing;
-use super::loader::{Loader, ProgramState};
-use super::pins::Record;
-use super::{LoadError, OnCancel};
+use super::loader::{Loader, State};
+use super::record::Record;
+use super::{LoadError, Loaded, OnCancel, Pinned, Runs, users};
+
+/// The switch of the kernel's statistics, for all BPF programs.
+const STATISTICS: &str = "/proc/sys/kernel/bpf_stats_enabled";
 
 /// The cancellations of a program.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +62,7 @@ pub struct HeapStatus {
 }
 
 impl CancelStatus {
-    fn new(state: &ProgramState, lines: &SourceLines) -> Self {
+    fn new(state: &State, lines: &SourceLines) -> Self {
         let last = Point::decode(state.point).map(|Point { cause, insn }| {
             let (file, line) = insn.and_then(|at| lines.find(at)).unzip();
             Cancellation { cause, insn: insn.map(|at| at.0), file: file.map(Into::into), line }
@@ -73,18 +78,44 @@ impl CancelStatus {
     }
 }
 
-/// Fills in what the loader knows now of a module that is bound.
+/// Every module that kopsc wrote and that is in the kernel, by name.
+pub fn status() -> Result<Vec<Loaded>, LoadError> {
+    let loader = Loader::open_alone()?;
+    let refreshed = |mut record| refresh(&mut record, &loader).map(|()| record.loaded);
+    Record::all(&loader)?.into_iter().map(refreshed).collect()
+}
+
+/// Turns the kernel's counting of runs on or off. It makes each run of every BPF program read the
+/// clock twice.
+pub fn count_runs(is_on: bool) -> Result<(), LoadError> {
+    fs::write(STATISTICS, if is_on { "1" } else { "0" }).doing(format_args!("write {STATISTICS}"))
+}
+
+/// Fills in what the kernel and the loader know now.
 pub(super) fn refresh(record: &mut Record, loader: &Loader) -> Result<(), LoadError> {
-    let Record { loaded, lines, .. } = record;
-    let (heap, programs) = loader
-        .state(&loaded.name, loaded.programs.len())
-        .doing(format_args!("ask the loader about `{}`", loaded.name))?;
-    for ((program, state), lines) in loaded.programs.iter_mut().zip(&programs).zip(lines) {
-        program.cancel = lines.as_ref().map(|lines| CancelStatus::new(state, lines));
-    }
-    if let Some(status) = &mut loaded.heap {
-        (status.used, status.supplied) = (heap.used, heap.supplied);
-        status.starved = heap.is_starved != 0;
+    let Record { module, loaded, programs, .. } = record;
+    let is_counting = fs::read(STATISTICS).is_ok_and(|text| text.starts_with(b"1"));
+    for (program, facts) in loaded.programs.iter_mut().zip(programs) {
+        let state = loader.state(module, facts.index);
+        let state = state.doing(format_args!("ask the loader about `{module}`"))?;
+        program.cancel = facts.lines.as_ref().map(|lines| CancelStatus::new(&state, lines));
+        if let Some(heap) = &mut loaded.heap {
+            (heap.used, heap.supplied) = (state.used, state.supplied);
+            heap.starved = state.is_starved != 0;
+        }
+        let usage = usage(program, loader);
+        let (users, runs) = usage.doing(format_args!("examine the program `{}`", program.name))?;
+        program.users = Some(users);
+        program.runs = Some(runs).filter(|runs| is_counting || runs.count > 0);
     }
     Ok(())
+}
+
+fn usage(program: &Pinned, loader: &Loader) -> io::Result<(usize, Runs)> {
+    let Some(stub) = Kind::Program.by_id(program.id)? else {
+        return Ok((0, Runs { count: 0, time_ns: 0 }));
+    };
+    let runs =
+        Runs { count: bpf::fact(&stub, "run_cnt")?, time_ns: bpf::fact(&stub, "run_time_ns")? };
+    Ok((users::count(program, &stub, loader)?, runs))
 }

@@ -6,7 +6,6 @@ use std::os::fd::OwnedFd;
 use kopsc_btf::{Btf, Kind};
 use kopsc_isa::Slot;
 use kopsc_isa::text::{NoNames, assemble};
-use kopsc_platform::Hook;
 
 use super::bpf::{Map, Program};
 
@@ -26,20 +25,11 @@ const TEXT: &str = "
 
 /// Takes the running kernel's types.
 pub fn load(arena: &Map, kernel: &Btf) -> io::Result<OwnedFd> {
-    const SLEEPABLE: u32 = 1 << 4;
     let kfunc = kernel.find(KFUNC, |kind| matches!(kind, Kind::Function(_)));
     let (id, _) = kfunc.ok_or_else(|| io::Error::other(format!("the kernel has no `{KFUNC}`")))?;
     let mut slots = assemble(TEXT, &NoNames).map_err(io::Error::other)?.slots;
     for call in slots.iter_mut().filter(|slot| slot.opcode == Slot::CALL) {
         (call.src, call.imm) = (Slot::SRC_KERNEL_CALL, id.0 as i32);
     }
-    Program {
-        name: "kops_supplier",
-        hook: Hook::guess("syscall").expect("it is the name of a section"),
-        flags: SLEEPABLE,
-        license: c"Dual MIT/GPL",
-        slots: &slots,
-        descriptors: &[&arena.fd],
-    }
-    .load()
+    Program::syscall("kops_supplier", &slots, &[&arena.fd]).load()
 }

@@ -1,101 +1,87 @@
-//! Lists and removes the modules that are in the kernel.
+//! Removes modules from the kernel.
 
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
+use super::bpf::Kind;
 use super::error::Doing;
 use super::loader::{self, Loader};
-use super::pins::{PROGRAM, Record};
-use super::{LoadError, Loaded, bpf, state};
+use super::record::Record;
+use super::replace::{Plan, ReplaceError};
+use super::users::{self, Stub};
+use super::{LoadError, Loaded, slots, state};
 
-/// The kernel lists here the modules that use the loader's exports.
-const HOLDERS: &str = "/sys/module/kops/holders";
-
-/// The kernel lets go of what has just been detached or unpinned only after a grace period.
-const WAIT_FOR_USERS: Duration = Duration::from_secs(1);
+/// The kernel lets go of a stub only after a grace period.
 const WAIT_FOR_STUBS: Duration = Duration::from_secs(20);
 
-/// Every module that kopsc wrote and that is in the kernel, by name.
-pub fn status() -> Result<Vec<Loaded>, LoadError> {
-    let loader = Loader::open()?;
-    let mut modules = Vec::new();
-    for entry in fs::read_dir(HOLDERS).doing(format_args!("list {HOLDERS}"))? {
-        let name = entry.doing(format_args!("list {HOLDERS}"))?.file_name();
-        match record(&loader, &name.to_string_lossy()) {
-            Err(LoadError::NotLoaded(_)) => {}
-            record => modules.push(record?.loaded),
-        }
-    }
-    modules.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(modules)
-}
-
-/// Removes a module and its pins, and returns what it was. While one of its programs is in use,
-/// nothing is changed.
+/// Removes a module with its pins and links, and returns what it was. While one of its programs is
+/// in use otherwise, nothing is changed.
 pub fn unload(name: &str) -> Result<Loaded, LoadError> {
-    let (loader, name) = (Loader::open()?, kopsc_elf::module_name(name));
-    let record = retry(WAIT_FOR_USERS, || {
-        let record = record(&loader, &name)?;
-        match record.loaded.programs.iter().find(|program| program.users != Some(0)) {
-            Some(program) => Err(LoadError::InUse { name: program.name.clone(), id: program.id }),
-            None => Ok(record),
-        }
-    })?;
-    remove(&record)?;
-    Ok(record.loaded)
+    let (loader, name) = (Loader::open_alone()?, kopsc_elf::module_name(name));
+    // A replacement that was killed leaves two of one name.
+    let (mut own, others): (Vec<_>, _) =
+        Record::all(&loader)?.into_iter().partition(|it| it.loaded.name == name);
+    own.sort_by_key(|record| !record.loaded.incomplete);
+    own.iter_mut().try_for_each(|record| state::refresh(record, &loader))?;
+    let last = own.last().ok_or(LoadError::NotLoaded(name))?;
+    release(&Vec::from_iter(&own), &loader)?;
+    remove(&Vec::from_iter(&own), &Vec::from_iter(&others))?;
+    Ok(last.loaded.clone())
 }
 
-pub(super) fn remove(record: &Record) -> Result<(), LoadError> {
-    let name = &record.loaded.name;
-    record.unpin()?;
-    retry(WAIT_FOR_STUBS, || match loader::remove_module(name) {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            Err(LoadError::Held(name.clone()))
+/// Succeeds if only what goes with the modules holds their stubs. Timers are got rid of.
+pub(super) fn release(records: &[&Record], loader: &Loader) -> Result<(), LoadError> {
+    let stubs = records.iter().map(|record| users::open(record)).collect::<Result<Vec<_>, _>>()?;
+    let arrays = Vec::from_iter(records.iter().flat_map(|record| record.own_arrays()));
+    let search = |stubs: &[&Stub]| {
+        users::with_old(stubs, |_| false, loader, |old| Plan::find(old, &arrays).map(drop))
+    };
+    let in_use = |error| match error {
+        ReplaceError::Stuck { program, place, .. } => LoadError::InUse { program, by: place },
+        ReplaceError::Unknown { program, suspects, .. } => {
+            LoadError::InUse { program, by: suspects }
         }
-        result => result.doing(format_args!("remove the module `{name}`")),
+        error => error.into(),
+    };
+    let (timed, plain): (Vec<_>, Vec<_>) = stubs.iter().flatten().partition(|it| it.arms_timers);
+    search(&plain).map_err(in_use)?;
+    match search(&timed) {
+        Err(ReplaceError::Unknown { .. }) => {}
+        result => return result.map_err(in_use),
+    }
+    // The kernel cancels a map's timers once no pin or process holds the map.
+    let maps =
+        records.iter().flat_map(|record| record.all_maps()).filter(|(_, map)| map.has_timers);
+    let maps = Vec::from_iter(maps.map(|(map, _)| map).filter(|map| map.is_in_place(Kind::Map)));
+    maps.iter().try_for_each(|map| map.remove(Kind::Map))?;
+    let Err(error) = search(&timed) else { return Ok(()) };
+    let mut unpinned = maps.iter().filter(|map| !map.is_in_place(Kind::Map));
+    unpinned.try_for_each(|map| map.make(Kind::Map, None))?;
+    Err(match error {
+        ReplaceError::Unknown { program, suspects, .. } => LoadError::Timers { program, suspects },
+        error => in_use(error),
     })
 }
 
-fn retry<T>(
-    limit: Duration,
-    mut attempt: impl FnMut() -> Result<T, LoadError>,
-) -> Result<T, LoadError> {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            Err(LoadError::InUse { .. } | LoadError::Held(_)) if start.elapsed() < limit => {
-                thread::sleep(Duration::from_millis(10));
-            }
-            result => return result,
-        }
+/// Pins that one of the `others` lists stay. This process must have none of the stubs open.
+pub(super) fn remove(records: &[&Record], others: &[&Record]) -> Result<(), LoadError> {
+    for record in records {
+        slots::empty(record)?;
+        record.unpin(others)?;
     }
+    records.iter().try_for_each(|record| remove_module(record))
 }
 
-/// A module's record, with its programs and its heap as they are now.
-fn record(loader: &Loader, name: &str) -> Result<Record, LoadError> {
-    let read = |note: Vec<u8>| match note.as_slice() {
-        [] => Ok(Record::default()),
-        json => Ok(serde_json::from_slice(json)?),
-    };
-    let mut record = match loader.note(name).and_then(read) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Err(LoadError::NotLoaded(name.into()))
+fn remove_module(record: &Record) -> Result<(), LoadError> {
+    let (start, name) = (Instant::now(), &record.loaded.name);
+    loop {
+        match loader::remove_module(&record.module) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            result => return result.doing(format_args!("remove the module `{name}`")),
         }
-        record => record.doing(format_args!("ask the loader about `{name}`")),
-    }?;
-    record.loaded.name = name.into();
-    for program in &mut record.loaded.programs {
-        let own_pin = usize::from(program.is_in_place(PROGRAM));
-        let references = bpf::program_by_id(program.id).and_then(|stub| match stub {
-            Some(stub) => loader.count_users(&stub, bpf::type_and_id(&stub)?.0),
-            None => Ok(0),
-        });
-        let references =
-            references.doing(format_args!("examine the program `{}`", program.name))?;
-        program.users = Some(references.saturating_sub(own_pin));
+        if start.elapsed() > WAIT_FOR_STUBS {
+            return Err(LoadError::Held(name.clone()));
+        }
+        thread::sleep(Duration::from_millis(5));
     }
-    if record.loaded.pin.is_some() {
-        state::refresh(&mut record, loader)?;
-    }
-    Ok(record)
 }

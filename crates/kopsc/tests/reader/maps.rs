@@ -48,8 +48,7 @@ fn nested_maps_have_shapes_and_entries_in_either_byte_order() {
         assert_eq!((&*inner("by_index").name, &*inner("by_id").name), ("second", "with_id"));
         assert_eq!(inner("by_index").def, MapDef::new(MapType::HASH, 4, 6, 1));
         assert_eq!(entries(&object, "by_id"), [(2, "with_id")]);
-        let unfit = object.fit_to_compile().unwrap_err();
-        assert!(matches!(unfit, Unfit::NestedMap(_)) != object.big_endian, "{unfit}");
+        assert_eq!(object.fit_to_compile().err(), object.big_endian.then_some(Unfit::BigEndian));
     }
 }
 

@@ -12,7 +12,7 @@ use kopsc_platform::MapType;
 use kopsc_platform::heap::PAGE_BYTES;
 
 use super::HeapError;
-use crate::load::{bpf, pins};
+use crate::load::bpf;
 
 /// # Safety
 ///
@@ -50,7 +50,7 @@ impl Mapping {
         let absent = || system(io::Error::from_raw_os_error(libc::ENOENT));
         let map = bpf::pinned(pin).map_err(system)?.ok_or_else(absent)?;
         let mut info = MapInfo::default();
-        if pins::is_of_kind(&map, pins::MAP).map_err(system)? {
+        if bpf::Kind::Map.is_of(&map).map_err(system)? {
             // SAFETY: it is a map, and for one the kernel follows no address.
             unsafe { bpf::get_info(&map, &mut info).map_err(system)? };
         }

@@ -2,28 +2,57 @@
 //! `union bpf_attr`, with no padding; the kernel takes the rest to be zero.
 #![allow(unsafe_code)]
 
+mod map;
+mod program;
+
 use std::ffi::{CStr, CString};
-use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::{fs, io};
 
-use kopsc_btf::TypeId;
-use kopsc_isa::Slot;
-use kopsc_platform::{Hook, MapDef};
+pub use map::Map;
+pub use program::{Program, run};
 
-const MAP_CREATE: i32 = 0;
-const MAP_UPDATE_ELEM: i32 = 2;
-const PROG_LOAD: i32 = 5;
 const OBJ_PIN: i32 = 6;
 const OBJ_GET: i32 = 7;
-const PROG_GET_FD_BY_ID: i32 = 13;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
 const BTF_LOAD: i32 = 18;
-pub const BTF_GET_FD_BY_ID: i32 = 19;
-const MAP_FREEZE: i32 = 22;
 const BTF_GET_NEXT_ID: i32 = 23;
-const PROG_BIND_MAP: i32 = 35;
+
+/// A kind of object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Program,
+    Map,
+    Link,
+    Btf,
+}
+
+impl Kind {
+    /// The object with this id, if it still exists.
+    pub fn by_id(self, id: u32) -> io::Result<Option<OwnedFd>> {
+        let command = match self {
+            Self::Program => 13,
+            Self::Map => 14,
+            Self::Btf => 19,
+            Self::Link => 30,
+        };
+        // SAFETY: these commands take no address, and return a descriptor.
+        absent_is_none(unsafe { open(command, &mut [id]) })
+    }
+
+    pub fn is_of(self, fd: &OwnedFd) -> io::Result<bool> {
+        let name = fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()))?;
+        Ok(match name.to_str().and_then(|name| name.strip_prefix("anon_inode:")) {
+            Some("bpf-prog") => self == Self::Program,
+            Some("bpf-map") => self == Self::Map,
+            Some("bpf-link" | "bpf_link") => self == Self::Link,
+            Some("btf") => self == Self::Btf,
+            _ => false,
+        })
+    }
+}
 
 /// # Safety
 ///
@@ -50,11 +79,6 @@ fn plain(command: i32, mut words: [u32; 3]) -> io::Result<(RawFd, [u32; 3])> {
     unsafe { bpf(command, &mut words).map(|result| (result, words)) }
 }
 
-pub fn by_id(command: i32, id: u32) -> io::Result<Option<OwnedFd>> {
-    // SAFETY: these commands take no address, and return a descriptor.
-    absent_is_none(unsafe { open(command, &mut [id]) })
-}
-
 fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -75,13 +99,60 @@ fn short_name(name: &str) -> [u8; 16] {
     short
 }
 
-pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
-    // SAFETY: the data's address, no log, and the data's size.
-    unsafe { open(BTF_LOAD, &mut [btf.as_ptr() as u64, 0, u64::from(btf.len() as u32)]) }
+/// Tries without a log, which is faster, and after a failure again with one. A refusal for want of
+/// privilege stays as it is.
+fn explained<T>(mut attempt: impl FnMut(&mut [u8]) -> io::Result<T>) -> io::Result<T> {
+    let error = match attempt(&mut []) {
+        Err(error) if error.raw_os_error() != Some(libc::EPERM) => error,
+        result => return result,
+    };
+    // The kernel keeps the end of a log that does not fit.
+    let mut log = vec![0; 4096];
+    if let done @ Ok(_) = attempt(&mut log) {
+        return done;
+    }
+    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+    let is_reason = |line: &&str| !line.is_empty() && !line.starts_with("processed ");
+    Err(match log.lines().rfind(is_reason) {
+        Some(reason) => io::Error::new(error.kind(), format!("{error}; the kernel says: {reason}")),
+        None => error,
+    })
 }
 
-/// The BTF of a module that is in the kernel.
-pub fn module_btf(module: &str) -> io::Result<Option<OwnedFd>> {
+pub fn copy_error(error: &io::Error) -> io::Error {
+    error.raw_os_error().map_or_else(
+        || io::Error::new(error.kind(), error.to_string()),
+        io::Error::from_raw_os_error,
+    )
+}
+
+pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
+    explained(|log| {
+        let level = u64::from(!log.is_empty());
+        let sizes = u64::from(btf.len() as u32) | (log.len() as u64) << 32;
+        // SAFETY: the addresses of the data and of any log, and their sizes.
+        unsafe {
+            open(
+                BTF_LOAD,
+                &mut [btf.as_ptr() as u64, level * log.as_mut_ptr() as u64, sizes, level],
+            )
+        }
+    })
+}
+
+pub fn btf_data(btf: &OwnedFd) -> io::Result<Vec<u8>> {
+    // The data's address, and then its size with the id.
+    let mut info = [0u64; 2];
+    // SAFETY: the size is zero, so the kernel follows no address.
+    unsafe { get_info(btf, &mut info)? };
+    let mut data = vec![0u8; info[1] as u32 as usize];
+    // SAFETY: the only address is that of `data`, with its size.
+    unsafe { get_info(btf, &mut [data.as_mut_ptr() as u64, data.len() as u64])? };
+    Ok(data)
+}
+
+/// The BTF of the kernel and of its modules, as far as their names are `wanted`.
+pub fn module_btfs(wanted: impl Fn(&str) -> bool) -> io::Result<Vec<OwnedFd>> {
     #[derive(Default)]
     #[repr(C)]
     struct Info {
@@ -91,20 +162,27 @@ pub fn module_btf(module: &str) -> io::Result<Option<OwnedFd>> {
         name_len: u32,
         is_kernel: u32,
     }
-    let mut id = 0;
+    let (mut id, mut found) = (0, Vec::new());
     while let Some((_, [_, next, _])) = absent_is_none(plain(BTF_GET_NEXT_ID, [id, 0, 0]))? {
         id = next;
-        let Some(btf) = by_id(BTF_GET_FD_BY_ID, id)? else { continue };
+        let Some(btf) = Kind::Btf.by_id(id)? else { continue };
         let mut name = [0u8; 256];
         let mut info = Info { name: name.as_mut_ptr() as u64, name_len: 256, ..Info::default() };
         // SAFETY: the only address is that of `name`, with its size.
         unsafe { get_info(&btf, &mut info)? };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
-        if info.is_kernel != 0 && name.to_bytes() == module.as_bytes() {
-            return Ok(Some(btf));
+        if info.is_kernel != 0 && wanted(&name.to_string_lossy()) {
+            found.push(btf);
         }
     }
-    Ok(None)
+    Ok(found)
+}
+
+/// A number that the kernel shows of an object in `/proc`.
+pub fn fact(fd: &OwnedFd, name: &str) -> io::Result<u64> {
+    let facts = fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
+    let text = facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    text.unwrap_or_default().trim().parse().map_err(io::Error::other)
 }
 
 /// # Safety
@@ -116,7 +194,7 @@ pub unsafe fn get_info<T>(fd: &OwnedFd, info: &mut T) -> io::Result<()> {
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [fd_and_size, info as *mut T as u64]).map(drop) }
 }
 
-/// The type and the id of a program or a map.
+/// The type and the id of a program, a map or a link.
 pub fn type_and_id(fd: &OwnedFd) -> io::Result<(u32, u32)> {
     let mut info = [0u32; 2];
     // SAFETY: for no kind of object does the kernel follow an address without a size after it.
@@ -124,110 +202,9 @@ pub fn type_and_id(fd: &OwnedFd) -> io::Result<(u32, u32)> {
     Ok(info.into())
 }
 
-/// The BTF of a map, and the types of its keys and values.
-pub type MapTypes<'a> = (&'a OwnedFd, TypeId, TypeId);
-
-/// A map, with the definition that it was created by.
-pub struct Map {
-    pub fd: OwnedFd,
-    def: MapDef,
-}
-
-impl Map {
-    pub fn create(name: &str, def: &MapDef, types: Option<MapTypes>) -> io::Result<Self> {
-        #[derive(Default)]
-        #[repr(C)]
-        struct Attr {
-            shape: [u32; 5],
-            inner_map_and_node: [u32; 2],
-            name: [u8; 16],
-            ifindex: u32,
-            types: [u32; 3],
-            vmlinux_type: u32,
-            extra: u64,
-        }
-        let mut attr = Attr {
-            shape: [def.map_type.0, def.key_size, def.value_size, def.max_entries, def.flags],
-            name: short_name(name),
-            types: types.map_or([0; 3], |(btf, key, value)| [raw(btf), key.0, value.0]),
-            extra: def.extra,
-            ..Attr::default()
-        };
-        // SAFETY: there is no address in `attr`.
-        Ok(Self { fd: unsafe { open(MAP_CREATE, &mut attr)? }, def: def.clone() })
-    }
-
-    /// Sets the first value of a plain array.
-    pub fn set_first(&self, value: &[u8]) -> io::Result<()> {
-        let is_array = self.def.map_type == kopsc_platform::MapType::ARRAY;
-        if !is_array || value.len() != self.def.value_size as usize {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        let key = 0u32;
-        let mut attr = [raw(&self.fd).into(), &raw const key as u64, value.as_ptr() as u64];
-        // SAFETY: an array's keys have four bytes, and `value` has the size of its values.
-        unsafe { bpf(MAP_UPDATE_ELEM, &mut attr).map(drop) }
-    }
-
-    pub fn freeze(&self) -> io::Result<()> {
-        plain(MAP_FREEZE, [raw(&self.fd), 0, 0]).map(drop)
-    }
-
-    /// Lists the map among a program's.
-    pub fn bind_to(&self, program: &OwnedFd) -> io::Result<()> {
-        plain(PROG_BIND_MAP, [raw(program), raw(&self.fd), 0]).map(drop)
-    }
-}
-
-/// A program to load.
-pub struct Program<'a> {
-    pub name: &'a str,
-    pub hook: Hook,
-    pub flags: u32,
-    pub license: &'a CStr,
-    pub slots: &'a [Slot],
-    /// The maps and the BTF that the instructions name by index.
-    pub descriptors: &'a [&'a OwnedFd],
-}
-
-impl Program<'_> {
-    pub fn load(&self) -> io::Result<OwnedFd> {
-        #[derive(Default)]
-        #[repr(C)]
-        struct Attr {
-            program_type: u32,
-            slot_count: u32,
-            slots: u64,
-            license: u64,
-            log_and_version: [u32; 5],
-            flags: u32,
-            name: [u8; 16],
-            ifindex: u32,
-            attach_type: u32,
-            types_and_target: [u32; 12],
-            descriptors: u64,
-        }
-        let slots: Vec<[u8; 8]> = self.slots.iter().map(|slot| slot.to_le_bytes()).collect();
-        let descriptors: Vec<u32> = self.descriptors.iter().copied().map(raw).collect();
-        let mut attr = Attr {
-            program_type: self.hook.program_type as u32,
-            slot_count: slots.len() as u32,
-            slots: slots.as_ptr() as u64,
-            license: self.license.as_ptr() as u64,
-            flags: self.flags,
-            name: short_name(self.name),
-            attach_type: self.hook.attach_type(),
-            descriptors: descriptors.as_ptr() as u64,
-            ..Attr::default()
-        };
-        // SAFETY: the kernel only reads through these addresses, which outlive the call.
-        unsafe { open(PROG_LOAD, &mut attr) }
-    }
-}
-
 /// The program with this id, if it still exists.
 pub fn program_by_id(id: u32) -> io::Result<Option<OwnedFd>> {
-    by_id(PROG_GET_FD_BY_ID, id)
+    Kind::Program.by_id(id)
 }
 
 pub fn pin(fd: &OwnedFd, path: &Path) -> io::Result<()> {
