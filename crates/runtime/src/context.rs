@@ -1,12 +1,21 @@
 //! An image of the kernel's `struct xdp_buff` and of the structs that it points to.
 
-use kopsc_platform::{FieldValue, KernelField, Layouts, ProgramType};
+use kopsc_platform::{FieldValue, KernelField, Layouts, ProgramType, Quantity};
 
 use crate::Error;
 use crate::pages::Pages;
 
 /// The loopback device, on whose first queue `BPF_PROG_TEST_RUN` receives every packet.
 pub(crate) const IFINDEX: u32 = 1;
+
+/// A size that holds every member that native code may touch, whatever its struct.
+pub(crate) fn room_for_any_struct(layouts: &Layouts) -> usize {
+    /// No member that is an array is longer.
+    const LONGEST: usize = 64;
+    let offsets = Layouts::quantities().into_iter().filter(|it| matches!(it, Quantity::Offset(_)));
+    let last = offsets.filter_map(|member| layouts.get(member).ok()).max().unwrap_or(0);
+    (last as usize + LONGEST).next_multiple_of(4096)
+}
 
 /// The value of a context field that is a number.
 fn number(path: &[KernelField]) -> u32 {

@@ -25,6 +25,12 @@ impl Errno {
     pub const ENODEV: Self = Self(19);
     pub const EINVAL: Self = Self(22);
     pub const ENOSPC: Self = Self(28);
+    pub const ERANGE: Self = Self(34);
+    pub const EBADMSG: Self = Self(74);
+    pub const EOPNOTSUPP: Self = Self(95);
+    pub const EALREADY: Self = Self(114);
+    /// The kernel's own, which it does not mean user space to see.
+    pub const ENOTSUPP: Self = Self(524);
 
     /// What a helper leaves in `r0`.
     pub(crate) fn result(self) -> u64 {
@@ -38,8 +44,12 @@ impl Errno {
 pub enum Lacking {
     #[error("the user-space runtime has no {}", helper_name(*.0))]
     Helper(HelperId),
+    #[error("the user-space runtime has no kernel function `{0}`")]
+    Function(String),
     #[error("the user-space runtime cannot hold the map `{name}`: it has no model of {feature}")]
     Map { name: String, feature: String },
+    #[error("the user-space runtime can only redirect through a map of sockets such as `{0}`")]
+    Sockets(String),
     #[error("the user-space runtime has no context for the section `{0}`")]
     Section(String),
     #[error("the user-space runtime cannot run `{0}`")]

@@ -1,5 +1,7 @@
 //! The runtime's own count of what a run holds of the kernel.
 
+use crate::Lacking;
+
 /// What one run has taken and not given back.
 #[derive(Debug, Default)]
 pub(crate) struct Held {
@@ -9,6 +11,8 @@ pub(crate) struct Held {
     pub lock: Option<u64>,
     /// The first thing that the run did and the kernel would not survive.
     pub misuse: Option<&'static str>,
+    /// The first thing that a helper needed and the runtime lacks, which voids the run.
+    pub lacking: Option<Lacking>,
 }
 
 impl Held {

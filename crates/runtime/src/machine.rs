@@ -8,14 +8,19 @@ use std::time::Duration;
 use kopsc_elf::Object;
 use kopsc_isa::{IdVec, MapId};
 use kopsc_platform::{Hook, Layouts};
-use kopsc_scenario::{Entry, Scenario};
+use kopsc_scenario::{Entry, Framing, Scenario};
 
 use crate::cancel::Watch;
 use crate::held::Held;
+use crate::helpers::redirect::{SK_PASS, TC_ACT_REDIRECT};
 use crate::maps::{self, Map};
 use crate::packet::Packet;
+use crate::skb::Skb;
 use crate::sockets::Sockets;
-use crate::{BadPacket, BadScenario, Ending, Error, Heap, Lacking, Socket};
+use crate::{
+    BadPacket, BadScenario, Ending, Error, Heap, Lacking, MIN_PACKET, Redirect, Socket,
+    check_packet_for,
+};
 
 /// The most memory that the maps of one object may need when they are full.
 pub const MAX_MAP_BYTES: u64 = 2 << 30;
@@ -30,11 +35,19 @@ pub struct Machine {
     pub(crate) hooks: Vec<Option<Hook>>,
     /// The programs that maps name and the object lacks, whose numbers follow.
     pub(crate) absent: Vec<String>,
+    /// The names of the sockets in maps.
+    pub(crate) connections: Vec<String>,
     /// The programs that the run has entered by tail calls.
     pub(crate) chain: Vec<usize>,
     /// The one of them that is running.
     pub(crate) running: Option<usize>,
     pub(crate) packet: Packet,
+    /// How the packet is framed, if it is in a socket buffer.
+    pub(crate) framing: Option<Framing>,
+    pub(crate) skb: Skb,
+    /// Where the last redirect of a socket buffer aimed.
+    pub(crate) target: Option<Redirect>,
+    pub(crate) copies: Vec<Redirect>,
     pub(crate) heap: Option<Heap>,
     pub(crate) sockets: Sockets,
     pub(crate) watch: Watch,
@@ -73,11 +86,16 @@ impl Machine {
         let mut machine = Self {
             hooks: object.programs.iter().map(|program| program.hook).collect(),
             absent: Vec::new(),
+            connections: Vec::new(),
             chain: Vec::new(),
             running: None,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             maps: object.maps.values().iter().map(Map::new).collect::<Result<_, _>>()?,
             packet: Packet::new(&layouts)?,
+            framing: object.programs.first().and_then(|first| Framing::of_skb(first.hook?)),
+            skb: Skb::default(),
+            target: None,
+            copies: Vec::new(),
             layouts,
             heap: object.heap.as_ref().map(Heap::new).transpose()?,
             sockets: Sockets::default(),
@@ -87,13 +105,22 @@ impl Machine {
             random: RandomState::new().hash_one(0),
             trace: Box::new(|line| drop(writeln!(std::io::stderr(), "{}", line.escape_debug()))),
         };
+        machine.receive(&[0; MIN_PACKET]);
         machine.link_first_entries(object)?;
         Ok(machine)
     }
 
-    /// Puts a packet in a fresh buffer. Until then the packet is an Ethernet header of zeros.
+    /// Puts a packet in a fresh buffer: an Ethernet frame, or for `sk_skb` some bytes of a stream.
+    /// Until then the packet is an Ethernet header of zeros.
     pub fn set_packet(&mut self, bytes: &[u8]) -> Result<(), BadPacket> {
-        self.packet.set(bytes)
+        check_packet_for(self.framing, bytes).map(|()| self.receive(bytes))
+    }
+
+    fn receive(&mut self, bytes: &[u8]) {
+        match self.framing {
+            Some(framing) => self.skb.receive(&mut self.packet, framing, bytes),
+            None => self.packet.set(bytes),
+        }
     }
 
     /// Puts a scenario's entries into the maps, as user space would.
@@ -120,9 +147,23 @@ impl Machine {
         map.update(&key, &value, 0).map_err(|errno| map.why(errno))
     }
 
-    /// The packet as it is now.
+    /// The packet as it is now, with an Ethernet header that the program did not see.
     pub fn packet(&self) -> &[u8] {
-        self.packet.page.bytes(self.packet.data())
+        let (data, hidden) = (self.packet.data(), self.framing.map_or(0, Framing::hidden_bytes));
+        self.packet.page.bytes(data.start - hidden..data.end)
+    }
+
+    /// The fields of the socket buffer that a program can set and that are not 0, by their names.
+    pub fn annotations(&self) -> Vec<(&'static str, u64)> {
+        self.framing.map_or(Vec::new(), |_| self.skb.fields.annotations())
+    }
+
+    /// Where a program whose last run returned `verdict` has sent packets: the copies, of which
+    /// the first [`MAX_COPIES`](crate::MAX_COPIES) are kept, and then the packet itself.
+    pub fn redirects(&self, verdict: u64) -> impl Iterator<Item = &Redirect> {
+        let sending = if self.framing == Some(Framing::Stream) { SK_PASS } else { TC_ACT_REDIRECT };
+        let is_sent = u64::from(verdict as u32) == sending;
+        self.copies.iter().chain(self.target.as_ref().filter(|_| is_sent))
     }
 
     /// The metadata in front of the packet.
@@ -170,7 +211,7 @@ impl Machine {
 
     /// Gives lookups a socket to find. There are none at first.
     pub fn add_socket(&mut self, socket: Socket) -> Result<(), Error> {
-        Ok(self.sockets.add(socket)?)
+        Ok(self.sockets.add(socket, &self.layouts)?)
     }
 
     /// How many records, references and spin locks the last run still held at its end, and how many
@@ -179,12 +220,23 @@ impl Machine {
         self.held.count + self.heap.as_ref().map_or(0, Heap::held_locks)
     }
 
-    /// Forgets what the last run left.
-    pub(crate) fn begin(&mut self) {
+    /// Forgets what the last run left. The packet starts afresh if this hook frames it otherwise.
+    pub(crate) fn begin(&mut self, hook: Hook) -> Result<(), Lacking> {
+        let framing = Framing::of_skb(hook);
+        if framing != self.framing {
+            let bytes = self.packet().to_vec();
+            check_packet_for(framing, &bytes)
+                .map_err(|why| Lacking::Model(format!("this packet on `{hook}`: {why}")))?;
+            self.framing = framing;
+            self.receive(&bytes);
+        }
+        self.target = None;
+        self.copies.clear();
         self.held = Held::default();
         self.sockets.forget_references();
         self.watch.ending = Ending::Returned;
         self.forget_tail_calls();
+        Ok(())
     }
 
     pub(crate) fn forget_tail_calls(&mut self) {

@@ -20,5 +20,5 @@ mod values;
 pub use format::{Call, Entry, Scenario};
 pub use outcome::Outcome;
 pub use reading::{ARGUMENTS, Reading, packet_lengths};
-pub use served::{built_in, is_built_in, is_held};
+pub use served::{Framing, built_in, is_built_in, is_held};
 pub use values::{Datum, Hex, Patch};

@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use kopsc_platform::{ContextField, Hook, ProgramType as P};
 
+use crate::Framing;
+
 /// The name by which a scenario sets the 8-byte slots of a context that the kernel's BTF describes.
 pub const ARGUMENTS: &str = "args";
 
@@ -75,7 +77,7 @@ pub fn packet_lengths(hook: Hook) -> Option<RangeInclusive<u64>> {
         P::CgroupSkb | P::LwtIn | P::LwtOut | P::LwtXmit => 20,
         _ => return None,
     };
-    Some(least..=3520)
+    Some(least..=3520 - Framing::of(hook).map_or(0, Framing::hidden_bytes) as u64)
 }
 
 #[test]

@@ -23,6 +23,10 @@ pub struct Outcome {
     /// Each with the index of its map.
     pub records: Vec<(u32, Hex)>,
     pub messages: Vec<String>,
+    /// The fields of a socket buffer that the program has set.
+    pub annotations: BTreeMap<String, u64>,
+    /// Each redirect of a socket buffer.
+    pub redirects: Vec<String>,
     /// The programs that tail calls entered.
     pub tail_calls: Vec<String>,
     /// How many records, references and locks are still held.
@@ -48,6 +52,7 @@ impl Outcome {
         let records = machine.drain_records().into_iter();
         let point =
             if let Ending::Cancelled(point) = machine.ending() { Some(point) } else { None };
+        let annotations = machine.annotations().into_iter();
         Self {
             result,
             packet: Hex(machine.packet().into()),
@@ -55,6 +60,8 @@ impl Outcome {
             maps,
             records: records.map(|record| (record.map.0, Hex(record.bytes))).collect(),
             messages: Vec::new(),
+            annotations: annotations.map(|(name, value)| (name.into(), value)).collect(),
+            redirects: machine.redirects(result).map(|it| format!("{it:?}")).collect(),
             tail_calls: machine.tail_calls().map(String::from).collect(),
             leaked: machine.leaked(),
             cancelled: point.map(|point| point.cause),

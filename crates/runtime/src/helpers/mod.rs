@@ -18,10 +18,14 @@ macro_rules! helpers {
     )*};
 }
 
+mod checksum;
+mod dynptr;
 mod map;
 mod output;
 pub(crate) mod print;
+pub(crate) mod redirect;
 mod service;
+mod skb;
 pub(crate) mod socket;
 mod system;
 mod visit;
@@ -29,7 +33,8 @@ mod xdp;
 
 use kopsc_isa::{HelperId, MapId};
 use kopsc_platform::cancel::Service;
-use kopsc_platform::{Hook, MapOp, heap, helpers as id};
+use kopsc_platform::{Effect, Helper, Hook, MapOp, heap, helpers as id};
+use kopsc_scenario::{Framing, is_built_in};
 
 pub(crate) use self::visit::for_each;
 use crate::{Errno, Lacking, Machine, Map, Protocol};
@@ -37,6 +42,35 @@ use crate::{Errno, Lacking, Machine, Map, Protocol};
 /// A helper. The machine comes last, so that native code's arguments stay in their registers.
 pub(crate) type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, &mut Machine) -> u64;
 
+/// The code of a helper on a hook.
+pub(crate) fn of_row(hook: Hook, row: &Helper) -> Result<Function, Lacking> {
+    if !is_built_in(hook, row) {
+        let is_heaps = [heap::SUPPLY, heap::ALLOC_PAGES, heap::FREE_PAGES].contains(&row.id);
+        let own = if is_heaps { find(row.id).ok() } else { dynptr::find(row.c_name()) };
+        return own.ok_or(Lacking::Helper(row.id));
+    }
+    let framing = Framing::of_skb(hook);
+    let own = framing.and_then(|framing| skb::find(row.name(), framing == Framing::Stream));
+    own.map_or_else(|| find(row.id), Ok)
+}
+
+/// The code of a kfunc, or of a function that the kernel calls in the place of an instruction.
+pub(crate) fn of_kernel_function(name: &str) -> Result<Function, Lacking> {
+    let found = dynptr::find(name).or_else(|| skb::find_legacy_load(name));
+    found.ok_or_else(|| Lacking::Function(name.into()))
+}
+
+/// Whether native code that makes this call can run, if the machine holds the call's map.
+pub fn serves_native_call(hook: Hook, row: &Helper) -> bool {
+    // The compiler makes code for these itself.
+    let needs_no_host = matches!(row.effect, Effect::TailCall | Effect::Throw)
+        || row.c_name().starts_with("bpf_iter_num_")
+        || row.id == id::LOOP
+        || id::needs_heap(row.id);
+    needs_no_host || is_built_in(hook, row) || dynptr::find(row.c_name()).is_some()
+}
+
+/// The code of a helper that is the same on every hook, or else that of XDP.
 pub(crate) fn find(helper: HelperId) -> Result<Function, Lacking> {
     Ok(match helper {
         id::MAP_LOOKUP_ELEM => map::lookup,
@@ -64,7 +98,7 @@ pub(crate) fn find(helper: HelperId) -> Result<Function, Lacking> {
         id::GET_SMP_PROCESSOR_ID | id::GET_NUMA_NODE_ID => system::only_cpu,
         id::REDIRECT => xdp::redirect,
         id::REDIRECT_MAP => xdp::redirect_map,
-        id::CSUM_DIFF => xdp::csum_diff,
+        id::CSUM_DIFF => checksum::diff,
         id::CHECK_MTU => xdp::check_mtu,
         id::XDP_ADJUST_HEAD => xdp::adjust_head,
         id::XDP_ADJUST_META => xdp::adjust_meta,

@@ -76,7 +76,7 @@ helpers! {
         let parts = [(data as *const u8, size), (packet, captured)];
         status(match index {
             _ if flags & !EVENT_FLAGS != 0 => Err(Errno::EINVAL),
-            _ if captured > machine.packet().len() as u64 => Err(Errno::EFAULT),
+            _ if captured > machine.packet.data().len() as u64 => Err(Errno::EFAULT),
             // SAFETY: the helpers' contract, and the check of `captured` above.
             0 | CURRENT_CPU if unsafe { send(machine, map, parts) } => Ok(()),
             0 | CURRENT_CPU => Err(Errno::ENOSPC),

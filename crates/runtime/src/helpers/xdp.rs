@@ -4,7 +4,7 @@ use std::ptr;
 
 use kopsc_platform::MapType;
 
-use super::{bytes, map_of, status};
+use super::{map_of, status};
 use crate::context::IFINDEX;
 use crate::{Errno, MIN_PACKET};
 
@@ -15,12 +15,7 @@ const FALLBACK_ACTION: u64 = 3;
 const BROADCAST: u64 = 1 << 3;
 const EXCLUDE_INGRESS: u64 = 1 << 4;
 
-const MAX_CHECKSUM_BYTES: u32 = 512;
 const LOOPBACK_MTU: i32 = 65536;
-
-fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
-    bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word))
-}
 
 helpers! {
     fn adjust_head(machine, _context, delta) {
@@ -51,20 +46,6 @@ helpers! {
         status(span.map(|span| unsafe { ptr::copy(buffer as *const u8, span, len) }))
     }
 
-    // Linux 6.12 gives the 32-bit ones' complement sum. Later kernels fold it to 16 bits.
-    fn csum_diff(_, from, from_size, to, to_size, seed) {
-        let (from_size, to_size) = (from_size as u32, to_size as u32);
-        let total = from_size.saturating_add(to_size);
-        if (from_size | to_size) & 3 != 0 || total > MAX_CHECKSUM_BYTES {
-            return status(Err(Errno::EINVAL));
-        }
-        // SAFETY: the helpers' contract.
-        let (from, to) = unsafe { (bytes(from, from_size), bytes(to, to_size)) };
-        let terms = words(from).map(|word| !word).chain(words(to)).chain([seed as u32]);
-        let fold = |sum: u64| (sum >> 32) + (sum & 0xffff_ffff);
-        fold(fold(terms.map(u64::from).sum()))
-    }
-
     fn check_mtu(machine, _context, ifindex, word, growth, flags) {
         if flags != 0 {
             return status(Err(Errno::EINVAL));
@@ -74,7 +55,7 @@ helpers! {
         }
         // SAFETY: the helpers' contract. A word of the heap need not be aligned.
         let given = i32::from_ne_bytes(unsafe { (word as *mut [u8; 4]).replace(LOOPBACK_MTU.to_ne_bytes()) });
-        let (header, own) = (MIN_PACKET as i32, machine.packet().len() as i32);
+        let (header, own) = (MIN_PACKET as i32, machine.packet.data().len() as i32);
         let len = if given == 0 { own } else { given.wrapping_add(header) };
         u64::from(len.wrapping_add(growth as i32) > LOOPBACK_MTU + header)
     }

@@ -16,7 +16,8 @@ use std::time::Duration;
 use kopsc_elf::{Native, Section, Target};
 use kopsc_isa::MapId;
 use kopsc_platform::stub::TailCall;
-use kopsc_platform::{Arch, Export, Hook, Import, MapOp};
+use kopsc_platform::{Arch, Export, Hook, Import, MapOp, helpers as table};
+use kopsc_scenario::Framing;
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use self::faults::Table;
@@ -83,12 +84,21 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
         Import::MapOp(id, MapOp::ForEach) => {
             Supply::Function(map(id).map(|_| helpers::for_each as _)?)
         }
-        Import::Function(_) | Import::Symbol(_) | Import::Aux(_) | Import::Meta(_) => {
-            return Err(unknown());
+        Import::Function(function) => {
+            Supply::Function(helpers::of_kernel_function(function.name())? as _)
         }
-        Import::Helper(_, id) => Supply::Function(helpers::find(id)? as _),
+        Import::Symbol(_) | Import::Aux(_) | Import::Meta(_) => {
+            return Err(Lacking::Model(format!("the kernel's own data, such as `{import}`")).into());
+        }
+        Import::Helper(program, id) => {
+            let hook =
+                machine.hooks.get(program as usize).copied().flatten().ok_or_else(unknown)?;
+            let row = table::find(hook, id).ok_or(Lacking::Helper(id))?;
+            Supply::Function(helpers::of_row(hook, row)? as _)
+        }
         Import::MapOp(id, op) => {
-            let helper = map(id).map(|_| helpers::of_map_op(op))?.ok_or_else(unknown)?;
+            map(id)?.serves(Some(op))?;
+            let helper = helpers::of_map_op(op).ok_or_else(unknown)?;
             Supply::Function(helpers::find(helper)? as _)
         }
         Import::Control(program) => {
@@ -232,11 +242,16 @@ impl Image {
         let place = machine.watch.place_of(program).ok_or_else(unknown)?;
         let program = self.programs[place].as_ref().ok_or_else(unknown)?;
         let control = program.has_gate.then_some(place);
-        let context = machine.packet.context.address();
+        let hook = program.hook.filter(|&hook| Framing::of(hook).is_some());
+        let section = || Lacking::Section(program.hook.map_or("?".into(), |hook| hook.to_string()));
+        machine.begin(hook.ok_or_else(section)?)?;
+        let context = match machine.framing {
+            Some(framing) => machine.skb.export(&machine.packet, framing, &machine.layouts)?,
+            None => machine.packet.context.address(),
+        };
         let was_stopped = control.is_some_and(|place| machine.watch.is_stopped(place));
         let word = control.and_then(|place| machine.watch.control(place));
         let word = word.map_or(&0_i64 as *const i64, |word| word.cast());
-        machine.begin();
         self.machine.set(machine);
         // SAFETY: the contract of `load`, and this is the machine that the code was bound to.
         let run =
@@ -246,6 +261,12 @@ impl Image {
             Some(trap) => unsafe { trap.cover(self.machine.get(), run) },
             None => run(),
         }?;
+        if machine.framing.is_some() {
+            machine.skb.import();
+        }
+        if let Some(lacking) = machine.held.lacking.take() {
+            return Err(lacking.into());
+        }
         if let Some(misuse) = machine.held.misuse {
             return Err(Error::BadCode(misuse.into()));
         }

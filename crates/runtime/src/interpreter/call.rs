@@ -121,7 +121,9 @@ impl Run<'_> {
             },
             _ => self.result(&call)?,
         };
-        if row.moves_packet && call.dynptr.is_none_or(|span| span.kind == Dynptr::Skb) {
+        // A tail call that comes back has done nothing.
+        let moves_packet = row.moves_packet && row.effect != Effect::TailCall;
+        if moves_packet && call.dynptr.is_none_or(|span| span.kind == Dynptr::Skb) {
             self.memory.void_packet_pointers();
         }
         self.give((row.ret != Ret::Nothing).then_some(result));
@@ -134,9 +136,12 @@ impl Run<'_> {
         if call.row.id == table::TRACE_PRINTK {
             return Ok(self.trace(call));
         }
-        let ([r1, r2, r3, r4, r5], function) = (call.host, helpers::find(call.row.id)?);
+        let ([r1, r2, r3, r4, r5], function) = (call.host, helpers::of_row(self.hook, call.row)?);
         // SAFETY: each argument has been checked against the row.
         let result = unsafe { function(r1, r2, r3, r4, r5, self.machine) };
+        if let Some(lacking) = self.machine.held.lacking.take() {
+            return Err(lacking.into());
+        }
         Ok(match (call.row.ret, call.map) {
             (Ret::ValueOrNull, Some(map))
                 if result != 0 && self.machine.maps[map].holds_links() =>

@@ -63,7 +63,10 @@ impl Run<'_> {
         match Pointer::of(address) {
             Some(Pointer { region: Region::Context, number: 0, offset }) => {
                 self.field(offset, size, Access::Write)?;
-                write(self.context.at(offset, size), value);
+                match self.machine.framing {
+                    Some(_) => self.machine.skb.fields.store(offset as usize, size, value),
+                    None => write(self.context.at(offset, size), value),
+                }
             }
             Some(Pointer { region: Region::Kernel, .. }) => {
                 self.memory.loans.find(address, &self.memory.held)?;
@@ -111,10 +114,15 @@ impl Run<'_> {
             return self.load_argument(address, offset, size);
         }
         let field = self.field(offset, size, Access::Read)?;
-        let stored = read(self.context.at(offset, size));
+        let is_skb = self.machine.framing.is_some();
+        let stored = match is_skb {
+            true => self.machine.skb.fields.load(offset as usize, size),
+            false => read(self.context.at(offset, size)),
+        };
         let (what, nullable) = match field.value {
+            FieldValue::Number if is_skb => return Ok(stored),
             FieldValue::Number if Reading::of(self.hook, field) == Reading::PacketLength => {
-                let length = self.machine.packet().len() as u64;
+                let length = self.machine.packet.data().len() as u64;
                 return Ok(size.truncate(length >> (8 * (offset - i64::from(field.offset)))));
             }
             FieldValue::Number => return Ok(stored),
@@ -183,7 +191,10 @@ impl Run<'_> {
         if let Some(&known) = self.context.pointers.get(&address) {
             return Ok(known);
         }
-        let (pointer, _) = self.memory.loans.lend(what)?;
+        let (pointer, loan) = self.memory.loans.lend(what)?;
+        if matches!(what, Lent::Socket(_)) && self.machine.framing.is_some() {
+            loan.bytes.copy_from_slice(&self.machine.skb.sock.0);
+        }
         self.context.pointers.insert(address, pointer);
         Ok(pointer)
     }

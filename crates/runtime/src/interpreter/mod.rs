@@ -180,12 +180,15 @@ impl Interpreter {
         machine: &mut Machine,
         mut observer: impl FnMut(InsnId, &Registers),
     ) -> Result<u64, Fault> {
-        machine.begin();
+        let at = self.first.code.functions()[FuncId::ENTRY].start;
+        machine.begin(self.first.hook).map_err(|lacking| Fault { at, kind: lacking.into() })?;
+        if machine.framing.is_some() {
+            self.script.apply(&mut machine.skb.fields.0);
+        }
         if machine.is_stopped(&self.first.name) {
             machine.watch.ending = Ending::Skipped;
             return Ok(self.first.cancelled_verdict());
         }
-        let at = self.first.code.functions()[FuncId::ENTRY].start;
         let mut run = Run::new(self, &self.first, machine).map_err(|kind| Fault { at, kind })?;
         run.complete(&mut observer)
     }

@@ -22,6 +22,8 @@ pub(super) struct Span {
     pub kind: Dynptr,
     /// The address of its data, or 0 if making it failed. A packet's is looked up at each use.
     data: u64,
+    /// Where in that it starts.
+    start: u64,
     size: u64,
 }
 
@@ -103,7 +105,7 @@ impl Run<'_> {
             let result = match (arg, call.dynptr) {
                 (Arg::NewDynptr(kind), _) => {
                     let made = self.new_span(call, kind, turn)?;
-                    self.settle(address, made.unwrap_or(Span { kind, data: 0, size: 0 }));
+                    self.settle(address, made.unwrap_or(Span { kind, data: 0, start: 0, size: 0 }));
                     made.err().map_or(0, Errno::result)
                 }
                 (Arg::CloneDynptr, Some(span)) => {
@@ -111,7 +113,10 @@ impl Run<'_> {
                     if span.data == 0 { Errno::EINVAL.result() } else { 0 }
                 }
                 (Arg::ReleaseDynptr, Some(span)) => self.release_span(call, address, span)?,
-                (Arg::Dynptr(_), Some(span)) => self.use_span(call, span)?,
+                (Arg::Dynptr(_), Some(span)) => match self.manage_span(call, address, span) {
+                    Some(result) => result,
+                    None => self.use_span(call, span)?,
+                },
                 (Arg::NewIterator(kind), _) => self.start_count(call, address, kind.size)?,
                 (Arg::NextOf(_), _) => self.next_count(address)?,
                 (Arg::EndIterator(_), _) => {
@@ -142,14 +147,14 @@ impl Run<'_> {
             Dynptr::Skb | Dynptr::Xdp if call.row.args[0] != Arg::Context => {
                 return Err(call.lacking());
             }
-            Dynptr::Skb | Dynptr::Xdp => (call.given[0], self.machine.packet().len() as u64),
+            Dynptr::Skb | Dynptr::Xdp => (call.given[0], self.machine.packet.data().len() as u64),
             Dynptr::Local | Dynptr::Ringbuf => (call.given[0], call.word(1)),
         };
         if flags != 0 || size > Outcome::MAX_DYNPTR {
             return Ok(Err(if flags != 0 { Errno::EINVAL } else { Errno::E2BIG }));
         }
         if kind != Dynptr::Ringbuf {
-            return Ok(Ok(Span { kind, data, size }));
+            return Ok(Ok(Span { kind, data, start: 0, size }));
         }
         let reserve = helpers::find(table::RINGBUF_RESERVE)?;
         let host = match turn {
@@ -157,8 +162,12 @@ impl Run<'_> {
             // SAFETY: the first argument was checked to be a ring buffer.
             _ => unsafe { reserve(call.host[0], size, 0, 0, 0, self.machine) },
         };
-        let span =
-            (host != 0).then(|| Span { kind, data: self.hold_record(call, host, size), size });
+        let span = (host != 0).then(|| Span {
+            kind,
+            data: self.hold_record(call, host, size),
+            start: 0,
+            size,
+        });
         Ok(span.ok_or(Errno::EINVAL))
     }
 
@@ -177,36 +186,62 @@ impl Run<'_> {
         Ok(0)
     }
 
+    /// Makes the call, if it asks about a dynptr or narrows it.
+    fn manage_span(&mut self, call: &Call, address: u64, span: Span) -> Option<u64> {
+        let (is_null, start, end) = (span.data == 0, call.word(1), call.word(2));
+        Some(match call.row.c_name() {
+            "bpf_dynptr_is_null" => is_null.into(),
+            "bpf_dynptr_is_rdonly" => (!is_null && self.is_read_only(span)).into(),
+            "bpf_dynptr_size" if is_null => (Errno::EINVAL.result() as u32).into(),
+            "bpf_dynptr_size" => span.size,
+            "bpf_dynptr_adjust" if is_null || start > end => Errno::EINVAL.result(),
+            "bpf_dynptr_adjust" if end > span.size => Errno::ERANGE.result(),
+            "bpf_dynptr_adjust" => {
+                self.settle(address, Span { start: span.start + start, size: end - start, ..span });
+                0
+            }
+            _ => return None,
+        })
+    }
+
+    fn is_read_only(&self, span: Span) -> bool {
+        matches!(span.kind, Dynptr::Skb | Dynptr::Xdp) && self.memory.is_packet_read_only
+    }
+
     fn use_span(&mut self, call: &Call, span: Span) -> Result<u64, FaultKind> {
         let offset =
             call.position(|arg| matches!(arg, Arg::Dynptr(_))).map_or(0, |at| call.word(at + 1));
         let is_packet = matches!(span.kind, Dynptr::Skb | Dynptr::Xdp);
-        let is_read_only = is_packet && self.memory.is_packet_read_only;
+        let (is_read_only, start) = (self.is_read_only(span), span.start + offset);
         if let Ret::Slice { writable, may_copy } = call.row.ret {
             let end = offset + u64::from(call.record_size() as u32);
             return Ok(match span.data {
                 _ if end > span.size || writable && is_read_only => 0,
                 0 => 0,
-                data if !is_packet => data + offset,
-                _ if !may_copy || end > self.machine.packet().len() as u64 => 0,
-                _ => self.memory.packet_pointer(self.machine, FieldValue::PacketStart) + offset,
+                data if !is_packet => data + start,
+                _ if !may_copy || span.start + end > self.machine.packet.data().len() as u64 => 0,
+                _ => self.memory.packet_pointer(self.machine, FieldValue::PacketStart) + start,
             });
         }
         let buffer = call.buffer.filter(|_| Outcome::of(call.row) == Outcome::CopiesDynptr);
         let Buffer { host, size, access } = buffer.ok_or_else(|| call.lacking())?;
         let (is_store, flags) = (!access.writes(), call.given[4]);
         let takes_flags = is_store && span.kind == Dynptr::Skb;
-        if span.data == 0 || is_store && is_read_only || flags != 0 && !takes_flags {
+        if span.data == 0 || is_store && is_read_only || flags != 0 && !is_store {
             return Ok(Errno::EINVAL.result());
         }
         if offset + size as u64 > span.size {
             return Ok(Errno::E2BIG.result());
         }
+        if flags != 0 && !takes_flags {
+            return Ok(Errno::EINVAL.result());
+        }
         if is_packet {
-            return Ok(self.copy_packet(call, offset, flags, Errno::EFAULT));
+            let errno = if span.kind == Dynptr::Skb { Errno::EFAULT } else { Errno::EINVAL };
+            return Ok(self.copy_packet(call, start, flags, errno));
         }
         let theirs = if is_store { Access::Write } else { Access::Read };
-        let data = self.memory.resolve(self.machine, span.data + offset, size as u64, theirs)?;
+        let data = self.memory.resolve(self.machine, span.data + start, size as u64, theirs)?;
         let (from, to) = if is_store { (host, data) } else { (data, host) };
         // SAFETY: both were checked to have `size` bytes.
         unsafe { ptr::copy(from, to, size) };

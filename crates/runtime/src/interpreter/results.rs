@@ -6,15 +6,17 @@ use kopsc_isa::MapId;
 use kopsc_platform::{Arg, Link, Lookup, Ret, Special};
 use kopsc_scenario::{self as scenario, Outcome, Patch, is_built_in};
 
+use super::Run;
 use super::call::{Buffer, Call};
 use super::loan::Lent;
 use super::memory::address;
-use super::{Run, write};
 use crate::helpers::socket::protocol_of;
+use crate::sockets::Sock;
 use crate::{BadScenario, Errno, FaultKind, Lacking, Protocol, Region};
 
 /// `BPF_F_RECOMPUTE_CSUM | BPF_F_INVALIDATE_HASH`.
 const STORE_FLAGS: u64 = 3;
+const INVALIDATE_HASH: u64 = 2;
 const MAX_ERRNO: i64 = 4095;
 
 fn refused(call: &Call, why: impl std::fmt::Display) -> FaultKind {
@@ -33,12 +35,13 @@ impl Run<'_> {
         if let Some(result) = self.resident_result(call, turn)? {
             return Ok(result);
         }
-        let map = call.map.map_or(Ok(()), |map| self.machine.maps[map].usable());
+        let map = call.map.map_or(Ok(()), |map| self.machine.maps[map].serves(row.map_op));
         let is_built_in = is_built_in(self.hook, row) && map.is_ok();
         let finds_map = call.map.is_some_and(|map| self.machine.maps[map].holds_links());
+        let moves_xdp = row.moves_packet && self.machine.framing.is_none();
         let outcome = Outcome::of(row);
         let is_determined = matches!(outcome, Outcome::CopiesPacket(_) | Outcome::PullsPacket)
-            || is_built_in && (row.map_op.is_some() && !finds_map || row.moves_packet)
+            || is_built_in && (row.map_op.is_some() && !finds_map || moves_xdp)
             || row.ret == Ret::Nothing;
         match turn {
             Some(_) if is_determined => {
@@ -49,6 +52,7 @@ impl Run<'_> {
             None if matches!(row.args, [Arg::ReleaseSocket]) => Ok(0),
             None if is_built_in => match protocol_of(row.id) {
                 Some(protocol) => self.find_socket(call, protocol),
+                None if matches!(row.ret, Ret::View { .. }) => self.full_socket(call),
                 None => self.built_in(call),
             },
             None => match outcome {
@@ -56,7 +60,7 @@ impl Run<'_> {
                     let flags = if row.args.len() == 5 { call.given[4] } else { 0 };
                     Ok(self.copy_packet(call, call.word(1), flags, Errno(errno)))
                 }
-                Outcome::PullsPacket if call.word(1) > self.machine.packet().len() as u64 => {
+                Outcome::PullsPacket if call.word(1) > self.machine.packet.data().len() as u64 => {
                     Ok(Errno::ENOMEM.result())
                 }
                 Outcome::Steady { least, .. } => Ok(least),
@@ -89,6 +93,9 @@ impl Run<'_> {
                 (Err(_), true) => host.write_bytes(0, size),
                 (Err(_), false) => {}
             }
+        }
+        if span.is_ok() && flags & INVALIDATE_HASH != 0 {
+            self.machine.skb.clear_hash();
         }
         span.map_or(errno.result(), |_| 0)
     }
@@ -169,16 +176,26 @@ impl Run<'_> {
 
     /// A lookup among the machine's sockets.
     fn find_socket(&mut self, call: &Call, protocol: Protocol) -> Result<u64, FaultKind> {
-        let Ret::View { view, link } = call.row.ret else { return Err(call.lacking()) };
         let tuple = call.buffer.map_or(vec![], Buffer::to_vec);
         let found = self.machine.sockets.find(protocol, &tuple, call.given[3], call.given[4]);
         let Some(socket) = found.map(|entry| entry.socket) else { return Ok(0) };
+        self.lend_socket(call, &Sock::listening(socket).0)
+    }
+
+    /// The socket that is the first argument. None here is a request or in time-wait.
+    fn full_socket(&mut self, call: &Call) -> Result<u64, FaultKind> {
+        let bytes = self.memory.loans.find(call.given[0], &self.memory.held)?.bytes.clone();
+        self.lend_socket(call, &bytes)
+    }
+
+    fn lend_socket(&mut self, call: &Call, bytes: &[u8]) -> Result<u64, FaultKind> {
+        let Ret::View { view, link } = call.row.ret else { return Err(call.lacking()) };
         let pointer = self.lend(call, &Patch::default(), Lent::Socket(view), link)?;
         let loan = self.memory.loans.find(pointer, &self.memory.held)?;
-        for field in view.record().fields {
-            let bytes = &mut loan.bytes[field.offset as usize..][..field.size.bytes() as usize];
-            write(bytes, socket.field(field.name).into());
+        if loan.bytes.len() != bytes.len() {
+            return Err(call.lacking());
         }
+        loan.bytes.copy_from_slice(bytes);
         Ok(pointer)
     }
 

@@ -1,6 +1,7 @@
 //! A scenario's context and calls, checked against one program.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use kopsc_elf::{Object, Program};
 use kopsc_isa::Size;
@@ -16,6 +17,8 @@ pub(super) struct Script {
     pub record: &'static Record,
     /// The first bytes of the context. A pointer that may be NULL is so if its bytes are zeros.
     pub context: Vec<u8>,
+    /// The parts of it that the scenario sets. A socket buffer takes only these.
+    given: Vec<Range<usize>>,
     /// What a typed context holds. Not knowing is an error only for a program that reads it.
     pub slots: Result<Vec<Held>, Lacking>,
     calls: BTreeMap<String, Vec<Call>>,
@@ -48,12 +51,20 @@ impl Script {
                 write(&mut context[field.offset as usize..][..field.size.bytes() as usize], least);
             }
         }
-        for (key, datum) in &scenario.context {
+        let given = scenario.context.iter().map(|(key, datum)| {
             set(&mut context, &places(hook, record, slot_bytes as u32), key, datum)
-                .map_err(|why| BadScenario(format!("`{key}` of the context: {why}")))?;
-        }
+                .map_err(|why| BadScenario(format!("`{key}` of the context: {why}")))
+        });
+        let given = given.collect::<Result<_, _>>()?;
         scenario.calls.keys().try_for_each(|name| ensure_callable(hook, &program.target, name))?;
-        Ok(Self { record, context, slots, calls: scenario.calls.clone() })
+        Ok(Self { record, context, given, slots, calls: scenario.calls.clone() })
+    }
+
+    /// Sets what the scenario gives of a context.
+    pub fn apply(&self, context: &mut [u8]) {
+        for part in &self.given {
+            context[part.clone()].copy_from_slice(&self.context[part.clone()]);
+        }
     }
 }
 
@@ -87,7 +98,12 @@ fn places(hook: Hook, record: &Record, slot_bytes: u32) -> Vec<Place> {
     fields.map(place).collect()
 }
 
-fn set(context: &mut [u8], places: &[Place], key: &str, datum: &Datum) -> Result<(), String> {
+fn set(
+    context: &mut [u8],
+    places: &[Place],
+    key: &str,
+    datum: &Datum,
+) -> Result<Range<usize>, String> {
     let (name, inside) = key.split_once('+').unwrap_or((key, "0"));
     let inside: u32 = inside.trim().parse().map_err(|_| "the offset is not a whole number")?;
     let Some(place) = places.iter().find(|place| place.name == name.trim()) else {
@@ -107,7 +123,8 @@ fn set(context: &mut [u8], places: &[Place], key: &str, datum: &Datum) -> Result
     let field = &mut context[place.offset as usize..][..place.length as usize];
     let target = field.get_mut(inside as usize..inside as usize + bytes.len());
     target.ok_or(format!("the field has only {} bytes", place.length))?.copy_from_slice(&bytes);
-    Ok(())
+    let start = (place.offset + inside) as usize;
+    Ok(start..start + bytes.len())
 }
 
 fn ensure_callable(hook: Hook, target: &str, name: &str) -> Result<(), BadScenario> {

@@ -194,14 +194,12 @@ impl<'a> Run<'a> {
         index: Option<Reg>,
         offset: i32,
     ) -> Result<Option<u64>, FaultKind> {
-        if !self.hook.has_legacy_loads() || self.regs[Reg::R6] != address(Region::Context, 0, 0) {
+        let has_loads = self.hook.has_legacy_loads() && self.machine.framing.is_some();
+        if !has_loads || self.regs[Reg::R6] != address(Region::Context, 0, 0) {
             return Err(FaultKind::Forbidden(Region::Context));
         }
         let start = offset.wrapping_add(index.map_or(0, |reg| self.regs[reg] as i32));
-        let start = usize::try_from(start)
-            .map_err(|_| Lacking::Model("a legacy load at a negative offset".into()))?;
-        let bytes = self.machine.packet().get(start..start + size.bytes() as usize);
-        Ok(bytes.map(|bytes| read(bytes).swap_bytes() >> (64 - size.bits())))
+        Ok(self.machine.skb.load(&self.machine.packet, start, size))
     }
 
     fn operand(&self, operand: Operand) -> u64 {

@@ -33,6 +33,8 @@ fn family(def: &MapDef) -> Result<Family, String> {
         M::HASH | M::PERCPU_HASH | M::LRU_HASH | M::LRU_PERCPU_HASH => Family::Hash,
         M::PROG_ARRAY | M::ARRAY_OF_MAPS if def.value_size == 4 => Family::Array,
         M::HASH_OF_MAPS if def.value_size == 4 => Family::Hash,
+        M::SOCKMAP if matches!(def.value_size, 4 | 8) => Family::Array,
+        M::SOCKHASH if matches!(def.value_size, 4 | 8) => Family::Hash,
         M::LPM_TRIE => Family::Prefixes,
         M::DEVMAP | M::DEVMAP_HASH | M::CPUMAP | M::XSKMAP => Family::Targets,
         M::QUEUE | M::STACK => Family::Queue,

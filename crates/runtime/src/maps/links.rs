@@ -1,15 +1,15 @@
-//! Maps that hold programs or other maps.
+//! Maps that hold programs, sockets or other maps.
 //!
 //! A value is a word: 0 for none, or else the [`handle`] of a map, or one more than the number of a
-//! program.
+//! program or a socket.
 
 use kopsc_elf::{Entry, Object};
 use kopsc_isa::MapId;
-use kopsc_platform::{MapDef, MapType};
+use kopsc_platform::{MapDef, MapOp, MapType};
 
 use super::{ANY, Map};
 use crate::helpers::handle;
-use crate::{Errno, Error, Machine};
+use crate::{Errno, Error, Lacking, Machine};
 
 /// The most tail calls that one run makes.
 pub(crate) const MAX_TAIL_CALLS: usize = 33;
@@ -17,12 +17,32 @@ pub(crate) const MAX_TAIL_CALLS: usize = 33;
 /// `BPF_F_INNER_MAP`, which lets arrays of any length stand for each other.
 const ANY_LENGTH: u32 = 1 << 12;
 
+/// Whether it is a map of sockets. The runtime only redirects through one.
+pub fn holds_sockets(map_type: MapType) -> bool {
+    matches!(map_type, MapType::SOCKMAP | MapType::SOCKHASH)
+}
+
 impl Map {
-    /// Whether it holds programs or maps. See [`Machine::link`].
+    /// Whether it holds programs, sockets or maps. See [`Machine::link`].
     #[inline]
     pub fn holds_links(&self) -> bool {
         let map_type = self.def.map_type;
         matches!(map_type, MapType::PROG_ARRAY | MapType::ARRAY_OF_MAPS | MapType::HASH_OF_MAPS)
+            || holds_sockets(map_type)
+    }
+
+    /// Whether a helper can be given it, for this operation if the helper is one.
+    pub(crate) fn serves(&self, op: Option<MapOp>) -> Result<(), Lacking> {
+        self.usable()?;
+        if op.is_some() && holds_sockets(self.def.map_type) {
+            return Err(Lacking::Sockets(self.name.clone()));
+        }
+        Ok(())
+    }
+
+    /// What it holds at a key.
+    pub(crate) fn link_at(&mut self, key: &[u8]) -> Option<u64> {
+        self.slot(key).map(|slot| self.link_in(slot)).filter(|&link| link != 0)
     }
 
     #[inline]
@@ -46,14 +66,18 @@ fn is_alike(shape: &MapDef, other: &MapDef) -> bool {
 }
 
 impl Machine {
-    /// Puts the program with this name into a program array, or the map into a map of maps.
+    /// Puts the program with this name into a program array, or the map into a map of maps. A map
+    /// of sockets gets an established TCP socket, which redirects then call by that name.
     pub fn link(&mut self, map: &str, key: &[u8], name: &str) -> Result<(), Error> {
         let bad = |why: String| Error::BadEntry { map: map.into(), why };
         let outer = self.map_named(map).filter(|&id| self.maps[id].holds_links());
-        let outer = outer.ok_or_else(|| bad("it holds neither programs nor maps".into()))?;
+        let outer = outer.ok_or_else(|| bad("it holds no programs, sockets or maps".into()))?;
         let link = if self.maps[outer].def.map_type == MapType::PROG_ARRAY {
             let place = self.watch.place_of(name);
             place.ok_or_else(|| bad(format!("the object has no program `{name}`")))? as u64 + 1
+        } else if holds_sockets(self.maps[outer].def.map_type) {
+            self.connections.push(name.into());
+            self.connections.len() as u64
         } else {
             let inner = self.map_named(name);
             let inner = inner.ok_or_else(|| bad(format!("the object has no map `{name}`")))?;
@@ -77,13 +101,14 @@ impl Machine {
         map.set_link(key, link).map_err(|errno| refused(map, errno))
     }
 
-    /// The keys of a map of programs or of maps, each with the name of what it holds.
+    /// The keys of a map of programs, sockets or maps, each with the name of what it holds.
     pub fn links(&self, map: &str) -> Vec<(Vec<u8>, &str)> {
         let map = self.map_named(map).map(|id| &self.maps[id]).filter(|map| map.holds_links());
         let Some(map) = map else { return Vec::new() };
         let links = map.slots().into_iter().map(|(key, slot)| (key, map.link_in(slot)));
         let name = |link: u64| match map.def.map_type {
             MapType::PROG_ARRAY => self.program_name(link as usize - 1),
+            other if holds_sockets(other) => &self.connections[link as usize - 1],
             _ => self.maps[MapId(link as u32)].name(),
         };
         links.filter(|entry| entry.1 != 0).map(|(key, link)| (key, name(link))).collect()

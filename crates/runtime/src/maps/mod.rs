@@ -17,6 +17,7 @@ use kopsc_isa::MapId;
 use kopsc_platform::{MapDef, MapType, Special};
 
 pub(crate) use self::create::footprint;
+pub use self::links::holds_sockets;
 use self::prefixes::Prefixes;
 use self::queue::Queue;
 pub(crate) use self::ring::Ring;

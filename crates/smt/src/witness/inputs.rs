@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kopsc_isa::AluOp;
 use kopsc_platform::{Helper, Hook};
-use kopsc_scenario::{Datum, Entry, Hex, Patch, Scenario, packet_lengths};
+use kopsc_scenario::{Datum, Entry, Framing, Hex, Patch, Scenario, packet_lengths};
 
 use super::Candidate;
 use super::memory::Source;
@@ -14,6 +14,9 @@ use crate::{Input, Term, Terms};
 
 /// The most bytes that all calls of a scenario write together.
 const MAX_DATA: u64 = 1 << 20;
+
+/// The fields of a socket buffer that need not be 0 where a scenario leaves them out.
+const NOT_ZERO: [&str; 3] = ["protocol", "pkt_type", "sk"];
 
 /// What one call gave.
 struct Turn {
@@ -99,7 +102,8 @@ impl Run<'_> {
             for (index, byte) in self.path.model().bytes(self.inputs.packet, packet.len() as u64) {
                 packet[index as usize] = byte;
             }
-            scenario.packet = Some(Hex(packet));
+            let hidden = Framing::of(self.subject.hook).map_or(0, Framing::hidden_bytes);
+            scenario.packet = Some(Hex([vec![0; hidden], packet].concat()));
         }
         scenario.context = self.context();
         scenario.maps = self.first_entries();
@@ -124,7 +128,9 @@ impl Run<'_> {
     fn context(&mut self) -> BTreeMap<String, Datum> {
         let numbers = self.inputs.fields.iter();
         let numbers = numbers.map(|(key, &term)| (key.clone(), self.path.value(term)));
-        let numbers = numbers.filter(|&(_, number)| number != 0);
+        let is_skb = Framing::of_skb(self.subject.hook).is_some();
+        let numbers = numbers
+            .filter(|(key, number)| *number != 0 || is_skb && NOT_ZERO.contains(&key.as_str()));
         let mut context: BTreeMap<_, _> =
             numbers.map(|(key, number)| (key, Datum::Number(number.into()))).collect();
         for field in self.subject.object.context(self.subject.hook).fields {

@@ -1,8 +1,8 @@
 //! The calls that return a number: one case for each kind of [`Outcome`].
 
 use kopsc_isa::{AluOp, Cond, Size, UnaryOp, Width};
-use kopsc_platform::{Access, ProgramType};
-use kopsc_scenario::{Outcome, is_built_in, packet_lengths};
+use kopsc_platform::{Access, Arg, ProgramType};
+use kopsc_scenario::{Framing, Outcome, is_built_in, packet_lengths};
 
 use super::call::{Call, errno};
 use super::inputs::between;
@@ -62,7 +62,10 @@ impl Run<'_> {
             }
             _ => {
                 self.spoil(call, Life::Doubtful);
-                if !(has_maps && is_built_in(self.subject.hook, row)) {
+                // The helpers of a socket buffer may change fields, which the path does not follow.
+                let is_skbs = Framing::of_skb(self.subject.hook).is_some()
+                    && row.args.first() == Some(&Arg::Context);
+                if is_skbs || !(has_maps && is_built_in(self.subject.hook, row)) {
                     self.inputs.script(row, Term::ZERO, None);
                 }
                 return Ok(self.path.terms.unknown());

@@ -1,8 +1,14 @@
 //! The sockets that a program can look up.
 
+mod sock;
+
 use std::io;
 use std::str::FromStr;
 
+use kopsc_platform::Layouts;
+
+pub(crate) use self::sock::*;
+use crate::context::room_for_any_struct;
 use crate::pages::Pages;
 
 /// The sizes of the two forms of `struct bpf_sock_tuple`. Each ends with the destination's port.
@@ -22,26 +28,6 @@ pub enum Protocol {
 pub struct Socket {
     pub protocol: Protocol,
     pub port: u16,
-}
-
-impl Socket {
-    /// The value of a field of its `struct bpf_sock`.
-    pub(crate) fn field(self, name: &str) -> u32 {
-        const TCP_CLOSE: u32 = 7;
-        const TCP_LISTEN: u32 = 10;
-        let is_tcp = self.protocol == Protocol::Tcp;
-        match name {
-            "family" => libc::AF_INET6 as u32,
-            "type" if is_tcp => libc::SOCK_STREAM as u32,
-            "type" => libc::SOCK_DGRAM as u32,
-            "protocol" => self.protocol as u32,
-            "src_port" => self.port.into(),
-            "state" if is_tcp => TCP_LISTEN,
-            "state" => TCP_CLOSE,
-            "rx_queue_mapping" => u32::MAX,
-            _ => 0,
-        }
-    }
 }
 
 /// Text that names no [`Socket`].
@@ -65,7 +51,7 @@ impl FromStr for Socket {
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub socket: Socket,
-    /// Stands for the kernel's `struct sock`, and reads as zeros.
+    /// The kernel's `struct sock`.
     memory: Pages,
     /// How often the current run holds it.
     references: u64,
@@ -83,9 +69,12 @@ impl Entry {
 pub(crate) struct Sockets(Vec<Entry>);
 
 impl Sockets {
-    pub fn add(&mut self, socket: Socket) -> io::Result<()> {
+    pub fn add(&mut self, socket: Socket, layouts: &Layouts) -> io::Result<()> {
         if self.0.iter().all(|entry| entry.socket != socket) {
-            let memory = Pages::with_protection(4096, libc::PROT_READ)?;
+            let room = room_for_any_struct(layouts);
+            let mut memory = Pages::new(room)?;
+            Sock::listening(socket).export(memory.bytes_mut(0..room), layouts);
+            memory.protect(0..room, libc::PROT_READ)?;
             self.0.push(Entry { socket, memory, references: 0 });
         }
         Ok(())

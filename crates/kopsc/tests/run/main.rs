@@ -2,6 +2,11 @@
 
 #![cfg(target_arch = "x86_64")]
 
+mod engines;
+mod maps;
+mod skb;
+mod tail_calls;
+
 use std::fs;
 use std::process::Command;
 
@@ -13,6 +18,8 @@ const HEADERS: &str = r#"
 #include <bpf/bpf_helpers.h>
 char LICENSE[] SEC("license") = "GPL";
 "#;
+
+const LEVELS: [&str; 3] = ["-O0", "-O1", "-O2"];
 
 /// Numbers the packets in their first bytes, reports each number, and drops the even ones.
 const COUNTER: &str = r#"
@@ -57,11 +64,26 @@ impl Folder {
     }
 
     fn runs(&self, flags: &str) -> Vec<Value> {
+        self.report(flags)["runs"].as_array().unwrap().clone()
+    }
+
+    /// The report that all levels give, without its time.
+    fn agreed(&self, flags: &str) -> Value {
+        let [model, others @ ..] = LEVELS.map(|level| {
+            let mut report = self.report(&format!("{level} {flags}"));
+            report["ns_per_run"].take();
+            report
+        });
+        others.iter().for_each(|other| assert_eq!(*other, model));
+        model
+    }
+
+    fn report(&self, flags: &str) -> Value {
         let output = self.run(&format!("--format json {flags}"));
         assert_eq!(output.status, 0, "{}", output.stderr);
         let report: Value = output.stdout.parse().unwrap();
         assert!(report["version"] == 1 && report["ns_per_run"].is_f64(), "{report}");
-        report["runs"].as_array().unwrap().clone()
+        report
     }
 
     #[track_caller]
@@ -183,12 +205,32 @@ fn one_of_several_programs_is_picked() {
 }
 
 #[test]
-fn a_helper_that_the_runtime_lacks_is_named() {
+fn what_the_runtime_lacks_is_named() {
     let folder = Folder::new(
-        r#"SEC("xdp") int f(void *c) { struct bpf_fib_lookup p = {}; return bpf_fib_lookup(c, &p, sizeof(p), 0); }"#,
+        r#"SEC("xdp") int f(void *c) { struct bpf_fib_lookup p = {}; return bpf_fib_lookup(c, &p, sizeof(p), 0); }
+        struct { __uint(type, BPF_MAP_TYPE_BLOOM_FILTER); __uint(max_entries, 8); __type(value, int); } bloom SEC(".maps");
+        struct { __uint(type, BPF_MAP_TYPE_SOCKMAP); __uint(max_entries, 1); __type(key, int); __type(value, int); } socks SEC(".maps");
+        struct { __uint(type, BPF_MAP_TYPE_XSKMAP); __uint(max_entries, 1); __type(key, int); __type(value, int); } xsks SEC(".maps");
+        SEC("xdp") int map(void *c) { int v = 1; return bpf_map_peek_elem(&bloom, &v); }
+        SEC("tc") int socket(void *c) { int k = 0; return bpf_map_delete_elem(&socks, &k); }
+        SEC("xdp") int queue(void *c) { int k = 0; struct bpf_xdp_sock *s = bpf_map_lookup_elem(&xsks, &k); return s ? s->queue_id : 0; }
+        SEC("xdp") int kernel(void *c) { return ((volatile int *)&xsks)[7]; }
+        SEC("tc") int flow(void *c) { return bpf_get_hash_recalc(c); }
+        SEC("sockops") int hook(void *c) { return 1; }
+        SEC("xdp") int fine(void *c) { return 3; }"#,
     );
-    folder.fails("-O0", "no helper `bpf_fib_lookup`");
-    folder.fails("-O2", "no helper `bpf_fib_lookup`");
+    for level in LEVELS {
+        let fails = |program, cause| folder.fails(&format!("{level} --program {program}"), cause);
+        fails("f", "no helper `bpf_fib_lookup`");
+        fails("map", "cannot hold the map `bloom`");
+        fails("socket", "only redirect through a map of sockets such as `socks`");
+        fails("flow", "`bpf_get_hash_recalc` needs");
+    }
+    folder.fails("--program f", "`f`, prog.c:5: ");
+    folder.fails("--program queue", "the `queue_id` of an XDP socket");
+    folder.fails("--program kernel", "a load from the kernel's structs");
+    folder.fails("--program hook", "no context for the section `sockops`");
+    assert_eq!(folder.agreed("--program fine")["runs"][0]["return"], 3);
 }
 
 #[test]
