@@ -181,6 +181,14 @@ impl Machine {
         self.maps.values_mut().iter_mut().find(|map| map.name() == name && map.usable().is_ok())
     }
 
+    /// The same, or why there is none.
+    pub fn held_map(&mut self, name: &str) -> Result<&mut Map, Error> {
+        let unknown = || Error::BadEntry { map: name.into(), why: "the object has none".into() };
+        let id = self.map_named(name).ok_or_else(unknown)?;
+        self.maps[id].usable()?;
+        Ok(&mut self.maps[id])
+    }
+
     pub(crate) fn map_named(&self, name: &str) -> Option<MapId> {
         self.maps.iter().find(|(_, map)| map.name() == name).map(|(id, _)| id)
     }

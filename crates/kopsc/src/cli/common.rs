@@ -122,14 +122,24 @@ impl ObjectArgs {
     /// Reads an object, and applies the configuration and then these flags. The error does not
     /// name the file.
     pub fn read(&self, path: &Path, kernel: &Arc<LazyKernel>) -> anyhow::Result<Object> {
-        Ok(self.read_configured(path, kernel)?.0)
+        Ok(self.read_configured(path, kernel, self.program.clone())?.0)
     }
 
     /// As [`read`](Self::read), for a command on one file: the error names it, and a note names
     /// the globals that the configuration set.
     pub fn open(&self, path: &Path, kernel: &Arc<LazyKernel>) -> anyhow::Result<Object> {
+        self.open_with(path, kernel, self.program.clone())
+    }
+
+    /// As [`open`](Self::open), and keeps only `program` if that is given.
+    pub fn open_with(
+        &self,
+        path: &Path,
+        kernel: &Arc<LazyKernel>,
+        program: Option<String>,
+    ) -> anyhow::Result<Object> {
         let config = self.config()?;
-        let read = self.read_configured(path, kernel);
+        let read = self.read_configured(path, kernel, program);
         ensure_read(kernel)?;
         let (object, set) = read.with_context(|| path.display().to_string())?;
         if !set.is_empty() {
@@ -143,6 +153,7 @@ impl ObjectArgs {
         &self,
         path: &Path,
         kernel: &Arc<LazyKernel>,
+        program: Option<String>,
     ) -> anyhow::Result<(Object, Vec<&str>)> {
         let config = self.config()?;
         let mut object = kopsc::read_object_for(path, kernel.clone())?;
@@ -161,7 +172,7 @@ impl ObjectArgs {
         }
         let types = [&config.types[..], &self.types].concat();
         let selection = Selection {
-            program: self.program.clone(),
+            program,
             types,
             globals,
             cancel: self.cancel || config.cancel,

@@ -166,7 +166,7 @@ fn bad_packets_are_named() {
         ("--pcap", &whole[..whole.len() - 1], "packet 2: the capture is truncated"),
         ("--pcap", &whole_ng[..whole_ng.len() - 1], "packet 2: the capture is truncated"),
         ("--pcap", &pcap(1, &[]), "no packets"),
-        ("--pcap", &pcap(113, &[(20, 20)]), "LINUX_SLL, and XDP needs Ethernet"),
+        ("--pcap", &pcap(113, &[(20, 20)]), "LINUX_SLL, and a run needs Ethernet"),
         ("--pcap", &pcapng(101), "needs Ethernet"),
         ("--pcap", &pcap(1, &[(20, 60)]), "only 20 of its 60 bytes"),
         ("--pcap", &pcap(1, &[(20, 20), (9000, 9000)]), "packet 2: the packet has more than"),

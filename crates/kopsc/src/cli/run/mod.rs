@@ -1,6 +1,8 @@
 //! `kopsc run`: runs a program on packets, in user space.
 
+mod maps;
 mod packets;
+mod programs;
 mod report;
 mod runner;
 
@@ -8,13 +10,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kopsc::kernel::LazyKernel;
 use kopsc::{Arch, Object, ProgramReport, Verdict, printable};
 use kopsc_elf::Program;
-use kopsc_runtime::{BadScenario, Lacking, Socket, check_packet};
-use kopsc_scenario::Scenario;
+use kopsc_runtime::{BadScenario, Lacking, Socket, check_packet_for};
+use kopsc_scenario::{Framing, Scenario};
 
+use self::maps::{Dump, MapArgs, Preload};
 use self::report::Report;
 use self::runner::Runner;
 use super::cancel::CancelArgs;
@@ -43,7 +46,7 @@ pub struct Args {
     #[command(flatten)]
     tuning: TuningArgs,
 
-    /// Run on the Ethernet frame that is the whole of this file
+    /// Run on the Ethernet frame that is the whole of this file; for sk_skb, on its bytes as a stream's
     #[arg(long = "packet", value_name = "FILE")]
     packets: Vec<PathBuf>,
 
@@ -58,6 +61,9 @@ pub struct Args {
     /// The same, with the JSON itself as the argument
     #[arg(long, value_name = "JSON", conflicts_with = "scenario")]
     scenario_text: Option<String>,
+
+    #[command(flatten)]
+    maps: MapArgs,
 
     /// Run this often on each packet, without restoring it in between
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
@@ -96,20 +102,28 @@ pub fn run(args: &Args) -> Result<Outcome> {
         ensure!(Arch::HOST == Some(arch), "{}; `-O0` runs anywhere", Lacking::Host(arch));
     }
     let kernel = Arc::new(args.object.kernel()?);
-    let object = args.object.open(&args.path, &kernel)?;
-    let named = || args.path.display().to_string();
-    let program = only_program(&object).with_context(named)?;
+    let mut object = args.object.open_with(&args.path, &kernel, None)?;
+    let preload = args.maps.read(&object)?;
+    preload.link(&mut object)?;
+    programs::keep_reachable(&mut object, args.object.program.as_deref())
+        .with_context(|| args.path.display().to_string())?;
+    let program = &object.programs[0];
     let scenario = args.scenario()?;
     let inputs = args.inputs(program, &scenario)?;
     let fitness = object.fit_to_run();
     ensure_known(&args.path, fitness.clone())?;
-    let job = Job { args, object: &object, program, kernel: &kernel, scenario, inputs };
+    let job = Job { args, object: &object, program, kernel: &kernel, scenario, preload, inputs };
     match args.level {
         Level::Interpreted if fitness.is_ok() => job.interpret(),
         Level::Interpreted => job.run_native(kopsc::Level::default()),
         Level::Native(level) => job.run_native(level),
     }
 }
+
+/// What the user gave does not fit the maps. That says nothing of the program.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadInput(String);
 
 /// All that the command line gave.
 struct Job<'a> {
@@ -118,6 +132,7 @@ struct Job<'a> {
     program: &'a Program,
     kernel: &'a LazyKernel,
     scenario: Scenario,
+    preload: Preload,
     inputs: Vec<Vec<u8>>,
 }
 
@@ -127,6 +142,10 @@ impl Job<'_> {
         let Some(verified) = verify(&args.path, object, self.kernel, args.format)? else {
             return Ok(Outcome::Refused);
         };
+        let hint = "`-O0` runs any program, up to what a scenario does not give";
+        verified
+            .fit_for_user_space()
+            .map_err(|why| anyhow!("{}: {why}; {hint}", args.path.display()))?;
         let options = args.tuning.options(Arch::HOST.unwrap_or_default(), level)?;
         let runner = Runner::native(object, program, &verified, &options);
         self.print(&self.run_all(runner)?)
@@ -135,23 +154,23 @@ impl Job<'_> {
     fn interpret(&self) -> Result<Outcome> {
         let reports = kopsc::check(self.object);
         ensure_read(self.kernel)?;
-        let verdict = reports[0].verdict;
-        if verdict == Verdict::Unsupported {
+        if reports.iter().any(|report| report.verdict == Verdict::Unsupported) {
             return self.refuse(reports);
         }
-        let is_rejected = verdict == Verdict::Rejected;
+        let rejected = reports.iter().find(|report| report.verdict == Verdict::Rejected);
+        let (is_rejected, name) = (rejected.is_some(), rejected.map(|report| report.name.clone()));
         let runner = Runner::interpreted(self.object, self.program, &self.scenario, is_rejected);
         match self.run_all(runner) {
             Ok(report) if is_rejected => {
                 if report.fault.is_none() {
-                    let name = printable(&self.program.name);
+                    let name = printable(name.as_deref().unwrap_or_default());
                     eprintln!(
                         "note: no run faulted, but `{name}` is rejected; `kopsc check` says why"
                     );
                 }
                 self.print(&report).map(|_| Outcome::Refused)
             }
-            Err(error) if is_rejected && !error.is::<BadScenario>() => {
+            Err(error) if is_rejected && !error.is::<BadScenario>() && !error.is::<BadInput>() => {
                 eprintln!("note: the run could not go on: {}", printable(&format!("{error:#}")));
                 self.refuse(reports)
             }
@@ -162,7 +181,14 @@ impl Job<'_> {
     fn run_all(&self, runner: Result<Runner>) -> Result<Report> {
         let mut runner = runner.with_context(|| self.args.path.display().to_string())?;
         runner.prepare(&self.scenario, &self.args.sockets, self.args.cancel)?;
-        runner.run_all(&self.inputs, self.args.repeat)
+        let bad = |error| anyhow!(BadInput(format!("{error:#}")));
+        self.preload.fill(&mut runner.machine).map_err(bad)?;
+        let maps = self.args.maps.to_print(self.object, &mut runner.machine).map_err(bad)?;
+        let report = runner.run_all(&self.inputs, self.args.repeat)?;
+        Ok(Report {
+            maps: maps.map(|maps| Dump::new(self.object, &maps, &mut runner.machine)),
+            ..report
+        })
     }
 
     fn refuse(&self, reports: Vec<ProgramReport>) -> Result<Outcome> {
@@ -185,14 +211,6 @@ impl Job<'_> {
     }
 }
 
-fn only_program(object: &Object) -> Result<&Program> {
-    let [program] = &object.programs[..] else {
-        let names: Vec<_> = object.programs.iter().map(|program| program.name.as_str()).collect();
-        bail!("the object has several programs; pick one with `--program`: {}", names.join(", "));
-    };
-    Ok(program)
-}
-
 impl Args {
     fn scenario(&self) -> Result<Scenario> {
         let (text, name) = match (&self.scenario, &self.scenario_text) {
@@ -211,15 +229,21 @@ impl Args {
 
     /// Every packet is read before any runs, so that a bad one gives no partial report.
     fn inputs(&self, program: &Program, scenario: &Scenario) -> Result<Vec<Vec<u8>>> {
-        let mut inputs = Vec::new();
+        let (mut inputs, framing) = (Vec::new(), program.hook.and_then(Framing::of));
         if let Some(packet) = &scenario.packet {
-            check_packet(&packet.0).context("in the scenario")?;
+            check_packet_for(framing, &packet.0).context("in the scenario")?;
             inputs.push(packet.0.clone());
         }
         for path in &self.packets {
-            inputs.push(packets::read_packet(path).with_context(|| path.display().to_string())?);
+            inputs.push(
+                packets::read_packet(path, framing).with_context(|| path.display().to_string())?,
+            );
         }
         if let Some(path) = &self.pcap {
+            ensure!(
+                framing != Some(Framing::Stream),
+                "an sk_skb program sees the bytes of a stream, and no frames; give them to `--packet`"
+            );
             inputs.extend(packets::read_capture(path).with_context(|| path.display().to_string())?);
         }
         if inputs.is_empty() {

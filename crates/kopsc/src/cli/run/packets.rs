@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kopsc::InputError;
-use kopsc_runtime::{MAX_PACKET, check_packet};
+use kopsc_runtime::{MAX_PACKET, check_packet, check_packet_for};
+use kopsc_scenario::Framing;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapParseError, PcapParser};
 use pcap_file::pcapng::{Block, PcapNgParseError, PcapNgParser};
@@ -36,8 +37,8 @@ fn open(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// Reads a file that holds one Ethernet frame and nothing else.
-pub fn read_packet(path: &Path) -> Result<Vec<u8>> {
+/// Reads a file that holds one packet and nothing else.
+pub fn read_packet(path: &Path, framing: Option<Framing>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open(path)?.take(MAX_PACKET as u64 + 1).read_to_end(&mut bytes)?;
     // The version or the byte-order mark tells a capture from an address that starts like one.
@@ -47,7 +48,7 @@ pub fn read_packet(path: &Path) -> Result<Vec<u8>> {
         None => false,
     };
     ensure!(!is_capture, "this is a capture, not one packet; give it to `--pcap`");
-    check_packet(&bytes)?;
+    check_packet_for(framing, &bytes)?;
     Ok(bytes)
 }
 
@@ -117,7 +118,7 @@ impl Packets {
         let check = || {
             ensure!(
                 link == DataLink::ETHERNET,
-                "its link type is {link:?}, and XDP needs Ethernet"
+                "its link type is {link:?}, and a run needs Ethernet"
             );
             let len = data.len();
             ensure!(

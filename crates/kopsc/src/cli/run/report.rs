@@ -5,7 +5,10 @@ use std::io::{self, Write};
 
 use kopsc::{printable, printable_json};
 use kopsc_platform::cancel::Cause;
+use kopsc_scenario::{Framing, Hex};
 use serde::{Serialize, Serializer};
+
+use super::maps::Dump;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -18,9 +21,12 @@ pub struct Report {
     pub cancellations: u64,
     /// Whether the program is stopped after the last of them.
     pub stopped: bool,
-    /// Whether results are XDP's actions.
+    /// Their entries at the end, if they were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maps: Option<Dump>,
+    /// It tells what results mean.
     #[serde(skip)]
-    pub is_xdp: bool,
+    pub framing: Option<Framing>,
 }
 
 /// An unsafe step that the interpreter did not take.
@@ -46,6 +52,9 @@ pub struct Cancellation {
 /// An instruction and its source, as far as they are known.
 #[derive(Serialize)]
 pub struct Place {
+    /// The program, if a tail call has entered it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub insn: Option<u32>,
@@ -81,7 +90,9 @@ impl Place {
         let Some(insn) = self.insn else { return Ok(()) };
         let place =
             self.file.as_ref().zip(self.line).map(|(file, line)| format!("{file}:{line}, "));
-        writeln!(out, "  at {}instruction {insn}", printable(&place.unwrap_or_default()))?;
+        let program = self.program.as_ref().map_or(String::new(), |name| format!(" of `{name}`"));
+        let place = place.unwrap_or_default();
+        writeln!(out, "  at {}instruction {insn}{}", printable(&place), printable(&program))?;
         match self.text.trim() {
             "" => Ok(()),
             text => writeln!(out, "  | {}", printable(text)),
@@ -104,6 +115,27 @@ pub struct Run {
     pub cancellation: Option<Cancellation>,
     /// Whether the program was stopped already, and did not run.
     pub skipped: bool,
+    /// The programs that it entered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tail_calls: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub redirects: Vec<Redirect>,
+    /// The fields of its socket buffer that it has set.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub skb: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Serialize)]
+pub struct Redirect {
+    ifindex: u32,
+    way: &'static str,
+    copy: Option<Hex>,
+}
+
+impl From<&kopsc_runtime::Redirect> for Redirect {
+    fn from(it: &kopsc_runtime::Redirect) -> Self {
+        Self { ifindex: it.ifindex, way: it.way.name(), copy: it.copy.clone().map(Hex) }
+    }
 }
 
 #[derive(Serialize)]
@@ -122,13 +154,18 @@ fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error>
     serializer.serialize_str(&hex(bytes))
 }
 
-fn action_name(action: u32, is_xdp: bool) -> String {
-    if !is_xdp {
-        return format!("returning {}", action.cast_signed());
+fn action_name(action: u32, framing: Option<Framing>) -> String {
+    const XDP: [&str; 5] = ["ABORTED", "DROP", "PASS", "TX", "REDIRECT"];
+    #[rustfmt::skip]
+    const TC: [&str; 10] =
+        ["UNSPEC", "OK", "RECLASSIFY", "SHOT", "PIPE", "STOLEN", "QUEUED", "REPEAT", "REDIRECT", "TRAP"];
+    let number = action.cast_signed();
+    match (framing, XDP.get(action as usize), TC.get(action.wrapping_add(1) as usize)) {
+        (Some(Framing::Xdp), Some(name), _) => format!("XDP_{name}"),
+        (Some(Framing::Xdp), None, _) => format!("{number} (not an XDP action)"),
+        (Some(Framing::Link), _, Some(name)) => format!("TC_ACT_{name}"),
+        _ => format!("returning {number}"),
     }
-    const NAMES: [&str; 5] = ["XDP_ABORTED", "XDP_DROP", "XDP_PASS", "XDP_TX", "XDP_REDIRECT"];
-    let invalid = || format!("{} (not an XDP action)", action.cast_signed());
-    NAMES.get(action as usize).map_or_else(invalid, |&name| name.into())
 }
 
 fn count(number: usize, noun: &str) -> String {
@@ -148,28 +185,22 @@ impl Report {
             writeln!(
                 out,
                 "packet {number}: {}, {}",
-                action_name(run.action, self.is_xdp),
+                action_name(run.action, self.framing),
                 run.change(input)
             )?;
-            if let Some(cancellation) = &run.cancellation {
-                cancellation.write(out)?;
-            }
-            if !run.metadata.is_empty() {
-                writeln!(out, "  metadata: {}", hex(&run.metadata))?;
-            }
-            for record in &run.records {
-                writeln!(out, "  record in {}: {}", printable(&record.map), hex(&record.data))?;
-            }
-            if run.leaked > 0 {
-                writeln!(out, "  records, references and locks still held: {}", run.leaked)?;
-            }
+            run.write_details(out)?;
         }
-        if let Some(fault) = &self.fault {
-            return fault.write(out);
+        match &self.fault {
+            Some(fault) => fault.write(out)?,
+            None => self.write_totals(out, &totals)?,
         }
+        self.maps.iter().try_for_each(|maps| maps.write(out))
+    }
+
+    fn write_totals(&self, out: &mut impl Write, totals: &BTreeMap<u32, usize>) -> io::Result<()> {
         let totals = totals
             .iter()
-            .map(|(&action, total)| format!("{total} {}", action_name(action, self.is_xdp)));
+            .map(|(&action, total)| format!("{total} {}", action_name(action, self.framing)));
         let (packets, totals) = (count(self.runs.len(), "packet"), totals.collect::<Vec<_>>());
         write!(out, "{packets}: {}; ", totals.join(", "))?;
         if self.cancellations > 0 {
@@ -181,6 +212,36 @@ impl Report {
 }
 
 impl Run {
+    fn write_details(&self, out: &mut impl Write) -> io::Result<()> {
+        if !self.tail_calls.is_empty() {
+            writeln!(out, "  tail calls: {}", printable(&self.tail_calls.join(", ")))?;
+        }
+        if let Some(cancellation) = &self.cancellation {
+            cancellation.write(out)?;
+        }
+        if !self.metadata.is_empty() {
+            writeln!(out, "  metadata: {}", hex(&self.metadata))?;
+        }
+        if !self.skb.is_empty() {
+            let fields: Vec<_> =
+                self.skb.iter().map(|(name, value)| format!("{name} {value}")).collect();
+            writeln!(out, "  set: {}", fields.join(", "))?;
+        }
+        for Redirect { ifindex, way, copy } in &self.redirects {
+            match copy {
+                Some(bytes) => writeln!(out, "  copy to device {ifindex} ({way}): {bytes}")?,
+                None => writeln!(out, "  redirected to device {ifindex} ({way})")?,
+            }
+        }
+        for record in &self.records {
+            writeln!(out, "  record in {}: {}", printable(&record.map), hex(&record.data))?;
+        }
+        if self.leaked > 0 {
+            writeln!(out, "  records, references and locks still held: {}", self.leaked)?;
+        }
+        Ok(())
+    }
+
     fn change(&self, input: &[u8]) -> String {
         let changed = input.iter().zip(&self.packet).filter(|(old, new)| old != new).count();
         match (input.len(), self.packet.len()) {

@@ -8,13 +8,12 @@ use anyhow::{Context, Result, anyhow};
 use kopsc::{Object, Options, Verified};
 use kopsc_elf::Program;
 use kopsc_isa::InsnId;
-use kopsc_platform::ProgramType;
 use kopsc_runtime::{
     self as runtime, Ending, FaultKind, Image, Interpreter, Machine, Socket, Timed,
 };
-use kopsc_scenario::Scenario;
+use kopsc_scenario::{Framing, Scenario};
 
-use super::report::{Cancellation, Fault, Place, Record, Report, Run};
+use super::report::{Cancellation, Fault, Place, Record, Redirect, Report, Run};
 use crate::cli::cancel::CancelArgs;
 
 /// A rejected program may never end, so it gets fewer steps.
@@ -29,8 +28,9 @@ pub struct Runner<'a> {
     object: &'a Object,
     program: &'a Program,
     engine: Engine,
-    machine: Machine,
-    lines: OnceCell<Vec<(InsnId, &'a str, u32)>>,
+    pub machine: Machine,
+    /// Those of each program.
+    lines: Vec<OnceCell<Vec<(InsnId, &'a str, u32)>>>,
 }
 
 impl<'a> Runner<'a> {
@@ -49,7 +49,13 @@ impl<'a> Runner<'a> {
         }
         let engine = Engine::Interpreter(interpreter.into());
         let machine = machine(object, &Options::default())?;
-        Ok(Self { object, program, engine, machine, lines: OnceCell::new() })
+        Ok(Self {
+            object,
+            program,
+            engine,
+            machine,
+            lines: vec![OnceCell::new(); object.programs.len()],
+        })
     }
 
     #[allow(unsafe_code)]
@@ -64,7 +70,13 @@ impl<'a> Runner<'a> {
         compiled.check_host_cpu()?;
         // SAFETY: the compiler has just made this code for this object, these layouts and this CPU.
         let engine = Engine::Native(unsafe { Image::load(&compiled.native, &machine) }?);
-        Ok(Self { object, program, engine, machine, lines: OnceCell::new() })
+        Ok(Self {
+            object,
+            program,
+            engine,
+            machine,
+            lines: vec![OnceCell::new(); object.programs.len()],
+        })
     }
 
     pub fn prepare(
@@ -105,11 +117,20 @@ impl<'a> Runner<'a> {
             eprintln!("note: the report leaves out the {later_records} records of later repeats");
         }
         let ns = elapsed.as_nanos() as f64 / count.max(1) as f64;
-        let is_xdp = self.program.hook.is_some_and(|hook| hook.program_type == ProgramType::Xdp);
+        let framing = self.program.hook.and_then(Framing::of);
         let (ns_per_run, cancellations) =
             ((ns * 10.0).round() / 10.0, self.machine.cancellations());
         let stopped = self.machine.is_stopped(&self.program.name);
-        Ok(Report { version: 1, ns_per_run, runs, fault, cancellations, stopped, is_xdp })
+        Ok(Report {
+            version: 1,
+            ns_per_run,
+            runs,
+            fault,
+            cancellations,
+            stopped,
+            maps: None,
+            framing,
+        })
     }
 
     /// What the first repeat did, and the time of all.
@@ -134,7 +155,7 @@ impl<'a> Runner<'a> {
 
     /// A fault of the program, or else an error that says where the interpreter could not go on.
     fn locate(&self, fault: runtime::Fault, run: usize) -> Result<Fault> {
-        let (source, insn) = (self.program.sources.source(fault.at), fault.at.0);
+        let (source, insn) = (self.last_program().1.sources.source(fault.at), fault.at.0);
         let error = match fault.kind {
             kind if kind.is_unsafe() => {
                 let place = self.place(Some(fault.at));
@@ -147,15 +168,29 @@ impl<'a> Runner<'a> {
         Err(error.context(format!("{}instruction {insn}", line.unwrap_or_default())))
     }
 
+    /// The program in which the last run ended, and its place in the object.
+    fn last_program(&self) -> (usize, &'a Program) {
+        let name = self.machine.last_callee().unwrap_or(&self.program.name);
+        let mut programs = self.object.programs.iter().enumerate();
+        programs.find(|(_, program)| program.name == name).unwrap_or((0, self.program))
+    }
+
     /// Code of `kflex.h` is shown by the line that calls it.
     fn place(&self, insn: Option<InsnId>) -> Place {
-        let lines = self.lines.get_or_init(|| self.program.users_lines());
+        let (index, program) = self.last_program();
+        let lines = self.lines[index].get_or_init(|| program.users_lines());
         let run = insn.and_then(|insn| lines[..lines.partition_point(|run| run.0 <= insn)].last());
         let (file, line) = run.map(|&(_, file, line)| (file, line)).unzip();
-        let mut sources = self.program.sources.all();
+        let mut sources = program.sources.all();
         let source = sources.find(|it| Some(it.line) == line && Some(&*it.file) == file);
         let text = source.map(|source| source.text.to_string()).unwrap_or_default();
-        Place { file: file.map(String::from), line, insn: insn.map(|insn| insn.0), text }
+        Place {
+            program: self.machine.last_callee().map(String::from),
+            file: file.map(String::from),
+            line,
+            insn: insn.map(|insn| insn.0),
+            text,
+        }
     }
 
     fn outcome(&mut self, result: u64) -> Run {
@@ -163,7 +198,7 @@ impl<'a> Runner<'a> {
             Ending::Cancelled(point) => Some(Cancellation {
                 cause: point.cause,
                 place: self.place(point.insn),
-                stopped: self.machine.is_stopped(&self.program.name),
+                stopped: self.machine.is_stopped(&self.last_program().1.name),
             }),
             Ending::Returned | Ending::Skipped => None,
         };
@@ -182,6 +217,9 @@ impl<'a> Runner<'a> {
             leaked: self.machine.leaked(),
             metadata: self.machine.metadata().into(),
             records: records.map(named).collect(),
+            tail_calls: self.machine.tail_calls().map(String::from).collect(),
+            redirects: self.machine.redirects(result).map(Redirect::from).collect(),
+            skb: self.machine.annotations().into_iter().collect(),
         }
     }
 }

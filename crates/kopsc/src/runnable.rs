@@ -1,0 +1,60 @@
+//! The part of native code that the user-space runtime can serve.
+
+use kopsc_isa::{Insn, InsnId, Wide};
+use kopsc_platform::View;
+use kopsc_runtime::{Lacking, serves_native_call};
+use kopsc_scenario::Framing;
+use kopsc_verifier::Memory;
+
+use crate::Verified;
+
+/// Something in a program that only a kernel can serve.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{program}`{}: {lacking}", place.as_ref().map_or(String::new(), |place| format!(", {place}")))]
+pub struct Unrunnable {
+    program: String,
+    place: Option<String>,
+    lacking: Lacking,
+}
+
+impl Verified<'_> {
+    /// Whether the user-space runtime has every context, call and struct of the kernel that the
+    /// native code of these programs can reach. It names the maps that it lacks when it loads that.
+    pub fn fit_for_user_space(&self) -> Result<(), Box<Unrunnable>> {
+        for proof in &self.programs {
+            let program = proof.program();
+            let mut reached =
+                proof.code().insns().ids().filter(|&at| proof.facts().insns[at].reached);
+            let place = |at: InsnId| match program.sources.source(at) {
+                Some(source) => format!("{}:{}", source.file, source.line),
+                None => format!("instruction {at}"),
+            };
+            let first = match Framing::of(proof.hook()) {
+                Some(_) => reached.find_map(|at| Some((lacking(proof, at)?, Some(place(at))))),
+                None => Some((Lacking::Section(program.section.clone()), None)),
+            };
+            if let Some((lacking, place)) = first {
+                return Err(Unrunnable { program: program.name.clone(), place, lacking }.into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn lacking(proof: &kopsc_verifier::Verified, at: InsnId) -> Option<Lacking> {
+    let facts = &proof.facts().insns[at];
+    let is_served = proof.row(at).is_some_and(|row| serves_native_call(proof.hook(), row));
+    let name = |id| proof.object().externs[id].name();
+    Some(match (proof.code()[at], facts.memory.one()) {
+        (Insn::CallHelper(id), _) if !is_served => Lacking::Helper(id),
+        (Insn::CallKernel(id), _) if !is_served => Lacking::Function(name(id).into()),
+        (Insn::Set { value: Wide::Extern(id), .. }, _) => {
+            Lacking::Model(format!("the kernel's `{}`", name(id)))
+        }
+        _ if facts.may_fault => Lacking::Model("a load from the kernel's structs".into()),
+        (_, Some(Memory::Context(field))) if View::XdpSocket.record().fields.contains(field) => {
+            Lacking::Model(format!("the `{}` of an XDP socket", field.name))
+        }
+        _ => return None,
+    })
+}
