@@ -121,6 +121,11 @@ impl OpenObject {
         }
     }
 
+    /// It is valid as long as the object is.
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
     fn maps(&self) -> Result<Vec<Handle>> {
         list(|last| {
             // SAFETY: the types are those of <bpf/libbpf.h>, and the object is open.

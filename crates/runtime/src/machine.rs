@@ -90,7 +90,12 @@ impl Machine {
             chain: Vec::new(),
             running: None,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            maps: object.maps.values().iter().map(Map::new).collect::<Result<_, _>>()?,
+            maps: object
+                .maps
+                .values()
+                .iter()
+                .map(|map| Map::new(map, &layouts))
+                .collect::<Result<_, _>>()?,
             packet: Packet::new(&layouts)?,
             framing: object.programs.first().and_then(|first| Framing::of_skb(first.hook?)),
             skb: Skb::default(),

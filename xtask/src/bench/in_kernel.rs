@@ -2,12 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_char, c_int};
 use std::fs;
 use std::path::Path;
+use std::ptr;
 
 use anyhow::{Context, Result, ensure};
+use kopsc_platform::MapDef;
 
+use super::effect::Entries;
 use crate::libbpf::{Handle, OpenObject, call, check};
 
 /// `struct bpf_test_run_opts`.
@@ -38,7 +41,7 @@ struct ProgramInfo {
 
 pub struct KernelProgram {
     /// It owns the descriptor.
-    _object: OpenObject,
+    object: OpenObject,
     fd: c_int,
 }
 
@@ -52,7 +55,7 @@ pub struct TestResult {
 }
 
 impl KernelProgram {
-    /// Loads an object of one program.
+    /// Loads an object, whose first program is the one that runs.
     pub fn load(path: &Path) -> Result<Self> {
         let mut object = OpenObject::new(fs::read(path)?)?;
         object
@@ -61,7 +64,7 @@ impl KernelProgram {
         let program = *object.programs()?.first().context("it has no program")?;
         // SAFETY: the types are those of <bpf/libbpf.h>, and the handle is from the open object.
         let fd = check(unsafe { call!(bpf_program__fd(program => Handle) -> c_int) })?;
-        Ok(Self { _object: object, fd })
+        Ok(Self { object, fd })
     }
 
     /// The size of the JIT's code, with all its functions.
@@ -76,9 +79,36 @@ impl KernelProgram {
         Ok(info.jited_prog_len)
     }
 
+    /// The keys and values of a map that has one value for each key, by the bytes of the keys.
+    pub fn entries(&self, name: &str, def: &MapDef) -> Result<Entries> {
+        let (name, mut entries) = (CString::new(name)?, Entries::new());
+        // SAFETY: the types are those of <bpf/libbpf.h> and <bpf/bpf.h>, the object is open, and
+        // the buffers have the map's sizes.
+        unsafe {
+            let fd = check(call!(bpf_object__find_map_fd_by_name(
+                self.object.handle() => Handle, name.as_ptr() => *const c_char) -> c_int))?;
+            loop {
+                let (mut key, mut value) =
+                    (vec![0; def.key_size as usize], vec![0; def.value_size as usize]);
+                let last = entries.last().map_or(ptr::null(), |last| last.0.as_ptr());
+                let status = call!(bpf_map_get_next_key(
+                    fd => c_int, last => *const u8, key.as_mut_ptr() => *mut u8) -> c_int);
+                if status == -libc::ENOENT {
+                    break;
+                }
+                check(status)?;
+                check(call!(bpf_map_lookup_elem(
+                    fd => c_int, key.as_ptr() => *const u8, value.as_mut_ptr() => *mut u8) -> c_int))?;
+                entries.push((key, value));
+            }
+        }
+        entries.sort();
+        Ok(entries)
+    }
+
     /// Runs the program `repeat` times on one copy of `packet`.
     pub fn run(&self, packet: &[u8], repeat: u32) -> Result<TestResult> {
-        let mut out = vec![0_u8; 4096];
+        let mut out = vec![0_u8; 1 << 16];
         let mut run = TestRun {
             sz: size_of::<TestRun>(),
             data_in: packet.as_ptr() as usize,

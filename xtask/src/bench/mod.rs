@@ -2,6 +2,7 @@
 
 pub mod case;
 pub mod clang;
+mod effect;
 mod engine;
 mod heap;
 mod in_kernel;
@@ -98,7 +99,11 @@ fn run_folder(args: &Args, (cases, clang): (Vec<Case>, Clang), cpu: Cpu) -> Resu
         }
     }
     let agreed = subjects.len();
-    if !args.check && agreed > 0 {
+    let (subjects, untimed): (Vec<_>, _) = subjects.into_iter().partition(Subject::has_twin);
+    for subject in untimed.iter().filter(|_| !args.check) {
+        eprintln!("{} is only compared: it has no twin in native C", printable(&subject.case.name));
+    }
+    if !args.check && !subjects.is_empty() {
         bench.time(empty, subjects)?;
     }
     println!("{agreed} agree on every engine, {failed} failed");

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kopsc::{Cpu, Level, Object, Options};
-use kopsc_elf::Native;
+use kopsc_elf::{Map, Native};
 use kopsc_runtime::{Image, Interpreter, Machine};
+use kopsc_scenario::{Framing, Scenario};
 
 use super::case::Case;
 use super::clang::Clang;
+use super::effect::{self, Effect, Entries};
 use super::engine::Engine;
 use super::in_kernel::KernelProgram;
 use super::twin;
@@ -21,7 +23,7 @@ pub struct Built {
     path: PathBuf,
     object: Object,
     compiled: Vec<(Engine, Native)>,
-    twin: Native,
+    twin: Option<Native>,
 }
 
 impl Built {
@@ -35,10 +37,12 @@ impl Built {
         let options = &Options::new(cpu, Level::Optimised);
         let path = clang.bytecode(case, bpf_cpu)?;
         let object = kopsc::read_object(&path)?;
-        ensure!(object.programs.len() == 1, "it has {} programs, not one", object.programs.len());
-        let twin = twin::build(clang, case, &object, options).context("native C")?;
+        ensure!(!object.programs.is_empty(), "it has no program");
+        let twin = twin::exists(&object)?.then(|| twin::build(clang, case, &object, options));
+        let twin = twin.transpose().context("native C")?;
         let verified =
             kopsc::verify(&object).map_err(|refusal| anyhow!("kopsc refuses it: {refusal}"))?;
+        verified.fit_for_user_space()?;
         let mut compiled = Vec::new();
         for (engine, options) in engines.iter().filter_map(|&e| Some((e, e.options(cpu)?))) {
             let code = kopsc::codegen(&verified, &options).with_context(|| engine.to_string())?;
@@ -47,33 +51,6 @@ impl Built {
         }
         drop(verified);
         Ok(Self { path, object, compiled, twin })
-    }
-}
-
-/// What some runs in a row leave behind.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Effect {
-    action: u32,
-    /// The metadata, and then the packet.
-    packet: Vec<u8>,
-}
-
-impl Effect {
-    fn of(machine: &mut Machine, result: u64) -> Self {
-        Self { action: result as u32, packet: [machine.metadata(), machine.packet()].concat() }
-    }
-
-    fn expect(&self, model: &Self) -> Result<()> {
-        let (action, size) = (self.action, self.packet.len());
-        ensure!(action == model.action, "it returns {action}, not {}", model.action);
-        ensure!(size == model.packet.len(), "it leaves {size} bytes, not {}", model.packet.len());
-        for (offset, (byte, wanted)) in self.packet.iter().zip(&model.packet).enumerate() {
-            ensure!(
-                byte == wanted,
-                "byte {offset} of the packet is {byte:#04x}, not {wanted:#04x}"
-            );
-        }
-        Ok(())
     }
 }
 
@@ -88,6 +65,8 @@ struct Loaded {
 pub struct Subject {
     pub case: Case,
     program: String,
+    /// How many of the packet's bytes it does not see.
+    hidden: usize,
     /// What a first run returns.
     action: u32,
     kernel: Option<KernelProgram>,
@@ -115,29 +94,39 @@ impl Subject {
             let image = unsafe { Image::load(&native, &machine) }?;
             loaded.push((vec![engine], Loaded { native, image, machine }));
         }
-        let machine = Machine::new(&object)?;
-        // SAFETY: kopsc has verified the bytecode of the same C, and this host has the CPU.
-        let image = unsafe { Image::load_with_variables(&twin, &machine) }?;
-        loaded.push((vec![Engine::NativeC], Loaded { native: twin, image, machine }));
+        if let Some(twin) = twin {
+            let machine = Machine::new(&object)?;
+            // SAFETY: kopsc has verified the bytecode of the same C, and this host has the CPU.
+            let image = unsafe { Image::load_with_variables(&twin, &machine) }?;
+            loaded.push((vec![Engine::NativeC], Loaded { native: twin, image, machine }));
+        }
+        let hidden = object.programs[0].hook.and_then(Framing::of).map_or(0, Framing::hidden_bytes);
         let program = object.programs[0].name.clone();
-        let mut subject = Self { case, program, action: 0, kernel, loaded };
+        let mut subject = Self { case, program, hidden, action: 0, kernel, loaded };
         subject.action = subject.compare(&object)?;
         Ok(subject)
     }
 
     /// Holds every engine to the interpreter, and returns the action of the first run.
     fn compare(&mut self, object: &Object) -> Result<u32> {
-        let (interpreter, mut machine) =
-            (Interpreter::new(&object.programs[0])?, Machine::new(object)?);
+        let interpreter =
+            Interpreter::with_scenario(object, &object.programs[0], &Scenario::default())?;
+        let (mut machine, maps) = (Machine::new(object)?, effect::comparable_maps(object)?);
         let mut models = Vec::new();
         for repeat in [1, REPEATS] {
             machine.set_packet(&self.case.packet)?;
             let result = (0..repeat).try_fold(0, |_, _| interpreter.run(&mut machine));
-            let model = Effect::of(&mut machine, result.context("the interpreter")?);
+            let model =
+                Effect::of(&mut machine, result.context("the interpreter")?).hiding(self.hidden);
             for engine in self.engines().collect::<Vec<_>>() {
                 let differs =
                     || format!("{engine} differs from the interpreter at repeat {repeat}");
                 self.run(engine, repeat)?.0.expect(&model).with_context(differs)?;
+                for map in &maps {
+                    let model = effect::entries(&mut machine, map)?;
+                    let same = self.expect_entries(engine, map, &model);
+                    same.with_context(|| format!("map `{}`", map.name)).with_context(differs)?;
+                }
             }
             models.push(model);
         }
@@ -147,6 +136,24 @@ impl Subject {
             ensure!(found == expected, "its result is {found}, not the expected {expected}");
         }
         Ok(models[0].action)
+    }
+
+    fn expect_entries(&mut self, engine: Engine, map: &Map, model: &Entries) -> Result<()> {
+        let found = match (engine, &self.kernel) {
+            (Engine::Kernel, Some(kernel)) => kernel.entries(&map.name, &map.def)?,
+            // C keeps its variables to itself.
+            (Engine::NativeC, _) if map.data.is_some() => return Ok(()),
+            _ => {
+                let position = self.position(engine)?;
+                effect::entries(&mut self.loaded[position].1.machine, map)?
+            }
+        };
+        effect::expect_entries(&found, model)
+    }
+
+    /// Whether it has the twin that times are held to.
+    pub fn has_twin(&self) -> bool {
+        self.position(Engine::NativeC).is_ok()
     }
 
     /// One engine for each piece of code.
@@ -176,7 +183,7 @@ impl Subject {
         machine.set_packet(&self.case.packet)?;
         let timed = image.repeat(&self.program, machine, repeat)?;
         let ns = timed.elapsed.as_nanos() as f64 / f64::from(repeat);
-        Ok((Effect::of(machine, timed.result), ns))
+        Ok((Effect::of(machine, timed.result).hiding(self.hidden), ns))
     }
 
     /// The mean time of a run in nanoseconds, with the cost of the engine's loop.
@@ -200,23 +207,5 @@ impl Subject {
             return kernel.code_size();
         }
         Ok(self.native(engine)?.functions.iter().map(|f| f.size).sum())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Effect;
-
-    #[test]
-    fn every_difference_is_named() {
-        let effect = |action, packet: &[u8]| Effect { action, packet: packet.into() };
-        let differs = |other: Effect| other.expect(&effect(2, &[1, 2])).map_err(|e| e.to_string());
-        assert_eq!(differs(effect(2, &[1, 2])), Ok(()));
-        assert_eq!(differs(effect(1, &[1, 2])).unwrap_err(), "it returns 1, not 2");
-        assert_eq!(differs(effect(2, &[1])).unwrap_err(), "it leaves 1 bytes, not 2");
-        assert_eq!(
-            differs(effect(2, &[1, 3])).unwrap_err(),
-            "byte 1 of the packet is 0x03, not 0x02"
-        );
     }
 }

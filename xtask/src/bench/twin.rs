@@ -15,9 +15,11 @@ use kopsc_platform::cancel::Service;
 use kopsc_platform::{
     Arg, Export, FieldValue, Helper, Hook, Import, Layouts, ProgramType, Storage, helpers,
 };
+use kopsc_scenario::Framing;
 
 use super::case::Case;
 use super::clang::Clang;
+use super::effect::helpers_of;
 
 const FLAGS: [&str; 7] = [
     "-O2",
@@ -32,6 +34,13 @@ const FLAGS: [&str; 7] = [
 /// What the allocator asks for memory with.
 const SUPPLY: [Import; 2] = [Import::Service(Service::Supply), Import::Control(0)];
 const HIDDEN: &str = "__attribute__((visibility(\"hidden\")))";
+
+/// Whether an object has a twin: it is one XDP program, whose calls are all the runtime's plain helpers.
+pub fn exists(object: &Object) -> Result<bool> {
+    let is_plain = |id| helpers::needs_heap(id) || rows().any(|row| row.id == id);
+    let is_xdp = matches!(&object.programs[..], [only] if only.hook.and_then(Framing::of) == Some(Framing::Xdp));
+    Ok(is_xdp && object.externs.is_empty() && helpers_of(object)?.into_iter().all(is_plain))
+}
 
 /// Compiles the twin of `object`. Its variables lie in [`Native::rodata`].
 pub fn build(clang: &Clang, case: &Case, object: &Object, options: &Options) -> Result<Native> {

@@ -33,6 +33,12 @@ helpers! {
         }
     }
 
+    fn element(machine, map, key) {
+        let map = map_of(machine, map);
+        // SAFETY: the helpers' contract.
+        map.element(unsafe { bytes(key, map.def().key_size) }).unwrap_or(0)
+    }
+
     fn lookup_per_cpu(machine, map, key, cpu) {
         // SAFETY: the two helpers take the same map and key.
         if cpu as u32 == 0 { unsafe { lookup(map, key, 0, 0, 0, machine) } } else { 0 }

@@ -33,6 +33,7 @@ mod xdp;
 
 use kopsc_isa::{HelperId, MapId};
 use kopsc_platform::cancel::Service;
+use kopsc_platform::rewrite::Element;
 use kopsc_platform::{Effect, Helper, Hook, MapOp, heap, helpers as id};
 use kopsc_scenario::{Framing, is_built_in};
 
@@ -56,6 +57,9 @@ pub(crate) fn of_row(hook: Hook, row: &Helper) -> Result<Function, Lacking> {
 
 /// The code of a kfunc, or of a function that the kernel calls in the place of an instruction.
 pub(crate) fn of_kernel_function(name: &str) -> Result<Function, Lacking> {
+    if name == Element::FINDER {
+        return Ok(map::element);
+    }
     let found = dynptr::find(name).or_else(|| skb::find_legacy_load(name));
     found.ok_or_else(|| Lacking::Function(name.into()))
 }

@@ -1,6 +1,7 @@
 //! From a map's definition to its memory, with the checks that Linux makes of its sizes.
 
-use kopsc_platform::{MapDef, MapType as M, Special};
+use kopsc_platform::rewrite::Element;
+use kopsc_platform::{Layouts, MapDef, MapType as M, Special};
 
 use super::table::{Policy, Table};
 use super::{Map, Prefixes, Queue, Ring, Store};
@@ -103,7 +104,7 @@ fn store(def: &MapDef, family: Family) -> Result<Store, Error> {
 
 impl Map {
     /// The caller has checked the map's [`footprint`].
-    pub(crate) fn new(map: &kopsc_elf::Map) -> Result<Self, Error> {
+    pub(crate) fn new(map: &kopsc_elf::Map, layouts: &Layouts) -> Result<Self, Error> {
         let (name, def) = (map.name.clone(), map.def.clone());
         let store = match family(&def) {
             Ok(family) => match flaw(&def, family) {
@@ -116,7 +117,13 @@ impl Map {
             Store::Ring(_) | Store::Lacking(_) => 0,
             _ => def.max_entries as usize + 1,
         };
-        let stride = def.stride() as usize;
+        // No code looks for elements in a kernel whose layouts lack them.
+        let element = Element::new(layouts).ok();
+        let value_offset = element.map_or(0, |element| element.value(def.key_size));
+        let marked = element.filter(|_| def.map_type == M::LRU_HASH);
+        let lead =
+            marked.map_or(0, |it| value_offset.saturating_sub(it.used.into()).next_multiple_of(8));
+        let (lead, stride) = (lead as usize, (lead + def.stride()) as usize);
         let mut values = Pages::new(slots * stride)?;
         if let Some(data) = map.data.as_ref().filter(|_| slots > 0) {
             values.write(0, &data.bytes);
@@ -129,6 +136,18 @@ impl Map {
             }
         }
         let (frozen, inner) = (map.constants().is_some(), map.inner);
-        Ok(Self { name, def, frozen, inner, stride, values, pointers, store })
+        Ok(Self {
+            name,
+            def,
+            frozen,
+            inner,
+            stride,
+            lead,
+            value_offset,
+            found: 0,
+            values,
+            pointers,
+            store,
+        })
     }
 }

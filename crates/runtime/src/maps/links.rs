@@ -47,13 +47,13 @@ impl Map {
 
     #[inline]
     pub(crate) fn link_in(&self, slot: u32) -> u64 {
-        u64::from_ne_bytes(self.values.read(slot as usize * self.stride))
+        u64::from_ne_bytes(self.values.read(self.offset(slot)))
     }
 
     fn set_link(&mut self, key: &[u8], link: u64) -> Result<(), Errno> {
         self.check_change(key)?;
         let slot = self.place(key, ANY)?;
-        self.values.write(slot as usize * self.stride, &link.to_ne_bytes());
+        self.values.write(self.offset(slot), &link.to_ne_bytes());
         Ok(())
     }
 }

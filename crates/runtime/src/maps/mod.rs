@@ -41,6 +41,12 @@ pub struct Map {
     /// The shape of the maps in it.
     inner: Option<MapId>,
     stride: usize,
+    /// The spare bytes before each value.
+    lead: usize,
+    /// How far into an [element](Self::element) of a hash table its value lies.
+    value_offset: u64,
+    /// The pointer of the last element that was found in a per-CPU table.
+    found: u64,
     values: Pages,
     /// For a per-CPU array, the address of each value.
     pointers: Option<Pages>,
@@ -138,7 +144,7 @@ impl Map {
     }
 
     fn value(&self, slot: u32) -> &[u8] {
-        let start = slot as usize * self.stride;
+        let start = self.offset(slot);
         self.values.bytes(start..start + self.def.value_size as usize)
     }
 }
@@ -158,7 +164,25 @@ impl Map {
 
     #[inline]
     pub(crate) fn address(&self, slot: u32) -> *mut u8 {
-        self.values.at(slot as usize * self.stride)
+        self.values.at(self.offset(slot))
+    }
+
+    #[inline]
+    fn offset(&self, slot: u32) -> usize {
+        slot as usize * self.stride + self.lead
+    }
+
+    /// What [`Element::FINDER`](kopsc_platform::rewrite::Element::FINDER) gives. Only its value, and
+    /// in an LRU table the bytes just before, are really there.
+    #[inline]
+    pub(crate) fn element(&mut self, key: &[u8]) -> Option<u64> {
+        let slot = self.slot(key)?;
+        let mut value = self.address(slot) as u64;
+        if self.def.map_type == MapType::PERCPU_HASH {
+            self.found = value;
+            value = &raw mut self.found as u64;
+        }
+        Some(value - self.value_offset)
     }
 
     #[inline]
