@@ -13,6 +13,9 @@ use kopsc_platform::MapDef;
 use super::effect::Entries;
 use crate::libbpf::{Handle, OpenObject, call, check};
 
+/// The size of a `struct __sk_buff`.
+const SKB_BYTES: usize = 192;
+
 /// `struct bpf_test_run_opts`.
 #[repr(C)]
 #[derive(Default)]
@@ -43,6 +46,8 @@ pub struct KernelProgram {
     /// It owns the descriptor.
     object: OpenObject,
     fd: c_int,
+    /// Zeros, for a socket buffer. Without a context, the kernel leaves its `wire_len` at 0.
+    context: Vec<u8>,
 }
 
 /// What `BPF_PROG_TEST_RUN` reports.
@@ -56,7 +61,7 @@ pub struct TestResult {
 
 impl KernelProgram {
     /// Loads an object, whose first program is the one that runs.
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path, is_skb: bool) -> Result<Self> {
         let mut object = OpenObject::new(fs::read(path)?)?;
         object
             .load()
@@ -64,7 +69,7 @@ impl KernelProgram {
         let program = *object.programs()?.first().context("it has no program")?;
         // SAFETY: the types are those of <bpf/libbpf.h>, and the handle is from the open object.
         let fd = check(unsafe { call!(bpf_program__fd(program => Handle) -> c_int) })?;
-        Ok(Self { object, fd })
+        Ok(Self { object, fd, context: vec![0; if is_skb { SKB_BYTES } else { 0 }] })
     }
 
     /// The size of the JIT's code, with all its functions.
@@ -115,10 +120,12 @@ impl KernelProgram {
             data_size_in: packet.len() as u32,
             data_out: out.as_mut_ptr() as usize,
             data_size_out: out.len() as u32,
+            ctx_in_and_out: [self.context.first().map_or(0, |first| ptr::from_ref(first) as usize), 0],
+            ctx_sizes: [self.context.len() as u32, 0],
             repeat,
             ..TestRun::default()
         };
-        // SAFETY: the types are those of <bpf/bpf.h>, and both buffers have the sizes given.
+        // SAFETY: the types are those of <bpf/bpf.h>, and the buffers have the sizes given.
         let status = unsafe {
             call!(bpf_prog_test_run_opts(self.fd => c_int, &mut run => *mut TestRun) -> c_int)
         };

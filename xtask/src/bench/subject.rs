@@ -78,7 +78,8 @@ impl Subject {
     #[allow(unsafe_code)]
     pub fn new(case: Case, built: Built, with_kernel: bool) -> Result<Self> {
         let Built { path, object, compiled, twin } = built;
-        let kernel = with_kernel.then(|| KernelProgram::load(&path)).transpose()?;
+        let framing = object.programs[0].hook.and_then(Framing::of_skb);
+        let kernel = with_kernel.then(|| KernelProgram::load(&path, framing.is_some())).transpose()?;
         let mut loaded: Vec<(Vec<Engine>, Loaded)> = Vec::new();
         for (engine, native) in compiled {
             let is_same = |old: &Native| {
@@ -100,7 +101,7 @@ impl Subject {
             let image = unsafe { Image::load_with_variables(&twin, &machine) }?;
             loaded.push((vec![Engine::NativeC], Loaded { native: twin, image, machine }));
         }
-        let hidden = object.programs[0].hook.and_then(Framing::of).map_or(0, Framing::hidden_bytes);
+        let hidden = framing.map_or(0, Framing::hidden_bytes);
         let program = object.programs[0].name.clone();
         let mut subject = Self { case, program, hidden, action: 0, kernel, loaded };
         subject.action = subject.compare(&object)?;
