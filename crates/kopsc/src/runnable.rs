@@ -1,8 +1,8 @@
 //! The part of native code that the user-space runtime can serve.
 
-use kopsc_isa::{Insn, InsnId, Wide};
+use kopsc_isa::{Insn, InsnId, MapId, Wide};
 use kopsc_platform::View;
-use kopsc_runtime::{Lacking, serves_native_call};
+use kopsc_runtime::{Lacking, holds_sockets, serves_native_call};
 use kopsc_scenario::Framing;
 use kopsc_verifier::Memory;
 
@@ -41,10 +41,28 @@ impl Verified<'_> {
     }
 }
 
+/// A map of sockets that a call may be given: its `only` map, or else any that the program names.
+fn socket_map(proof: &kopsc_verifier::Verified, only: Option<MapId>) -> Option<MapId> {
+    let is_it = |map: &MapId| holds_sockets(proof.object().maps[*map].def.map_type);
+    let named = |insn: &Insn| match *insn {
+        Insn::Set { value: Wide::Map(map), .. } => Some(map),
+        _ => None,
+    };
+    match only {
+        Some(_) => only.filter(is_it),
+        None => proof.code().insns().values().iter().filter_map(named).find(is_it),
+    }
+}
+
 fn lacking(proof: &kopsc_verifier::Verified, at: InsnId) -> Option<Lacking> {
     let facts = &proof.facts().insns[at];
     let is_served = proof.row(at).is_some_and(|row| serves_native_call(proof.hook(), row));
     let name = |id| proof.object().externs[id].name();
+    if proof.row(at).is_some_and(|row| row.map_op.is_some())
+        && let Some(map) = socket_map(proof, facts.map.one())
+    {
+        return Some(Lacking::Sockets(proof.object().maps[map].name.clone()));
+    }
     Some(match (proof.code()[at], facts.memory.one()) {
         (Insn::CallHelper(id), _) if !is_served => Lacking::Helper(id),
         (Insn::CallKernel(id), _) if !is_served => Lacking::Function(name(id).into()),

@@ -120,7 +120,10 @@ impl KernelProgram {
             data_size_in: packet.len() as u32,
             data_out: out.as_mut_ptr() as usize,
             data_size_out: out.len() as u32,
-            ctx_in_and_out: [self.context.first().map_or(0, |first| ptr::from_ref(first) as usize), 0],
+            ctx_in_and_out: [
+                self.context.first().map_or(0, |first| ptr::from_ref(first) as usize),
+                0,
+            ],
             ctx_sizes: [self.context.len() as u32, 0],
             repeat,
             ..TestRun::default()

@@ -79,7 +79,8 @@ impl Subject {
     pub fn new(case: Case, built: Built, with_kernel: bool) -> Result<Self> {
         let Built { path, object, compiled, twin } = built;
         let framing = object.programs[0].hook.and_then(Framing::of_skb);
-        let kernel = with_kernel.then(|| KernelProgram::load(&path, framing.is_some())).transpose()?;
+        let kernel =
+            with_kernel.then(|| KernelProgram::load(&path, framing.is_some())).transpose()?;
         let mut loaded: Vec<(Vec<Engine>, Loaded)> = Vec::new();
         for (engine, native) in compiled {
             let is_same = |old: &Native| {

@@ -127,14 +127,26 @@ pub struct Run {
 
 #[derive(Serialize)]
 pub struct Redirect {
-    ifindex: u32,
+    #[serde(flatten)]
+    to: Destination,
     way: &'static str,
     copy: Option<Hex>,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Destination {
+    Ifindex(u32),
+    Socket(String),
+}
+
 impl From<&kopsc_runtime::Redirect> for Redirect {
     fn from(it: &kopsc_runtime::Redirect) -> Self {
-        Self { ifindex: it.ifindex, way: it.way.name(), copy: it.copy.clone().map(Hex) }
+        let to = match &it.to {
+            kopsc_runtime::Destination::Device(ifindex) => Destination::Ifindex(*ifindex),
+            kopsc_runtime::Destination::Socket(name) => Destination::Socket(name.clone()),
+        };
+        Self { to, way: it.way.name(), copy: it.copy.clone().map(Hex) }
     }
 }
 
@@ -227,10 +239,14 @@ impl Run {
                 self.skb.iter().map(|(name, value)| format!("{name} {value}")).collect();
             writeln!(out, "  set: {}", fields.join(", "))?;
         }
-        for Redirect { ifindex, way, copy } in &self.redirects {
+        for Redirect { to, way, copy } in &self.redirects {
+            let to = match to {
+                Destination::Ifindex(ifindex) => format!("device {ifindex}"),
+                Destination::Socket(name) => format!("socket `{}`", printable(name)),
+            };
             match copy {
-                Some(bytes) => writeln!(out, "  copy to device {ifindex} ({way}): {bytes}")?,
-                None => writeln!(out, "  redirected to device {ifindex} ({way})")?,
+                Some(bytes) => writeln!(out, "  copy to {to} ({way}): {bytes}")?,
+                None => writeln!(out, "  redirected to {to} ({way})")?,
             }
         }
         for record in &self.records {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kopsc::Object;
 use kopsc_elf::{Entry, Map};
 use kopsc_platform::{Lookup, MapType};
-use kopsc_runtime::Machine;
+use kopsc_runtime::{Machine, holds_sockets};
 
 use super::encode::{Misfit, encode};
 use super::json::Json;
@@ -22,6 +22,8 @@ enum Value {
     Bytes(Vec<u8>),
     /// That of a program or a map.
     Name(String),
+    /// What redirects are to call a socket.
+    Socket(String),
 }
 
 /// An entry, and where it was given.
@@ -149,7 +151,9 @@ impl Preload {
         for (name, Given { place, key, value }) in self.entries() {
             match value {
                 Value::Name(_) if key.len() == 4 => {}
-                Value::Name(inner) => machine.link(name, key, inner).context(place.clone())?,
+                Value::Name(inner) | Value::Socket(inner) => {
+                    machine.link(name, key, inner).context(place.clone())?
+                }
                 Value::Bytes(value) => {
                     let map = machine.held_map(name).context(place.clone())?;
                     // Constants may be given as they are.
@@ -207,6 +211,15 @@ fn read_entry(
             );
         };
         return Ok((key, Value::Name(name.clone())));
+    }
+    if holds_sockets(map.def.map_type) {
+        let Json::Text(name) = json else {
+            bail!(
+                "`value` must be a name for the socket, such as \"client\", not {}",
+                json.describe()
+            );
+        };
+        return Ok((key, Value::Socket(name.clone())));
     }
     let first = map.data.as_ref().map(|data| data.bytes.clone());
     let first = first.unwrap_or_else(|| vec![0; map.def.value_size as usize]);
