@@ -226,7 +226,7 @@ fn what_the_runtime_lacks_is_named() {
         fails("socket", "only redirect through a map of sockets such as `socks`");
         fails("flow", "`bpf_get_hash_recalc` needs");
     }
-    folder.fails("--program f", "`f`, prog.c:5: ");
+    folder.fails("--program f", "`f`, ./prog.c:5: ");
     folder.fails("--program queue", "the `queue_id` of an XDP socket");
     folder.fails("--program kernel", "a load from the kernel's structs");
     folder.fails("--program hook", "no context for the section `sockops`");

@@ -107,8 +107,9 @@ fn what_is_printed_loads_again() {
 #[test]
 fn a_dump_of_bpftool_loads() {
     let folder = Folder::new(SOURCE);
-    let bytes =
-        |first: &str, count| [vec![first.to_owned()], vec!["0x00".into(); count - 1]].concat();
+    let bytes = |first: &str, count: usize| {
+        [vec![first.to_owned()], vec!["0x00".into(); count - 1]].concat()
+    };
     let cpus =
         json!([{"cpu": 0, "value": bytes("0x2a", 8)}, {"cpu": 1, "value": bytes("0x01", 8)}]);
     let dump = json!([{"key": bytes("0x03", 4), "values": cpus, "formatted": {"key": 3}}]);

@@ -54,8 +54,10 @@ fn only_the_programs_that_can_run_matter() {
         folder.run(flags).stdout.starts_with("packet 1: XDP_TX, 14 bytes\n  tail calls: sends\n")
     );
     put(&folder, 1, "routes");
-    folder
-        .fails(flags, "`routes`, prog.c:16: the user-space runtime has no helper `bpf_fib_lookup`");
+    folder.fails(
+        flags,
+        "`routes`, ./prog.c:16: the user-space runtime has no helper `bpf_fib_lookup`",
+    );
     assert_eq!(folder.runs("--program sends --map jumps=jumps")[0]["return"], 3);
     for (key, program, cause) in [
         (1, "foreign", "map `jumps` cannot hold `foreign`"),
@@ -74,7 +76,7 @@ fn a_fault_is_placed_in_the_program_that_was_entered() {
     let flags = "--packet frame --program first --map jumps=jumps";
     let output = folder.run(&format!("-O0 {flags}"));
     assert!(
-        output.status == 1 && output.stdout.contains("at prog.c:17, instruction 1 of `unsafe`"),
+        output.status == 1 && output.stdout.contains("prog.c:17, instruction 1 of `unsafe`"),
         "{}",
         output.stdout
     );

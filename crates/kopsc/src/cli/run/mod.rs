@@ -142,7 +142,7 @@ impl Job<'_> {
         let Some(verified) = verify(&args.path, object, self.kernel, args.format)? else {
             return Ok(Outcome::Refused);
         };
-        let hint = "`-O0` runs any program, up to what a scenario does not give";
+        let hint = "`-O0` takes programs of any type, and the results of calls from a scenario";
         verified
             .fit_for_user_space()
             .map_err(|why| anyhow!("{}: {why}; {hint}", args.path.display()))?;
