@@ -5,6 +5,7 @@
 #[path = "../../src/apt.rs"]
 mod apt;
 mod attachments;
+mod contexts;
 mod guest;
 mod heaps;
 #[allow(dead_code)]
