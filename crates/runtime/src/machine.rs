@@ -75,9 +75,18 @@ impl Machine {
     /// Creates the object's maps and heap. A map of a type that the runtime lacks is an error only for a
     /// program that uses it.
     pub fn with_layouts(object: &Object, layouts: Layouts) -> Result<Self, Error> {
+        Self::with_maps(object, layouts, |_| true)
+    }
+
+    /// The same, and lacks every map that is not wanted, whatever its size or its flaws.
+    pub fn with_maps(
+        object: &Object,
+        layouts: Layouts,
+        is_wanted: impl Fn(MapId) -> bool,
+    ) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let mut total = 0;
-        for map in object.maps.values() {
+        for (_, map) in object.maps.iter().filter(|&(id, _)| is_wanted(id)) {
             total = maps::footprint(&map.def).saturating_add(total);
             if total > MAX_MAP_BYTES {
                 return Err(Error::MapsTooLarge(map.name.clone()));
@@ -92,9 +101,8 @@ impl Machine {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             maps: object
                 .maps
-                .values()
                 .iter()
-                .map(|map| Map::new(map, &layouts))
+                .map(|(id, map)| Map::new(map, is_wanted(id), &layouts))
                 .collect::<Result<_, _>>()?,
             packet: Packet::new(&layouts)?,
             framing: object.programs.first().and_then(|first| Framing::of_skb(first.hook?)),

@@ -136,7 +136,7 @@ fn what_the_runtime_lacks_is_named() {
     assert_eq!(lacking, FaultKind::Lacking(Lacking::Result("bpf_fib_lookup")));
     assert!(lacking.to_string().contains("`bpf_fib_lookup`"));
     let message = fault(&lookup("sockets").replace("call", "!call")).to_string();
-    assert!(message.contains("`sockets`") && message.contains("SOCKMAP"), "{message}");
+    assert!(message.contains("`sockets`") && message.contains("only redirect"), "{message}");
 }
 
 #[test]

@@ -68,9 +68,9 @@ fn a_stream_is_changed_and_sent_to_a_socket() {
             results[1] = bpf_skb_adjust_room(skb, -3, 0, 0);
             results[2] = bpf_skb_adjust_room(skb, 1, 1, 0);
             results[3] = bpf_skb_adjust_room(skb, 2, 0, 0) + bpf_skb_store_bytes(skb, 0, "+O", 2, 0);
-            skb->cb[1] = (char *)(long)skb->data_end - (char *)(long)skb->data;
+            skb->priority = (char *)(long)skb->data_end - (char *)(long)skb->data;
             struct bpf_sock *sk = skb->sk;
-            results[4] = (sk ? sk->state : 0) * 100 + skb->family * 10 + ((volatile int *)skb->cb)[1];
+            results[4] = (sk ? sk->state : 0) * 100 + skb->family * 10 + *(volatile int *)&skb->priority;
             results[5] = bpf_sk_redirect_map(skb, &own, 0, 0);
             results[6] = bpf_sk_redirect_map(skb, &own, 1, BPF_F_INGRESS);
             return bpf_sk_redirect_hash(skb, &peers, &cookie, 0);

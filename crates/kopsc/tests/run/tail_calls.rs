@@ -19,7 +19,8 @@ const OTHERS: &str = r#"
 SEC("xdp") int sends(void *ctx) { return 3; }
 SEC("xdp") int routes(void *ctx) { struct bpf_fib_lookup p = {}; return bpf_fib_lookup(ctx, &p, sizeof(p), 0); }
 SEC("xdp") int unsafe(struct xdp_md *ctx) { return ((char *)(long)ctx->data)[20]; }
-SEC("tc") int foreign(void *ctx) { return 0; }
+struct { __uint(type, BPF_MAP_TYPE_HASH); __type(key, int); __type(value, int); } unsized SEC(".maps");
+SEC("tc") int foreign(void *ctx) { return bpf_map_delete_elem(&unsized, &slot); }
 "#;
 
 fn put(folder: &Folder, key: u32, program: &str) {
@@ -59,6 +60,7 @@ fn only_the_programs_that_can_run_matter() {
         "`routes`, ./prog.c:16: the user-space runtime has no helper `bpf_fib_lookup`",
     );
     assert_eq!(folder.runs("--program sends --map jumps=jumps")[0]["return"], 3);
+    folder.fails("--program foreign", "`unsized`: `max_entries` is 0");
     for (key, program, cause) in [
         (1, "foreign", "map `jumps` cannot hold `foreign`"),
         (1, "absent", "map `jumps`, entry 1: the object has no program `absent`"),

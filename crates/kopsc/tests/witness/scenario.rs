@@ -61,7 +61,7 @@ fn a_bad_scenario_is_an_error_that_names_the_cause() {
     };
     fails("classify", CLASSIFY, "add `-O0`");
     fails("classify -O0", "[1]", "a scenario is an object");
-    fails("classify -O0", r#"{"version": 1}"#, "no helper `bpf_sk_lookup_tcp`; give its result");
+    fails("probe -O0", r#"{"version": 1}"#, "no helper `bpf_probe_read_user_str`; give its result");
     let text = r#"{"version": 1, "calls": {"bpf_probe_read_user_str": [{"returns": 5}]}}"#;
     fails("probe -O0", text, "at most the size of its buffer");
     let entry = |entry| format!(r#""maps": [{entry}], "context""#);

@@ -104,9 +104,14 @@ fn store(def: &MapDef, family: Family) -> Result<Store, Error> {
 
 impl Map {
     /// The caller has checked the map's [`footprint`].
-    pub(crate) fn new(map: &kopsc_elf::Map, layouts: &Layouts) -> Result<Self, Error> {
+    pub(crate) fn new(
+        map: &kopsc_elf::Map,
+        is_wanted: bool,
+        layouts: &Layouts,
+    ) -> Result<Self, Error> {
         let (name, def) = (map.name.clone(), map.def.clone());
         let store = match family(&def) {
+            _ if !is_wanted => Store::Lacking("a map that was left out".into()),
             Ok(family) => match flaw(&def, family) {
                 Some(reason) => return Err(Error::BadMap { name, reason }),
                 None => store(&def, family)?,

@@ -14,7 +14,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kopsc::kernel::LazyKernel;
 use kopsc::{Arch, Object, ProgramReport, Verdict, printable};
 use kopsc_elf::Program;
-use kopsc_runtime::{BadScenario, Lacking, Socket, check_packet_for};
+use kopsc_platform::Layouts;
+use kopsc_runtime::{BadScenario, Lacking, Machine, Socket, check_packet_for};
 use kopsc_scenario::{Framing, Scenario};
 
 use self::maps::{Dump, MapArgs, Preload};
@@ -147,7 +148,9 @@ impl Job<'_> {
             .fit_for_user_space()
             .map_err(|why| anyhow!("{}: {why}; {hint}", args.path.display()))?;
         let options = args.tuning.options(Arch::HOST.unwrap_or_default(), level)?;
-        let runner = Runner::native(object, program, &verified, &options);
+        let runner = self
+            .machine(options.layouts.clone())
+            .and_then(|machine| Runner::native(object, program, machine, &verified, &options));
         self.print(&self.run_all(runner)?)
     }
 
@@ -159,7 +162,9 @@ impl Job<'_> {
         }
         let rejected = reports.iter().find(|report| report.verdict == Verdict::Rejected);
         let (is_rejected, name) = (rejected.is_some(), rejected.map(|report| report.name.clone()));
-        let runner = Runner::interpreted(self.object, self.program, &self.scenario, is_rejected);
+        let runner = self.machine(Layouts::built_in()).and_then(|machine| {
+            Runner::interpreted(self.object, self.program, machine, &self.scenario, is_rejected)
+        });
         match self.run_all(runner) {
             Ok(report) if is_rejected => {
                 if report.fault.is_none() {
@@ -176,6 +181,17 @@ impl Job<'_> {
             }
             report => self.print(&report?),
         }
+    }
+
+    /// It has only the maps that matter to this run.
+    fn machine(&self, layouts: Layouts) -> Result<Machine> {
+        let scripted = self.scenario.maps.iter().map(|entry| entry.map.as_str());
+        let names: Vec<_> =
+            scripted.chain(self.preload.names()).chain(self.args.maps.names()).collect();
+        let in_use = programs::maps_in_use(self.object, &names);
+        let mut machine = Machine::with_maps(self.object, layouts, |map| in_use.contains(&map))?;
+        machine.on_trace(|line| drop(writeln!(io::stderr(), "trace: {}", printable(line))));
+        Ok(machine)
     }
 
     fn run_all(&self, runner: Result<Runner>) -> Result<Report> {

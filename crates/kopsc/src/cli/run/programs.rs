@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use kopsc::{InputError, Object};
-use kopsc_elf::{Entry, Program};
+use kopsc_elf::{Entry, Map, Program};
 use kopsc_isa::{MapId, Slot};
 
 /// Takes every other program out of the object, and puts the chosen one first.
@@ -37,6 +37,23 @@ pub fn keep_reachable(object: &mut Object, wanted: Option<&str>) -> Result<()> {
     Ok(())
 }
 
+/// The maps that the object's programs can reach, those with these names, and its global data.
+pub fn maps_in_use(object: &Object, names: &[&str]) -> BTreeSet<MapId> {
+    let is_named = |map: &Map| map.data.is_some() || names.contains(&map.name.as_str());
+    let named = object.maps.iter().filter(|(_, map)| is_named(map)).map(|(id, _)| id);
+    let mut pending: Vec<_> = object.programs.iter().flat_map(maps_of).chain(named).collect();
+    let mut all = BTreeSet::new();
+    while let Some(id) = pending.pop() {
+        let Some(map) = object.maps.get(id).filter(|_| all.insert(id)) else { continue };
+        let held = map.entries.iter().filter_map(|(_, entry)| match *entry {
+            Entry::Map(inner) => Some(inner),
+            Entry::Program(_) => None,
+        });
+        pending.extend(held.chain(map.inner));
+    }
+    all
+}
+
 fn named<'a>(object: &'a Object, name: &str) -> Option<&'a Program> {
     object.programs.iter().find(|program| program.name == name)
 }
@@ -64,5 +81,7 @@ fn choose<'a>(object: &'a Object, wanted: Option<&str>) -> Result<&'a Program> {
 
 fn maps_of(program: &Program) -> impl Iterator<Item = MapId> {
     let loads = program.slots.iter().filter(|slot| slot.opcode == Slot::LOAD_WIDE);
-    loads.filter(|slot| slot.src == Slot::SRC_MAP).map(|slot| MapId(slot.imm as u32))
+    loads
+        .filter(|slot| matches!(slot.src, Slot::SRC_MAP | Slot::SRC_MAP_VALUE))
+        .map(|slot| MapId(slot.imm as u32))
 }

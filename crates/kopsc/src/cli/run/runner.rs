@@ -1,7 +1,6 @@
 //! Runs one program on each packet, on either engine.
 
 use std::cell::OnceCell;
-use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -37,6 +36,7 @@ impl<'a> Runner<'a> {
     pub fn interpreted(
         object: &'a Object,
         program: &'a Program,
+        machine: Machine,
         scenario: &Scenario,
         is_rejected: bool,
     ) -> Result<Self> {
@@ -48,7 +48,6 @@ impl<'a> Runner<'a> {
             interpreter = interpreter.strict().with_step_limit(REJECTED_STEP_LIMIT);
         }
         let engine = Engine::Interpreter(interpreter.into());
-        let machine = machine(object, &Options::default())?;
         Ok(Self {
             object,
             program,
@@ -58,14 +57,15 @@ impl<'a> Runner<'a> {
         })
     }
 
+    /// The machine is for this object, and has the layouts of the options.
     #[allow(unsafe_code)]
     pub fn native(
         object: &'a Object,
         program: &'a Program,
+        machine: Machine,
         verified: &Verified,
         options: &Options,
     ) -> Result<Self> {
-        let machine = machine(object, options)?;
         let compiled = kopsc::codegen(verified, options)?;
         compiled.check_host_cpu()?;
         // SAFETY: the compiler has just made this code for this object, these layouts and this CPU.
@@ -222,10 +222,4 @@ impl<'a> Runner<'a> {
             skb: self.machine.annotations().into_iter().collect(),
         }
     }
-}
-
-fn machine(object: &Object, options: &Options) -> Result<Machine> {
-    let mut machine = Machine::with_layouts(object, options.layouts.clone())?;
-    machine.on_trace(|line| drop(writeln!(io::stderr(), "trace: {}", kopsc::printable(line))));
-    Ok(machine)
 }

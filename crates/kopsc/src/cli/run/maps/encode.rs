@@ -166,7 +166,7 @@ fn number(shape: &Shape, json: &Json) -> Result<u64, Misfit> {
     let value = match json {
         Json::Whole(value) => Some(*value),
         Json::Bool(value) => Some((*value).into()),
-        Json::Text(text) => match names.iter().find(|name| name.0 == *text) {
+        Json::Text(text) => match names.iter().find(|name| name.0 == text.trim()) {
             Some(&(_, value)) => Some(value.cast_signed().into()),
             None => crate::cli::common::number(text).ok(),
         },

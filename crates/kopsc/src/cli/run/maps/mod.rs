@@ -80,6 +80,11 @@ impl MapArgs {
         Ok(preload)
     }
 
+    /// The maps that are to be printed by name.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.print_maps.iter().flatten().map(String::as_str)
+    }
+
     /// The maps to print, if any are asked for. Unless they are named, they are all that the
     /// machine holds and that are not constant.
     pub fn to_print<'a>(

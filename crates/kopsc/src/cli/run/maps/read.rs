@@ -62,6 +62,7 @@ impl Preload {
         };
         match file.get("version") {
             Some(&Json::Whole(VERSION)) => {}
+            Some(Json::Text(text)) if text.parse() == Ok(VERSION) => {}
             Some(Json::Whole(other)) => {
                 bail!("the file has version {other}, and this kopsc reads only version {VERSION}")
             }
@@ -165,6 +166,15 @@ impl Preload {
             }
         }
         Ok(())
+    }
+
+    /// The maps that the files name, as those of entries or as their values.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let inner = self.entries().filter_map(|(_, given)| match &given.value {
+            Value::Name(name) => Some(name.as_str()),
+            _ => None,
+        });
+        self.0.keys().map(String::as_str).chain(inner)
     }
 
     fn entries(&self) -> impl Iterator<Item = (&str, &Given)> {
