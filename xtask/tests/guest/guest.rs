@@ -96,7 +96,7 @@ impl Guest {
         }
     }
 
-    fn object(&self, source: &Path, name: &str) {
+    pub fn object(&self, source: &Path, name: &str) {
         let mut clang = Command::new(host::program("clang-19", "clang-19").unwrap());
         clang.args(["-O2", "-g", "-Wall", "-Werror", "--target=bpf", "-mcpu=v3", "-c"]);
         clang.arg("-idirafter/usr/include/x86_64-linux-gnu");
@@ -114,7 +114,7 @@ impl Guest {
     }
 
     /// Either the kernel or the target is named, and the other follows from it.
-    fn compile(&self, name: &str, names_kernel: bool) {
+    pub fn compile(&self, name: &str, names_kernel: bool) {
         let mut kopsc = Command::new(&*KOPSC);
         kopsc.current_dir(&self.folder).args([&format!("{name}.o"), "-o", &format!("{name}.ko")]);
         if names_kernel {

@@ -53,7 +53,7 @@ fn serve(arch: Arch, level: &'static str, mode: Mode) {
 }
 
 /// Copies a file, and those of its libraries that the packages have. The guest has the others.
-fn add(guest: &Guest, folder: &Path, name: &str, libraries: &Path) {
+pub fn add(guest: &Guest, folder: &Path, name: &str, libraries: &Path) {
     fs::copy(folder.join(name), guest.path(name)).unwrap();
     let bytes = fs::read(guest.path(name)).unwrap();
     for library in Elf::parse(&bytes).unwrap().libraries {
