@@ -61,9 +61,14 @@ impl Kernel {
         if plain.exists() { plain } else { plain.with_extension("ko.xz") }
     }
 
-    /// Builds `kops.ko`, once for each state of its sources.
+    /// Builds `kops.ko`.
     pub fn loader(&self) -> Result<PathBuf> {
-        let sources = loader_sources()?;
+        self.build_module(&host::workspace().join("loader"), "kops")
+    }
+
+    /// Builds the module in a folder, once for each state of its sources.
+    pub fn build_module(&self, folder: &Path, name: &str) -> Result<PathBuf> {
+        let sources = module_sources(folder)?;
         let mut hasher = DefaultHasher::new();
         for source in &sources {
             fs::read(source).with_context(|| source.display().to_string())?.hash(&mut hasher);
@@ -78,14 +83,14 @@ impl Kernel {
             make.env_remove("MAKEFLAGS").arg("-C").arg(headers);
             host::output(make.arg(format!("M={}", draft.display())).arg("modules")).map(drop)
         })?;
-        Ok(folder.join("kops.ko"))
+        Ok(folder.join(format!("{name}.ko")))
     }
 }
 
 /// Without what a build in that folder has left there.
-fn loader_sources() -> Result<Vec<PathBuf>> {
+fn module_sources(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut sources = Vec::new();
-    for entry in fs::read_dir(host::workspace().join("loader"))? {
+    for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name == "Kbuild" || matches!(name.split_once('.'), Some((_, "c" | "h"))) {

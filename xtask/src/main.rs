@@ -6,6 +6,7 @@ mod child;
 mod conformance;
 mod corpus;
 mod count;
+mod differential;
 mod engine;
 mod hex;
 mod host;
@@ -36,8 +37,12 @@ enum Task {
     Bench(bench::Args),
     /// Count the instructions and bytes of ARM64 code beside those of a guest kernel's JIT
     Count(count::Args),
+    /// Count the instructions that a packet takes in two XDP programs, as modules and under the JIT
+    PacketCost(count::packet_cost::Args),
     /// Give kopsc's verdicts and times beside the kernel's and PREVAIL's
     Corpus(corpus::Args),
+    /// Load every program in a guest, and compare its runs with those of the kernel's JIT
+    Differential(differential::Args),
     /// Ask a kernel in a guest about every program, and print a table of its verdicts
     Verdicts(corpus::record::Args),
     #[command(hide = true)]
@@ -56,7 +61,9 @@ fn main() -> ExitCode {
         Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Count(args) => count::run(&args),
+        Task::PacketCost(args) => count::packet_cost::run(&args),
         Task::Corpus(args) => corpus::run(&args),
+        Task::Differential(args) => differential::run(&args),
         Task::Verdicts(args) => corpus::record::run(&args),
         Task::VerdictsInGuest => corpus::record::run_in_guest(),
         Task::Agreement(args) => corpus::agreement::run(&args),

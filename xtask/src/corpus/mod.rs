@@ -2,13 +2,13 @@
 //! docs/benchmarks.md has the method.
 
 pub mod agreement;
-mod find;
+pub mod find;
 mod in_kernel;
-mod lift;
+pub mod lift;
 mod prevail;
 pub mod record;
 mod report;
-mod table;
+pub mod table;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -62,7 +62,7 @@ impl Table {
         rows.collect::<Result<_>>().map(Self)
     }
 
-    pub fn compare(&self, objects: &[ObjectRow]) -> Result<Comparison> {
+    pub(super) fn compare(&self, objects: &[ObjectRow]) -> Result<Comparison> {
         let mut comparison = Comparison::default();
         let paths = objects.iter().map(|object| std::path::absolute(&object.found.path));
         let paths = paths.collect::<Result<Vec<_>, _>>()?;

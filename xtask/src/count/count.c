@@ -1,9 +1,9 @@
 /*
  * count OBJECT PACKET PIN...
  *
- * Loads an object of one program for the kernel's JIT. Runs it and each pinned program on the
- * packet, and fails unless all give the same. Prints the size of the JIT's code, and then for the
- * JIT and each pin how many more instructions a run executes than one of an empty program.
+ * Loads an object of one program for the kernel's JIT, or takes the pin of such a program. Runs it
+ * and each other pin on the packet, and fails unless all give the same. Prints the size of the JIT's
+ * code, and then for each how many more instructions a run executes than one of an empty program.
  * It needs a guest whose clock takes a nanosecond for each instruction.
  */
 #include <bpf/bpf.h>
@@ -77,9 +77,11 @@ int main(int argc, char **argv)
 	if (argc < 3 || !(file = fopen(argv[2], "r")))
 		errx(2, "usage: count OBJECT PACKET PIN...");
 	packet_size = fread(packet, 1, sizeof(packet), file);
-	if (!(object = bpf_object__open(argv[1])) || bpf_object__load(object))
-		err(1, "the kernel does not load it");
-	jit = bpf_program__fd(bpf_object__next_program(object, NULL));
+	if ((jit = bpf_obj_get(argv[1])) < 0) {
+		if (!(object = bpf_object__open(argv[1])) || bpf_object__load(object))
+			err(1, "the kernel does not load it");
+		jit = bpf_program__fd(bpf_object__next_program(object, NULL));
+	}
 	if (bpf_obj_get_info_by_fd(jit, &info, &info_size) || !info.jited_prog_len)
 		errx(1, "the kernel's JIT has not compiled it");
 

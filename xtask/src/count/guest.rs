@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Subject;
 use super::report::Row;
+use crate::initramfs::Initramfs;
 use crate::kernel::Kernel;
 use crate::userland::Userland;
 use crate::{host, vm};
@@ -13,13 +14,7 @@ use crate::{host, vm};
 /// One result for each subject, whose modules are for `kernel`.
 pub fn count(kernel: &Kernel, subjects: &[Subject], timeout: u64) -> Result<Vec<Result<Row>>> {
     let script: String = subjects.iter().enumerate().map(command).collect();
-    let (mut root, userland) =
-        (vm::root_file_system(kernel, &script)?, Userland::get(kernel.arch)?);
-    let tool = tempfile::NamedTempFile::new()?.into_temp_path();
-    userland.build_tool(&host::workspace().join("xtask/src/count/count.c"), &tool)?;
-    userland.install(&mut root, &tool, "/usr/local/bin/count")?;
-    userland.install_kopsc(&mut root)?;
-    root.copy(&kernel.loader()?, "/modules/kops.ko")?;
+    let mut root = root_file_system(kernel, &script)?;
     let home = Path::new("/root");
     for (index, subject) in subjects.iter().enumerate() {
         root.copy(&subject.object, home.join(format!("{index}.o")))?;
@@ -34,6 +29,17 @@ pub fn count(kernel: &Kernel, subjects: &[Subject], timeout: u64) -> Result<Vec<
     let output = String::from_utf8_lossy(&output);
     ensure!(output.lines().count() == subjects.len(), "the guest said:\n{output}");
     Ok(subjects.iter().zip(output.lines()).map(|(subject, line)| row(subject, line)).collect())
+}
+
+/// What a guest needs to run a script that uses `kopsc` and `count`.
+pub fn root_file_system(kernel: &Kernel, script: &str) -> Result<Initramfs> {
+    let (mut root, userland) = (vm::root_file_system(kernel, script)?, Userland::get(kernel.arch)?);
+    let tool = tempfile::NamedTempFile::new()?.into_temp_path();
+    userland.build_tool(&host::workspace().join("xtask/src/count/count.c"), &tool)?;
+    userland.install(&mut root, &tool, "/usr/local/bin/count")?;
+    userland.install_kopsc(&mut root)?;
+    root.copy(&kernel.loader()?, "/modules/kops.ko")?;
+    Ok(root)
 }
 
 /// The name of a subject's module, by their places.

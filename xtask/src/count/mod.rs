@@ -2,6 +2,7 @@
 //! kernel's JIT. docs/arm64.md has the method.
 
 mod guest;
+pub mod packet_cost;
 mod report;
 
 use std::path::PathBuf;

@@ -6,6 +6,7 @@
 mod apt;
 mod attachments;
 mod contexts;
+mod examples;
 mod guest;
 mod heaps;
 #[allow(dead_code)]
@@ -19,6 +20,7 @@ mod modules;
 #[allow(dead_code)]
 #[path = "../../src/userland.rs"]
 mod userland;
+mod versus_jit;
 
 use std::collections::BTreeSet;
 use std::fs;
