@@ -95,3 +95,21 @@ fn in_the_interpreter_a_tail_call_replaces_only_its_function() {
     ));
     assert_eq!(folder.runs("-O0 --program outer")[0]["return"], 42);
 }
+
+#[test]
+fn an_exception_ends_in_the_callback_of_the_program_that_was_entered() {
+    let folder = Folder::new(&format!(
+        r#"{CHAIN}
+        void bpf_throw(__u64 cookie) __ksym;
+        __attribute__((noinline)) int handle(__u64 cookie) {{ return cookie + 100; }}
+        static __attribute__((noinline)) int check(int n) {{ if (!n) bpf_throw(7); return n; }}
+        __attribute__((btf_decl_tag("exception_callback:handle")))
+        SEC("xdp") int throws(void *ctx) {{ return check(entries) + 1; }}"#
+    ));
+    put(&folder, 0, "throws");
+    let verdict = |flags| {
+        folder.agreed(&format!("--program first --map jumps=jumps {flags}"))["runs"][0]["return"]
+            .take()
+    };
+    assert_eq!((verdict(""), verdict("-G entries=2")), (json!(107), json!(3)));
+}
