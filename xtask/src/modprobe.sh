@@ -6,6 +6,7 @@ case $3 in
 *cls?bpf) name=cls_bpf ;;
 *act?bpf) name=act_bpf ;;
 rtnl-link-dummy) name=dummy ;;
+tun) name=tun ;;
 *) exit 1 ;;
 esac
 file=/modules/on-demand/$name.ko

@@ -17,8 +17,13 @@ use crate::userland::Userland;
 /// The files behind the guest's serial ports, in the order that `init.sh` uses them.
 const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
 /// The kernel's own modules that it may ask `modprobe.sh` for.
-const ON_DEMAND: [&str; 4] =
-    ["net/sched/sch_ingress", "net/sched/cls_bpf", "net/sched/act_bpf", "drivers/net/dummy"];
+const ON_DEMAND: [&str; 5] = [
+    "net/sched/sch_ingress",
+    "net/sched/cls_bpf",
+    "net/sched/act_bpf",
+    "drivers/net/dummy",
+    "drivers/net/tun",
+];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

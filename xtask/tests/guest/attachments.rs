@@ -1,4 +1,7 @@
-//! Attaching by section, and moving attachments to successors.
+//! Attaching by section, and moving attachments to successors. Set `KOPSC_EVERY_REFUSAL` to try each
+//! user that cannot be moved.
+
+use std::env;
 
 use kopsc::Arch::{self, Aarch64, X86_64};
 
@@ -23,5 +26,10 @@ fn attach_and_replace(arch: Arch, tracers: &str) {
     guest.program_at(&source("moved"), "moved", &["O2"], &["-G", "version=1"]);
     guest.program_at(&source("misplaced"), "misplaced", &["O1"], &[]);
     ["provoke", "hook", "rally"].into_iter().for_each(|tool| guest.tool(tool));
-    guest.passes_all(&["attach.sh", "replace.sh"], PLAIN);
+    let is_long = env::var_os("KOPSC_EVERY_REFUSAL").is_some();
+    let mut scripts = vec!["attach.sh", "attached.sh"];
+    scripts.extend((is_long || arch == X86_64).then_some("undone.sh"));
+    scripts.extend(is_long.then_some("immovable.sh"));
+    scripts.push("replace.sh");
+    guest.passes_all(&scripts, PLAIN);
 }

@@ -10,24 +10,10 @@ use std::path::Path;
 
 use kopsc_platform::Attach;
 
+use crate::load::bpf::open;
+
 const RAW_TRACEPOINT_OPEN: i32 = 17;
 const LINK_CREATE: i32 = 28;
-
-/// # Safety
-///
-/// Each address in `attr` must be valid for what the command does with it.
-pub unsafe fn bpf<T>(command: i32, attr: &mut T) -> io::Result<RawFd> {
-    // SAFETY: the kernel stays within `attr`, and the caller vouches for what that points to.
-    checked(unsafe { libc::syscall(libc::SYS_bpf, command, attr as *mut T, size_of::<T>()) })
-}
-
-/// # Safety
-///
-/// As for [`bpf`], and the command must return a new descriptor.
-pub unsafe fn open<T>(command: i32, attr: &mut T) -> io::Result<OwnedFd> {
-    // SAFETY: nothing else owns a new descriptor.
-    unsafe { bpf(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
-}
 
 pub fn checked(result: libc::c_long) -> io::Result<RawFd> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result as RawFd) }

@@ -57,7 +57,7 @@ impl Kind {
 /// # Safety
 ///
 /// Each address in `attr` must be valid for what the command does with it.
-unsafe fn bpf<T>(command: i32, attr: &mut T) -> io::Result<RawFd> {
+pub unsafe fn bpf<T>(command: i32, attr: &mut T) -> io::Result<RawFd> {
     // SAFETY: the kernel stays within `attr`, and the caller vouches for what that points to.
     match unsafe { libc::syscall(libc::SYS_bpf, command, attr as *mut T, size_of::<T>()) } {
         -1 => Err(io::Error::last_os_error()),
@@ -68,7 +68,7 @@ unsafe fn bpf<T>(command: i32, attr: &mut T) -> io::Result<RawFd> {
 /// # Safety
 ///
 /// As for [`bpf`], and the command must return a new descriptor.
-unsafe fn open<T>(command: i32, attr: &mut T) -> io::Result<OwnedFd> {
+pub unsafe fn open<T>(command: i32, attr: &mut T) -> io::Result<OwnedFd> {
     // SAFETY: nothing else owns a new descriptor.
     unsafe { bpf(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }

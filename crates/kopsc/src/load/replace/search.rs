@@ -53,8 +53,8 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// The users are in the order for moving them. Maps come first, so that a new program never
-    /// makes a tail call to an old one.
+    /// The users are in the order for moving them. Maps come first, so that a run that starts in
+    /// a new program makes no tail call to an old one.
     pub fn run(old: &'a [Old<'a>], dropped_maps: &[u32]) -> io::Result<Vec<User>> {
         let mut search = Self { old, sought: Vec::new(), links: Vec::new(), users: Vec::new() };
         for (index, program) in old.iter().enumerate() {

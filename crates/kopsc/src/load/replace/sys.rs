@@ -8,8 +8,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use kopsc_platform::MapType;
 
-use crate::load::attach::sys::{bpf, checked, open};
+use crate::load::attach::sys::checked;
 pub use crate::load::attach::sys::{pair, raw};
+use crate::load::bpf::{bpf, open};
 
 const MAP_LOOKUP_ELEM: i32 = 1;
 const MAP_UPDATE_ELEM: i32 = 2;
