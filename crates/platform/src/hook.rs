@@ -65,11 +65,6 @@ impl Hook {
         }
     }
 
-    /// Whether it is one of XDP's.
-    pub fn is_xdp(self) -> bool {
-        self.program_type == P::Xdp
-    }
-
     /// Its `expected_attach_type` for `bpf(2)`.
     pub fn attach_type(self) -> u32 {
         if self.attach == A::None { 0 } else { self.attach as u32 }

@@ -89,11 +89,6 @@ program_types! {
     Netfilter = 32 [Netfilter = 45]
 }
 
-impl ProgramType {
-    /// The only type that the back ends, the runtime and the loader serve.
-    pub const NATIVE: Self = Self::Xdp;
-}
-
 /// Whether Linux lets code under this licence use its GPL-only helpers.
 pub fn is_gpl_compatible(license: &str) -> bool {
     ["GPL", "GPL v2", "GPL and additional rights", "Dual BSD/GPL", "Dual MIT/GPL", "Dual MPL/GPL"]

@@ -48,5 +48,5 @@ pub fn native() -> impl Iterator<Item = &'static Helper> {
 
 /// The row of a helper, if native code on this hook can call it.
 pub fn find_native(hook: Hook, id: HelperId) -> Option<&'static Helper> {
-    super::find(hook, id).filter(|_| hook.is_xdp() && is_native(id))
+    super::find(hook, id).filter(|_| hook.program_type == crate::ProgramType::Xdp && is_native(id))
 }

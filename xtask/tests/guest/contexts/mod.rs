@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use kopsc::Arch::{self, Aarch64, X86_64};
-use kopsc_platform::{Access, Hook, ProgramType, View};
+use kopsc_platform::{Access, Hook, Layouts, ProgramType, View};
 
 use self::programs::Program;
+use self::rewritten::Comparison;
 use crate::guest::{Guest, fixture};
 
 /// The fields that are 0 in every event here, so that only their formulas are put to the test.
@@ -65,6 +66,9 @@ fn compare(arch: Arch) {
     let (guest, programs) = (Guest::new(arch, ""), programs::all(arch));
     let output = run(&guest, &programs);
     let (mut checked, mut set) = (BTreeSet::new(), BTreeSet::new());
+    let layouts = &guest.kernel.profile.layouts;
+    let moved = with_lost_out_moved(layouts);
+    let (mut right, mut wrong) = (Comparison::new(layouts), Comparison::new(&moved));
     for line in output.lines() {
         let words: Vec<_> = line.split(' ').collect();
         let [kind, program, id, code @ ..] = &words[..] else { panic!("{line}") };
@@ -73,7 +77,10 @@ fn compare(arch: Arch) {
         if *kind == "code" {
             let code: Vec<_> =
                 code.iter().map(|word| u64::from_str_radix(word, 16).unwrap()).collect();
-            rewritten::check(step, &code, &guest.kernel.profile.layouts);
+            assert_eq!(right.difference(step, &code), None);
+            if name(step).is_some_and(|name| name.ends_with(".lost_out")) {
+                assert_ne!(wrong.difference(step, &code), None);
+            }
             checked.insert((program, id));
         } else if step.is_first {
             set.extend(name(step));
@@ -93,6 +100,13 @@ fn compare(arch: Arch) {
         all.len(),
         set.len()
     );
+}
+
+/// A mistake that no event here would show.
+fn with_lost_out_moved(layouts: &Layouts) -> Layouts {
+    let mut json = serde_json::to_value(layouts).unwrap();
+    json["tcp_sock.lost_out"] = json["tcp_sock.sacked_out"].clone();
+    serde_json::from_value(json).unwrap()
 }
 
 fn name(step: &programs::Step) -> Option<String> {

@@ -52,10 +52,23 @@ const STORED: [u64; 2] = [0x4321, 0x0fed_cba9_8765_4321];
 /// The field that is accessed. A slot of a typed context has none.
 type Owner = Option<(&'static Record, &'static ContextField)>;
 
+/// What is stored as a constant of the instruction.
+pub const IMMEDIATE: u64 = 0x1357;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Plain,
+    /// A load that extends the sign.
+    Signed,
+    /// A store of [`IMMEDIATE`].
+    Immediate,
+}
+
 /// One access, whose place among its program's is its number.
 pub struct Step {
     pub field: Owner,
     pub access: FieldAccess,
+    pub form: Form,
     /// Whether it is a load that comes before any store.
     pub is_first: bool,
 }
@@ -140,8 +153,17 @@ impl Program {
 
     fn loads(&mut self, base: &str, record: &'static Record, bytes: u32) {
         for field in record.fields {
-            for (at, size) in self.places(record, field, bytes, Access::Read) {
-                self.load(base, Some((record, field)), at, size);
+            let (owner, places) =
+                (Some((record, field)), self.places(record, field, bytes, Access::Read));
+            for &(at, size) in &places {
+                self.load(base, owner, at, size);
+            }
+            if let Some(&(at, size)) = places
+                .first()
+                .filter(|place| place.1 < Size::B8 && field.value == FieldValue::Number)
+            {
+                let (id, bits) = (self.step(owner, (at, size), false, Form::Signed), size.bits());
+                writeln!(self.text, "LOAD({id}, {base}, s{bits}, {at}, __u64);").unwrap();
             }
         }
     }
@@ -157,27 +179,39 @@ impl Program {
                 self.store(owner, at, size, &format!("{:#x}", size.truncate(*value)));
                 self.load("ctx", owner, start, around);
             }
+            if (at, size) == (field.offset, unit) {
+                let (id, bits) = (self.step(owner, (at, size), true, Form::Immediate), size.bits());
+                writeln!(self.text, "STORE_IMMEDIATE({id}, ctx, u{bits}, {at}, {IMMEDIATE});")
+                    .unwrap();
+                self.load("ctx", owner, start, around);
+            }
             self.store(owner, start, around, &format!("out[{old}]"));
         }
     }
 
-    fn step(&mut self, field: Owner, offset: u32, size: Size, writes: bool) -> usize {
+    fn step(
+        &mut self,
+        field: Owner,
+        (offset, size): (u32, Size),
+        writes: bool,
+        form: Form,
+    ) -> usize {
         let (hook, knows_tstamp_type) = (self.hook, self.knows_tstamp_type());
         let access = FieldAccess { hook, offset, size, writes, knows_tstamp_type };
         self.has_stored |= writes;
-        self.steps.push(Step { field, access, is_first: !self.has_stored });
+        self.steps.push(Step { field, access, form, is_first: !self.has_stored });
         self.steps.len() - 1
     }
 
     fn load(&mut self, base: &str, field: Owner, at: u32, size: Size) {
         let is_number = field.is_some_and(|(_, field)| field.value == FieldValue::Number);
-        let (id, bits) = (self.step(field, at, size, false), size.bits());
+        let (id, bits) = (self.step(field, (at, size), false, Form::Plain), size.bits());
         let kept = if is_number { bits } else { 64 };
-        writeln!(self.text, "LOAD({id}, {base}, {bits}, {at}, __u{kept});").unwrap();
+        writeln!(self.text, "LOAD({id}, {base}, u{bits}, {at}, __u{kept});").unwrap();
     }
 
     fn store(&mut self, field: Owner, at: u32, size: Size, value: &str) {
-        let (id, bits) = (self.step(field, at, size, true), size.bits());
-        writeln!(self.text, "STORE({id}, ctx, {bits}, {at}, {value});").unwrap();
+        let (id, bits) = (self.step(field, (at, size), true, Form::Plain), size.bits());
+        writeln!(self.text, "STORE({id}, ctx, u{bits}, {at}, {value});").unwrap();
     }
 }

@@ -1,12 +1,12 @@
 //! Runs a formula and the kernel's own rewriting of an access on the same made-up memory. That
 //! reaches the values that no event in a guest gives, such as a count of lost segments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use kopsc_isa::{Code, Insn, InsnId, Operand, Size, Slot, Width, eval};
+use kopsc_isa::{Code, Insn, InsnId, Operand, Size, Slot, UnaryOp, Width, eval};
 use kopsc_platform::{FieldValue, Formula, Layouts, members};
 
-use super::programs::Step;
+use super::programs::{Form, IMMEDIATE, Step};
 
 const ROUNDS: u64 = 64;
 const RECORD: u64 = 0xffff_8880_1234_5000;
@@ -100,8 +100,9 @@ impl Memory {
                 Insn::Set { dst, value: kopsc_isa::Wide::Const(value) } => {
                     regs[dst.index()] = value
                 }
-                Insn::Load { size, dst, address, .. } => {
-                    regs[dst.index()] = self.load(place(address), size)
+                Insn::Load { size, signed, dst, address } => {
+                    let value = self.load(place(address), size);
+                    regs[dst.index()] = if signed { size.sign_extend(value) as u64 } else { value };
                 }
                 Insn::Store { size, address, src } => {
                     self.store(place(address), size, operand(src))
@@ -127,37 +128,67 @@ fn decode(words: &[u64]) -> Code {
     Code::decode(&slots.collect::<Vec<_>>()).unwrap()
 }
 
-/// Fails unless an access does what the kernel's instructions for it do.
-pub fn check(step: &Step, words: &[u64], layouts: &Layouts) {
-    let (access, code) = (step.access, decode(words));
-    let (size, offset) = (access.size, access.offset as i32);
-    let field = step.field.map(|owner| owner.1);
-    let formula = match field.filter(|field| field.is_rewritten()) {
-        Some(field) => field.formula(access, layouts).unwrap(),
-        None if access.writes => Formula::RECORD.store(size, offset, Formula::STORED),
+fn formula(step: &Step, layouts: &Layouts) -> Formula {
+    let (size, offset) = (step.access.size, step.access.offset as i32);
+    let formula = match step.field.filter(|owner| owner.1.is_rewritten()) {
+        Some((_, field)) => field.formula(step.access, layouts).unwrap(),
+        None if step.access.writes => Formula::RECORD.store(size, offset, Formula::STORED),
         None => Formula::RECORD.load(size, offset),
     };
-    let is_number = field.is_some_and(|field| field.value == FieldValue::Number);
-    let processors = layouts.get(members::NR_CPUS).unwrap().into();
-    for seed in 0..ROUNDS {
-        let mut ours = Memory { seed, processors, written: BTreeMap::new() };
-        let mut kernels = ours.clone();
-        let stored = [0xfffe, 0xffff, 0x1_0000, ours.word(0)][seed as usize % 4];
-        let expected = kernels.execute(&code, size.truncate(stored));
-        let found = ours.evaluate(&formula, &mut [(0, RECORD), (1, stored)].into());
-        let about = || format!("{access:?}, round {seed}: {formula:?} for {:?}", code.insns());
-        // The kernel parks a register in the context to get one for its own use.
-        let parked: Vec<_> = kernels
-            .written
-            .keys()
-            .copied()
-            .filter(|&at| kernels.load(at & !7, Size::B8) == BYSTANDER)
-            .collect();
-        kernels.written.retain(|at, _| !parked.contains(at));
-        assert_eq!(ours.written, kernels.written, "{}", about());
-        if !access.writes {
-            let expected = if is_number { size.truncate(expected) } else { expected };
-            assert_eq!(found, expected, "{}", about());
-        }
+    if step.form == Form::Signed {
+        formula.unary(UnaryOp::SignExtend(size, Width::W64))
+    } else {
+        formula
     }
+}
+
+/// Compares accesses, each of which may come in many programs.
+pub struct Comparison<'a> {
+    layouts: &'a Layouts,
+    agreed: HashMap<Vec<u64>, Formula>,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(layouts: &'a Layouts) -> Self {
+        Self { layouts, agreed: HashMap::new() }
+    }
+
+    /// How an access differs from the kernel's instructions for it, if it does.
+    pub fn difference(&mut self, step: &Step, words: &[u64]) -> Option<String> {
+        let formula = formula(step, self.layouts);
+        if self.agreed.get(words) == Some(&formula) {
+            return None;
+        }
+        let (code, processors) =
+            (decode(words), self.layouts.get(members::NR_CPUS).unwrap().into());
+        let memory = |seed| Memory { seed, processors, written: BTreeMap::new() };
+        if let Some(seed) = (0..ROUNDS).find(|&seed| !agree(step, &formula, &code, memory(seed))) {
+            return Some(format!(
+                "{:?}, round {seed}: {formula:?} for {:?}",
+                step.access,
+                code.insns()
+            ));
+        }
+        self.agreed.insert(words.into(), formula);
+        None
+    }
+}
+
+fn agree(step: &Step, formula: &Formula, code: &Code, mut ours: Memory) -> bool {
+    let (size, mut kernels) = (step.access.size, ours.clone());
+    let stored = match step.form {
+        Form::Immediate => IMMEDIATE,
+        _ => [0xfffe, 0xffff, 0x1_0000, ours.word(0)][ours.seed as usize % 4],
+    };
+    let mut expected = kernels.execute(code, size.truncate(stored));
+    if step.form == Form::Plain
+        && step.field.is_some_and(|owner| owner.1.value == FieldValue::Number)
+    {
+        expected = size.truncate(expected);
+    }
+    let found = ours.evaluate(formula, &mut [(0, RECORD), (1, stored)].into());
+    // The kernel parks a register in the context to get one for its own use.
+    let meant =
+        kernels.written.iter().filter(|(at, _)| kernels.load(*at & !7, Size::B8) != BYSTANDER);
+    meant.eq(&ours.written) && (step.access.writes || found == expected)
 }
