@@ -137,6 +137,16 @@ impl Hook {
         self.is_in(LWT | REUSEPORT | DISSECTOR | CGROUP_SKB | SOCK_OPS).then_some(Access::Read)
     }
 
+    /// Whether both ends of its packet may be NULL.
+    pub fn may_lack_packet(self) -> bool {
+        self.is_in(SOCK_OPS | SK_MSG)
+    }
+
+    /// Whether its context is NULL in a test run that is given none.
+    pub fn may_lack_context(self) -> bool {
+        self.is_in(RAW_READ_ONLY | SYSCALL)
+    }
+
     /// Whether a memory argument of `helper` may lie in the packet. The buffer of a socket option
     /// never moves, so every helper takes that.
     pub fn passes_packet(self, helper: &Helper) -> bool {

@@ -1,6 +1,7 @@
 //! Splits a state by the outcome of a comparison.
 
 use kopsc_isa::{Cond, Operand, Reg, Width};
+use kopsc_platform::ProgramType;
 
 use super::{Result, Step};
 use crate::domain::{Infeasible, Linear, Order, Range, Scalar, Sym, Test, View};
@@ -17,6 +18,14 @@ pub(crate) enum Comparison {
     Same { pointer: Pointer, jumps_if_same: bool },
     /// Anything else.
     Opaque,
+}
+
+/// An address that needs no check before its use is still 0 where its memory is empty.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Base {
+    Real,
+    RealOrZero,
+    Any,
 }
 
 impl Step<'_> {
@@ -98,12 +107,34 @@ impl Step<'_> {
         }
     }
 
-    /// Whether adding the offset to a real base can neither wrap around nor give 0.
+    /// What is known of the address at which a region starts.
+    fn base_of(&self, region: Region) -> Base {
+        let hook = self.subject.hook;
+        match region {
+            Region::Packet if hook.may_lack_packet() => Base::RealOrZero,
+            Region::Context if hook.may_lack_context() => Base::RealOrZero,
+            // On a tracepoint without a buffer, that is just the first argument.
+            Region::Slice(slice)
+                if hook.program_type == ProgramType::RawTracepointWritable
+                    && self.subject.context_buffers().any(|(size, _)| size == slice.size) =>
+            {
+                Base::Any
+            }
+            _ => Base::Real,
+        }
+    }
+
+    /// Whether adding the offset to the base cannot wrap around, nor give 0 if the base is real.
     fn is_near(&self, pointer: &Pointer) -> bool {
         let room = match pointer.region {
             Region::Packet => Range::new(-PACKET_MARGIN, PACKET_MARGIN),
             Region::Kernel { .. } => Range::point(0),
             region => Range::new(-MARGIN, MARGIN + self.size_of(region).unwrap_or(0)),
+        };
+        let room = match self.base_of(pointer.region) {
+            Base::Real => room,
+            Base::RealOrZero => Range::new(0, room.hi),
+            Base::Any => Range::point(0),
         };
         room.includes(pointer.offset.scalar.signed())
             || room.includes(self.state.bounds(&pointer.offset))
@@ -115,7 +146,7 @@ impl Step<'_> {
             _ if pointer.nullable => pointer.offset.scalar.as_constant() == Some(0),
             // The kernel's own pointers are followed without a check, so they may well be NULL.
             Region::Kernel { .. } if pointer.identity != pointer.owner => false,
-            _ => self.is_near(pointer),
+            region => self.base_of(region) == Base::Real && self.is_near(pointer),
         }
     }
 }
