@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use kopsc_elf::{GlobalError, HeapError, Kernel, MAX_FILE_BYTES, Object, ReadError};
+use kopsc_platform::MapType;
 
 use crate::header;
 
@@ -39,6 +40,12 @@ pub enum InputError {
     NoPrograms,
     #[error("the object has no program `{wanted}`; it has {}", .present.join(", "))]
     NoSuchProgram { wanted: String, present: Vec<String> },
+    #[error("the object declares no map `{0}`")]
+    NoSuchMap(String),
+    #[error("map `{0}` is the heap, whose size is that of its declaration")]
+    HeapSize(String),
+    #[error("map `{map}` starts with an entry at {key}, which {entries} entries do not reach")]
+    TooFewEntries { map: String, key: u32, entries: u32 },
 }
 
 /// Reads a whole file of at most [`MAX_FILE_BYTES`].
@@ -124,6 +131,8 @@ pub struct Selection {
     pub types: Vec<(String, String)>,
     /// First values for global variables.
     pub globals: Vec<(String, i128)>,
+    /// Numbers of entries for maps, in the place of the declared ones.
+    pub max_entries: Vec<(String, u32)>,
     /// Whether to accept loops that are not proven to end, and cancel them. A heap implies it.
     pub cancel: bool,
     /// Where processes map the heap, if the object has one.
@@ -157,6 +166,21 @@ impl Selection {
         for (name, value) in &self.globals {
             object.set_global(name, *value)?;
         }
-        Ok(())
+        self.max_entries.iter().try_for_each(|(name, entries)| resize(object, name, *entries))
+    }
+}
+
+fn resize(object: &mut Object, name: &str, entries: u32) -> Result<(), InputError> {
+    let map = object.maps.values_mut().into_iter().find(|it| it.name == name && it.data.is_none());
+    let map = map.ok_or_else(|| InputError::NoSuchMap(name.into()))?;
+    match (map.def.map_type, map.entries.last()) {
+        (MapType::ARENA, _) => Err(InputError::HeapSize(name.into())),
+        (MapType::PROG_ARRAY | MapType::ARRAY_OF_MAPS, Some(&(key, _))) if key >= entries => {
+            Err(InputError::TooFewEntries { map: name.into(), key, entries })
+        }
+        _ => {
+            map.def.max_entries = entries;
+            Ok(())
+        }
     }
 }

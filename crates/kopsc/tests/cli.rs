@@ -192,3 +192,25 @@ fn a_folder_gives_its_ebpf_objects_in_order_with_their_names_as_text() {
     let (status, out, _) = kopsc(folder.path(), &["check", "."]);
     assert_eq!((status, out.as_str()), (0, expected));
 }
+
+#[test]
+fn max_entries_sizes_a_map() {
+    let folder = tempfile::tempdir().unwrap();
+    let balancer = repository("examples/load_balancer.c");
+    let compile =
+        |size| kopsc(folder.path(), &[balancer.to_str().unwrap(), "-O1", "--max-entries", size]);
+    assert_eq!(compile("connections=0x100").0, 0);
+    let bytes = fs::read(folder.path().join("load_balancer.ko")).unwrap();
+    let maps = kopsc_elf::Module::read(&bytes).unwrap().description.maps;
+    let size = |name| maps.iter().find(|map| map.name == name).unwrap().def.max_entries;
+    assert_eq!((size("connections"), size("services")), (256, 1024));
+    for (size, cause) in [
+        ("absent=1", "declares no map `absent`"),
+        (".rodata=2", "declares no map `.rodata`"),
+        ("stages=2", "starts with an entry at 2"),
+        ("services=0", "from 1 to"),
+    ] {
+        let (status, _, stderr) = compile(size);
+        assert!(status == 2 && stderr.contains(cause), "{size}: {stderr}");
+    }
+}

@@ -54,6 +54,10 @@ pub struct ObjectArgs {
     #[arg(short = 'G', long = "set-global-vars", value_name = "NAME=VALUE", value_parser = globals)]
     globals: Vec<Globals>,
 
+    /// Give a map this number of entries, as where its declaration leaves that to a loader
+    #[arg(long, value_name = "MAP=N", value_parser = max_entries)]
+    max_entries: Vec<(String, u32)>,
+
     /// Accept loops that are not proven to end, and cancel a run that takes too long. A heap implies it
     #[arg(long)]
     cancel: bool,
@@ -99,6 +103,8 @@ impl ObjectArgs {
         words.extend(self.types.iter().map(|(name, ty)| format!("--type={name}={ty}").into()));
         let globals = self.globals.iter().flat_map(|flag| &flag.0);
         words.extend(globals.map(|(name, value)| format!("-G{name}={value}").into()));
+        let sizes = self.max_entries.iter();
+        words.extend(sizes.map(|(name, entries)| format!("--max-entries={name}={entries}").into()));
         words.extend(self.cancel.then(|| "--cancel".into()));
         words.extend(self.heap_address.map(|at| format!("--heap-address={at:#x}").into()));
         words.extend(self.no_translate.then(|| "--no-translate".into()));
@@ -175,6 +181,7 @@ impl ObjectArgs {
             program,
             types,
             globals,
+            max_entries: self.max_entries.clone(),
             cancel: self.cancel || config.cancel,
             heap_address: self.heap_address.or(config.heap_address),
             no_translate: self.no_translate || config.no_translate,
@@ -198,6 +205,12 @@ pub fn globals(text: &str) -> Result<Globals, String> {
         Ok((name.trim().into(), number(value)?))
     };
     text_file::parse_each(text, assignment).map(Globals)
+}
+
+fn max_entries(text: &str) -> Result<(String, u32), String> {
+    let (name, entries) = text.split_once('=').ok_or("expected MAP=N")?;
+    let entries = u32::try_from(number(entries)?).ok().filter(|&entries| entries > 0);
+    Ok((name.trim().into(), entries.ok_or("a map has from 1 to 4294967295 entries")?))
 }
 
 /// The value of a global variable.
