@@ -88,6 +88,18 @@ fn types_of(section: &str) -> Result<Option<(c_int, c_int)>> {
     Ok((status == 0).then_some((program, attach)))
 }
 
+/// The fewest entries that a type of map can have, if it must be given a number.
+pub fn small_size(map_type: MapType) -> Option<u32> {
+    use MapType as M;
+    match map_type {
+        // Loaders size the first, and the others have no size.
+        M::PERF_EVENT_ARRAY | M::CGROUP_STORAGE | M::PERCPU_CGROUP_STORAGE => None,
+        M::SK_STORAGE | M::INODE_STORAGE | M::TASK_STORAGE | M::CGRP_STORAGE => None,
+        M::RINGBUF | M::USER_RINGBUF => Some(RING_BYTES),
+        _ => Some(1),
+    }
+}
+
 /// Follows one of libbpf's lists, which start and end at null.
 fn list(next: impl Fn(Handle) -> Result<Handle>) -> Result<Vec<Handle>> {
     let mut all = Vec::new();
@@ -159,24 +171,15 @@ impl OpenObject {
 
     /// Gives a small size to each map whose declaration leaves it to the loader.
     pub fn fill_in_sizes(&mut self) -> Result<()> {
-        use MapType as M;
         for map in self.maps()? {
             // SAFETY: the types are those of <bpf/libbpf.h>, and the handle is from the open object.
             unsafe {
                 let map_type = MapType(call!(bpf_map__type(map => Handle) -> u32));
-                let entries = match map_type {
-                    // libbpf sizes the first, and the others have no size.
-                    M::PERF_EVENT_ARRAY | M::CGROUP_STORAGE | M::PERCPU_CGROUP_STORAGE => continue,
-                    M::SK_STORAGE | M::INODE_STORAGE | M::TASK_STORAGE | M::CGRP_STORAGE => {
-                        continue;
-                    }
-                    M::RINGBUF | M::USER_RINGBUF => RING_BYTES,
-                    _ => 1,
-                };
+                let Some(entries) = small_size(map_type) else { continue };
                 if call!(bpf_map__max_entries(map => Handle) -> u32) == 0 {
                     check(call!(bpf_map__set_max_entries(map => Handle, entries => u32) -> c_int))?;
                 }
-                if map_type == M::STACK_TRACE
+                if map_type == MapType::STACK_TRACE
                     && call!(bpf_map__value_size(map => Handle) -> u32) == 0
                 {
                     check(call!(bpf_map__set_value_size(map => Handle, 8 => u32) -> c_int))?;

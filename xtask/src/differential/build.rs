@@ -2,18 +2,21 @@
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use kopsc_elf::Map;
 
 use super::{Args, Subject};
-use crate::host;
 use crate::kernel::Kernel;
+use crate::{host, libbpf};
 
 /// The name of every module. A guest has one at a time.
 pub const MODULE: &str = "subject";
+/// For a map that has no size: enough for one that is indexed by CPU or by a small code.
+const FEWEST_ENTRIES: u32 = 64;
 
 #[derive(Hash)]
 pub struct Builder {
@@ -45,6 +48,7 @@ impl Builder {
             let mut kopsc = Command::new(&self.kopsc);
             kopsc.arg(std::path::absolute(&subject.paths[0])?).arg("--no-config");
             kopsc.args(&self.flags).args(program.map(|name| format!("--program={name}")));
+            kopsc.args(missing_sizes(&subject.paths[0]));
             let output = kopsc.arg("-o").arg(draft.join(&file)).output()?;
             let said = [output.stdout, output.stderr, output.status.to_string().into()].concat();
             Ok(fs::write(draft.join("said"), said)?)
@@ -56,4 +60,16 @@ impl Builder {
         let error = said.lines().find(|line| line.starts_with("error"));
         Ok(Err(error.unwrap_or(&said).into()))
     }
+}
+
+/// Flags for the maps whose declarations leave their sizes to a loader.
+fn missing_sizes(path: &Path) -> Vec<String> {
+    // kopsc will say what is wrong with an object that cannot be read.
+    let Ok(object) = kopsc::read_object(path) else { return Vec::new() };
+    let maps = object.maps.values().iter().filter(|map| map.def.max_entries == 0);
+    let flag = |map: &Map| {
+        let entries = libbpf::small_size(map.def.map_type)?.max(FEWEST_ENTRIES);
+        Some(format!("--max-entries={}={entries}", map.name))
+    };
+    maps.filter_map(flag).collect()
 }

@@ -9,12 +9,15 @@ tell() {
 for unit in $(seq "$units"); do
 	echo start
 	pins=/sys/fs/bpf/$unit
-	if kopsc load "$unit.ko" --pin "$pins" >/dev/null 2>/tmp/said; then
+	# Maps that are pinned by name must not reach the next unit.
+	mkdir "$pins-named"
+	if kopsc load "$unit.ko" --pin "$pins" --pin-root "$pins-named" >/dev/null 2>/tmp/said; then
 		compare "$unit.o" "$pins" "$inputs" $(cat "$unit.programs") 2>/tmp/said || tell broken
 		# The next unit needs the module's name, so this one's guest must end.
 		kopsc unload "$module" >/dev/null 2>/tmp/said || { tell broken; exit; }
 	else
 		tell unloaded
 	fi
+	rm -r "$pins-named"
 	echo end
 done

@@ -178,5 +178,6 @@ int main(int argc, char **argv)
 			compare(program, atoi(argv[3]));
 		else
 			printf("unrun\t%s\tits type has no test run\n", program->name);
+	unlink_programs();
 	return 0;
 }

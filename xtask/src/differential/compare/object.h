@@ -108,13 +108,31 @@ static void load_with_twins(struct bpf_object *object, const char *pins)
 	}
 }
 
+/* The slots that have been filled here. */
+static struct slot {
+	const struct twin *array;
+	__u32 key;
+} *slots;
+static size_t slot_count;
+
 static void link_program(const struct twin *array, __u32 key, const struct program *program)
 {
 	__u32 id;
 
-	if (array->info.type == BPF_MAP_TYPE_PROG_ARRAY && program->jit &&
-	    bpf_map_lookup_elem(array->fd[JIT], &key, &id))
-		store(array, &key, &program->fd[JIT], &program->fd[MODULE], BPF_ANY);
+	if (array->info.type != BPF_MAP_TYPE_PROG_ARRAY || !program->jit ||
+	    !bpf_map_lookup_elem(array->fd[JIT], &key, &id) ||
+	    !store(array, &key, &program->fd[JIT], &program->fd[MODULE], BPF_ANY))
+		return;
+	if (!(slots = reallocarray(slots, slot_count + 1, sizeof(*slots))))
+		err(1, "cannot allocate");
+	slots[slot_count++] = (struct slot){ array, key };
+}
+
+/* An array that is pinned by name outlasts the module, and would keep it from being unloaded. */
+static void unlink_programs(void)
+{
+	for (struct slot *slot = slots; slot < slots + slot_count; slot++)
+		bpf_map_delete_elem(slot->array->fd[MODULE], &slot->key);
 }
 
 /* A program goes where a tag `tail:MAP/KEY` on it says. The first free keys get programs by chance. */
