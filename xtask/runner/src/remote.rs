@@ -134,10 +134,12 @@ pub fn serve() -> Result<()> {
 }
 
 fn answer(request: Request) -> Result<Vec<Outcome>> {
-    let mut object = Object::default();
-    object.maps = request.maps.into_iter().map(Map::from).collect();
-    object.heap = request.heap.map(Heap::from);
-    object.allows_open_loops = request.allows_open_loops;
+    let mut object = Object {
+        maps: request.maps.into_iter().map(Map::from).collect(),
+        heap: request.heap.map(Heap::from),
+        allows_open_loops: request.allows_open_loops,
+        ..Object::default()
+    };
     for (name, section) in request.programs {
         let mut program = Program { name, ..Program::default() };
         program.set_type(&section);

@@ -23,13 +23,16 @@ enum Engine {
     Native(Image),
 }
 
+/// The first instruction of each run of code, with its file and line.
+type Lines<'a> = Vec<(InsnId, &'a str, u32)>;
+
 pub struct Runner<'a> {
     object: &'a Object,
     program: &'a Program,
     engine: Engine,
     pub machine: Machine,
     /// Those of each program.
-    lines: Vec<OnceCell<Vec<(InsnId, &'a str, u32)>>>,
+    lines: Vec<OnceCell<Lines<'a>>>,
 }
 
 impl<'a> Runner<'a> {

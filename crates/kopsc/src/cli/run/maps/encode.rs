@@ -100,7 +100,7 @@ fn expected(what: &str, shape: &Shape, found: &Json) -> Misfit {
     let bytes = format!("\"{HEX}\" and the {} digits of {size} bytes", size * 2);
     match shape.form {
         Form::Bytes if shape.bits > 64 => format!("expected {bytes}, not {found}"),
-        _ if shape.bits % 8 != 0 => format!("expected {what}, not {found}"),
+        _ if !shape.bits.is_multiple_of(8) => format!("expected {what}, not {found}"),
         _ => format!("expected {what}, or {bytes}, not {found}"),
     }
     .into()
@@ -127,7 +127,7 @@ fn as_bytes(shape: &Shape, json: &Json) -> Result<Option<Vec<u8>>, String> {
         _ => None,
     };
     match bytes {
-        Some(_) if shape.bits % 8 != 0 => Err("a bit field takes only a number".into()),
+        Some(_) if !shape.bits.is_multiple_of(8) => Err("a bit field takes only a number".into()),
         Some(bytes) if bytes.len() != size => {
             Err(format!("it has {size} bytes, not {}", bytes.len()))
         }
