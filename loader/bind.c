@@ -41,9 +41,9 @@ static void *kops_storage(const struct kops_unit *unit, struct bpf_map *map)
 {
 	if (unit->heap && unit->heap->arena.map == map)
 		return unit->heap->arena.memory;
-	/* Values, per-CPU pointers and programs all start there. */
+	/* Values, per-CPU pointers, programs and maps all start there. */
 	if (map->map_type == BPF_MAP_TYPE_ARRAY || map->map_type == BPF_MAP_TYPE_PERCPU_ARRAY ||
-	    map->map_type == BPF_MAP_TYPE_PROG_ARRAY)
+	    map->map_type == BPF_MAP_TYPE_PROG_ARRAY || map->map_type == BPF_MAP_TYPE_ARRAY_OF_MAPS)
 		return container_of(map, struct bpf_array, map)->value;
 	return NULL;
 }

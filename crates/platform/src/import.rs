@@ -103,7 +103,7 @@ pub enum Import {
     /// A cell with the map's own address, for helpers.
     Map(MapId),
     /// A cell with the address of a map's storage: an array's values or its per-CPU pointers, a
-    /// program array's pointers, or the first byte of the [heap](crate::heap).
+    /// program array's or a map array's, or the first byte of the [heap](crate::heap).
     Storage(MapId),
     /// The function that the kernel calls for this helper, in the program with this place in the
     /// object. The first program with a hook and a target stands for all that have them.

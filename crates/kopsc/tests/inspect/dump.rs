@@ -40,7 +40,7 @@ fn every_byte_is_listed_once_and_under_its_own_line() {
             let (function, line) = found.unwrap_or_else(|| panic!("{}", dump.render("", false)));
             format!("{function}: {}", line.source.as_ref().unwrap().text)
         };
-        assert!(line_of("map.seen.lookup").starts_with("count: long *value ="));
+        assert!(line_of("kernel.__htab_map_lookup_elem").starts_with("count: long *value ="));
         assert!(line_of("div").starts_with("mix: return (word << 13"));
     }
 }
