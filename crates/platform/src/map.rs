@@ -91,18 +91,6 @@ impl MapType {
         }
     }
 
-    /// Whether native code can pass such a map to a helper.
-    pub fn is_native(self) -> bool {
-        use MapType as M;
-        #[rustfmt::skip]
-        const NATIVE: &[M] = &[
-            M::HASH, M::ARRAY, M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_HASH, M::LRU_PERCPU_HASH,
-            M::LPM_TRIE, M::QUEUE, M::STACK, M::RINGBUF, M::PERF_EVENT_ARRAY,
-            M::DEVMAP, M::DEVMAP_HASH, M::CPUMAP, M::XSKMAP,
-        ];
-        NATIVE.contains(&self)
-    }
-
     /// The type with this name, in either case and without `BPF_MAP_TYPE_`.
     pub fn from_name(name: &str) -> Option<Self> {
         NAMES.iter().find(|row| row.1.eq_ignore_ascii_case(name)).map(|row| row.0)

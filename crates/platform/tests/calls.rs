@@ -2,6 +2,7 @@
 
 use kopsc_isa::HelperId;
 use kopsc_platform::kfuncs::{self, Absent};
+use kopsc_platform::rewrite::Rewrite;
 use kopsc_platform::{Access, Arg, Helper, Hook, Link, MapType, Param, Ret, helpers};
 
 fn hook(section: &str) -> Hook {
@@ -188,20 +189,27 @@ fn a_kfunc_is_absent_for_one_of_two_reasons() {
 }
 
 #[test]
-fn native_helpers_use_only_the_simple_vocabulary() {
-    use Arg::*;
-    for row in helpers::native() {
-        assert!(!row.sleeps && row.effect == kopsc_platform::Effect::None, "{row:?}");
-        let is_simple = |arg: &Arg| match arg {
-            // The loader's probe uses the first type.
-            Map(types, _) => types[0].is_native(),
-            Number | Optional | Context | Key | Value(_) | Buffer(_) | BufferOrNull(_) => true,
-            Size(_) | Word(_) | RecordSize | ReleaseRecord | Lock | Unlock => true,
-            ReleaseSocket | Callback(_) | CallbackData => true,
-            _ => false,
-        };
-        assert!(row.args.iter().all(is_simple), "{row:?}");
+fn a_hidden_argument_has_a_register_and_replaces_none_that_is_read() {
+    for row in rows() {
+        let Rewrite::Hides(kept, hidden) = row.rewrite else { continue };
+        let (replaced, count) = (&row.args[kept.into()..], usize::from(kept) + hidden.len());
+        assert!(replaced.iter().all(|arg| matches!(arg, Arg::Unused | Arg::OwnType)), "{row:?}");
+        assert!((row.args.len()..=5).contains(&count), "{row:?}");
     }
-    assert_eq!(helpers::find_native(hook("tc"), helpers::REDIRECT), None);
-    assert_eq!(helpers::find_native(Hook::XDP, id("loop")), None);
+}
+
+#[test]
+fn an_argument_that_a_program_may_leave_unset_is_filled() {
+    for row in rows().into_iter().filter(|row| row.args.contains(&Arg::Unused)) {
+        assert!(matches!(row.rewrite, Rewrite::Hides(..)), "{row:?}");
+    }
+}
+
+#[test]
+fn a_socket_buffers_dynptr_is_writable_only_where_a_write_may_move_the_packet() {
+    for hook in hooks() {
+        let Ok(row) = kfuncs::find(hook, "", "bpf_dynptr_from_skb") else { continue };
+        let write = helpers::find(hook, id("dynptr_write")).unwrap();
+        assert_eq!(row.rewrite == Rewrite::None, write.moves_packet, "{hook}");
+    }
 }

@@ -5,6 +5,7 @@
 #[path = "../../src/apt.rs"]
 mod apt;
 mod attachments;
+mod calls;
 mod contexts;
 mod examples;
 mod guest;
@@ -17,19 +18,18 @@ mod host;
 mod initramfs;
 mod memcached;
 mod modules;
+mod prototypes;
 #[allow(dead_code)]
 #[path = "../../src/userland.rs"]
 mod userland;
 mod versus_jit;
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
 use kopsc::Arch::{self, Aarch64, X86_64};
 use kopsc_elf::{Native, Object};
-use kopsc_isa::Slot;
-use kopsc_platform::{Profile, helpers};
+use kopsc_platform::Profile;
 
 use crate::guest::{Guest, KOPSC, Kernel, Mode, fixture, xtask};
 
@@ -104,13 +104,6 @@ fn compare_helpers(guest: &Guest, mode: Mode) {
     guest.program("helpers");
     guest.program("sections");
     guest.tool("compare");
-    let object = kopsc::read_object(&guest.path("helpers.o")).unwrap();
-    let slots = object.programs.iter().flat_map(|program| &program.slots);
-    let calls = slots.filter(|slot| slot.opcode == Slot::CALL && slot.src == 0);
-    let called: BTreeSet<u32> = calls.map(|slot| slot.imm as u32).collect();
-    for helper in helpers::native() {
-        assert!(called.contains(&helper.id.0), "helpers.c must call bpf_{}", helper.name());
-    }
     guest.passes("helpers.sh", mode);
 }
 

@@ -4,8 +4,8 @@
 
 mod generic;
 mod heap;
+mod ids;
 mod maps;
-mod native;
 mod network;
 mod socket;
 mod targets;
@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 use kopsc_isa::HelperId;
 
 pub use self::heap::needs_heap;
-pub use self::native::*;
+pub use self::ids::*;
 pub use self::targets::allows_target;
 use crate::hook_set::*;
 use crate::{Arg, Helper, Hook, MapType};

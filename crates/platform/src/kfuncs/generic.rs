@@ -56,7 +56,7 @@ pub(super) const ROWS: &[Helper] = kfuncs! {
     bpf_preempt_enable() -> Nothing, ALL, effect(Effect::EnablePreemption);
     bpf_cast_to_kern_ctx(Context) -> KernelContext, ALL, inline(Inline::Cast);
     bpf_rdonly_cast(Optional, KernelType) -> Cast, ALL, inline(Inline::Cast);
-    bpf_copy_from_user_str(Buffer(Write), Size(0), Number, Number) -> Number, ALL, sleeps;
+    bpf_copy_from_user_str(Buffer(Write), Size(0), Optional, Number) -> Number, ALL, sleeps;
 
     bpf_dynptr_slice(Dynptr(Read), Number, SliceBuffer, RecordSize) -> slice(false, true), ALL;
     bpf_dynptr_slice_rdwr(Dynptr(Read), Number, SliceBuffer, RecordSize) -> slice(true, true), PACKET_WRITERS;

@@ -1,26 +1,22 @@
-//! The helpers that native code can call: those that the back ends, the runtime and the loader serve.
+//! The numbers of the helpers that other crates name.
 
 use kopsc_isa::HelperId;
 
-use crate::{Helper, Hook};
-
-macro_rules! native {
+macro_rules! ids {
     ($($id:literal $name:ident)*) => {
         $(
             #[allow(missing_docs)]
             pub const $name: HelperId = HelperId($id);
         )*
-        const IDS: &[HelperId] = &[$($name),*];
 
         #[test]
         fn numbers_match_names() {
             $(assert_eq!(super::name($name), Some(&*stringify!($name).to_lowercase()));)*
-            assert_eq!(native().count(), IDS.len());
         }
     };
 }
 
-native! {
+ids! {
     1 MAP_LOOKUP_ELEM  2 MAP_UPDATE_ELEM  3 MAP_DELETE_ELEM  5 KTIME_GET_NS  6 TRACE_PRINTK
     7 GET_PRANDOM_U32  8 GET_SMP_PROCESSOR_ID  23 REDIRECT  25 PERF_EVENT_OUTPUT  28 CSUM_DIFF
     42 GET_NUMA_NODE_ID  44 XDP_ADJUST_HEAD  51 REDIRECT_MAP  54 XDP_ADJUST_META  65 XDP_ADJUST_TAIL
@@ -30,23 +26,5 @@ native! {
     163 CHECK_MTU  188 XDP_GET_BUFF_LEN  189 XDP_LOAD_BYTES  190 XDP_STORE_BYTES
     195 MAP_LOOKUP_PERCPU_ELEM  208 KTIME_GET_TAI_NS
     84 SK_LOOKUP_TCP  85 SK_LOOKUP_UDP  86 SK_RELEASE  99 SKC_LOOKUP_TCP  164 FOR_EACH_MAP_ELEM
-}
-
-/// `bpf_loop`, which the back ends inline, so that no host serves it.
-pub const LOOP: HelperId = HelperId(181);
-
-/// Whether native code can call this helper, given a hook and a map that are native too: see
-/// [`Hook::is_native`] and [`MapType::is_native`](crate::MapType::is_native).
-pub fn is_native(id: HelperId) -> bool {
-    IDS.contains(&id)
-}
-
-/// The row of every helper that native code can call.
-pub fn native() -> impl Iterator<Item = &'static Helper> {
-    IDS.iter().filter_map(|&id| super::find(Hook::XDP, id))
-}
-
-/// The row of a helper, if native code on this hook can call it.
-pub fn find_native(hook: Hook, id: HelperId) -> Option<&'static Helper> {
-    super::find(hook, id).filter(|_| hook.program_type == crate::ProgramType::Xdp && is_native(id))
+    181 LOOP
 }
