@@ -111,26 +111,7 @@ static int kops_keep_pages(struct kprobe *keeper, struct pt_regs *regs)
 	return 0;
 }
 
-static int kops_prepare_arena(struct kops_arena *arena, struct kops_range usable)
-{
-	const struct bpf_prog_aux *supplier = arena->supplier->aux;
-	struct bpf_map *map = arena->map;
-	int error;
-
-	if ((void *)supplier->arena != map || supplier->max_ctx_offset > sizeof(struct kops_order))
-		return -EINVAL;
-	arena->memory = kops_find_memory(map);
-	if (!arena->memory)
-		return -EPROTO;
-	error = kops_add_first_page(arena, usable.start) ?: kops_fence(map, 0, usable.start) ?:
-		kops_fence(map, usable.end, (u64)map->max_entries * PAGE_SIZE);
-	if (error)
-		return error;
-	arena->keeper.symbol_name = "bpf_arena_free_pages";
-	arena->keeper.pre_handler = kops_keep_pages;
-	return register_kprobe(&arena->keeper) ? -EOPNOTSUPP : 0;
-}
-
+/* After a failure the caller releases the supplier, if there is one. */
 int kops_open_arena(struct kops_arena *arena, struct bpf_map *map, int supplier_fd,
 		    struct kops_range usable)
 {
@@ -144,10 +125,17 @@ int kops_open_arena(struct kops_arena *arena, struct bpf_map *map, int supplier_
 		return -EINVAL;
 	arena->map = map;
 	arena->supplier = bpf_prog_get_type(supplier_fd, BPF_PROG_TYPE_SYSCALL);
-	if (IS_ERR(arena->supplier))
-		return PTR_ERR(arena->supplier);
-	error = kops_prepare_arena(arena, usable);
+	if (IS_ERR(arena->supplier) || (void *)arena->supplier->aux->arena != map ||
+	    arena->supplier->aux->max_ctx_offset > sizeof(struct kops_order))
+		return -EINVAL;
+	arena->memory = kops_find_memory(map);
+	if (!arena->memory)
+		return -EPROTO;
+	error = kops_add_first_page(arena, usable.start) ?: kops_fence(map, 0, usable.start) ?:
+		kops_fence(map, usable.end, (u64)map->max_entries * PAGE_SIZE);
 	if (error)
-		bpf_prog_put(arena->supplier);
-	return error;
+		return error;
+	arena->keeper.symbol_name = "bpf_arena_free_pages";
+	arena->keeper.pre_handler = kops_keep_pages;
+	return register_kprobe(&arena->keeper) ? -EOPNOTSUPP : 0;
 }

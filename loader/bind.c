@@ -151,36 +151,25 @@ static int kops_fill(struct kops_unit *unit, const struct kops_bind *request, u3
 	}
 }
 
-static int kops_try_bind(struct kops_unit *unit, const struct kops_bind *request)
+/* After a failure some imports are stale, but no stub is admitted until all are filled anew. */
+long kops_bind(struct kops_unit *unit, const struct kops_bind *request)
 {
 	const struct kops_table *table = unit->table;
 	u32 __user *culprit = u64_to_user_ptr(request->culprit);
-	struct bpf_prog *anchor = request->anchor == -1 ? NULL :
-				  bpf_prog_get_type(request->anchor, BPF_PROG_TYPE_SYSCALL);
 	int error;
 
-	if (IS_ERR(anchor))
-		return PTR_ERR(anchor);
-	unit->anchor = anchor;
+	if (unit->maps)
+		return -EBUSY;
+	if (request->anchor != -1)
+		unit->anchor = bpf_prog_get_type(request->anchor, BPF_PROG_TYPE_SYSCALL);
 	unit->maps = kvcalloc(table->map_count, sizeof(*unit->maps), GFP_KERNEL);
-	error = unit->maps ? kops_make_controls(unit, request) : -ENOMEM;
+	error = unit->maps ? PTR_ERR_OR_ZERO(unit->anchor) ?: kops_make_controls(unit, request) : -ENOMEM;
 	for (u32 i = 0; !error && i < table->map_count; i++)
 		error = put_user(i, culprit) ?: kops_get_map(unit, request, i);
 	if (!error && table->heap.kind != KOPS_NO_HEAP)
 		error = kops_get_heap(unit, request);
 	for (u32 i = 0; !error && i < table->import_count; i++)
 		error = put_user(i, culprit) ?: kops_fill(unit, request, i);
-	return error;
-}
-
-/* After a failure some imports are stale, but no stub is admitted until all are filled anew. */
-long kops_bind(struct kops_unit *unit, const struct kops_bind *request)
-{
-	int error;
-
-	if (unit->maps)
-		return -EBUSY;
-	error = kops_try_bind(unit, request);
 	if (error)
 		kops_unbind(unit);
 	return error;
@@ -191,7 +180,7 @@ void kops_unbind(struct kops_unit *unit)
 {
 	if (unit->heap)
 		kops_put_heap(unit->heap);
-	if (unit->anchor)
+	if (!IS_ERR_OR_NULL(unit->anchor))
 		bpf_prog_put(unit->anchor);
 	for (u32 i = 0; unit->maps && i < unit->table->map_count; i++)
 		if (unit->maps[i])

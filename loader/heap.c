@@ -186,7 +186,6 @@ int kops_get_heap(struct kops_unit *unit, const struct kops_bind *request)
 	struct bpf_map *map = unit->maps[unit->table->heap_map];
 	struct kops_unit *other;
 	struct kops_heap *heap;
-	int error;
 
 	if (request->reserve > SZ_4G && request->reserve != KOPS_GROWING_RESERVE)
 		return -EINVAL;
@@ -206,13 +205,9 @@ int kops_get_heap(struct kops_unit *unit, const struct kops_bind *request)
 	*heap = (struct kops_heap){ .layout = *layout, .reserve = request->reserve, .units = 1 };
 	init_irq_work(&heap->kick, kops_wake_worker);
 	init_waitqueue_head(&heap->idle);
-	error = kops_open_arena(&heap->arena, map, request->supplier, layout->usable);
-	if (error) {
-		kfree(heap);
-		return error;
-	}
 	unit->heap = heap;
-	return kops_start_heap(heap, unit->module->name);
+	return kops_open_arena(&heap->arena, map, request->supplier, layout->usable) ?:
+	       kops_start_heap(heap, unit->module->name);
 }
 
 void kops_put_heap(struct kops_heap *heap)
@@ -222,8 +217,9 @@ void kops_put_heap(struct kops_heap *heap)
 	irq_work_sync(&heap->kick);
 	if (!IS_ERR_OR_NULL(heap->worker))
 		kthread_stop(heap->worker);
-	unregister_kprobe(&heap->arena.keeper);
-	bpf_prog_put(heap->arena.supplier);
+	unregister_kprobe(&heap->arena.keeper); /* which ignores one that is not registered */
+	if (!IS_ERR_OR_NULL(heap->arena.supplier))
+		bpf_prog_put(heap->arena.supplier);
 	kvfree(heap->busy);
 	kfree(heap);
 }

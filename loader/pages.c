@@ -9,10 +9,7 @@
 #include "heap.h"
 
 /* No pointer that is handed out may be NULL. */
-static unsigned long kops_lowest_page(const struct kops_heap *heap)
-{
-	return heap->layout.base ? 0 : 1;
-}
+#define kops_lowest_page(heap) ((heap)->layout.base ? 0UL : 1UL)
 
 /* Takes all the pages, or none. */
 static bool kops_take(struct kops_heap *heap, unsigned long first, u32 pages)

@@ -31,7 +31,7 @@ pub struct Object {
     pub allows_open_loops: bool,
 }
 
-/// A symbol of the kernel. A weak one that the kernel lacks is not listed: its address is 0.
+/// A symbol of the kernel. A weak, typed one that the kernel lacks is not listed: its address is 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extern {
     /// A function, by the kernel's name for it.
@@ -46,13 +46,19 @@ pub enum Extern {
         per_cpu: bool,
     },
     /// A symbol that is declared with no type. Its address is some number.
-    Address(String),
+    Address {
+        /// Its name.
+        name: String,
+        /// Whether its address is 0 where the kernel lacks it, which only loading can tell.
+        is_weak: bool,
+    },
 }
 
 impl Extern {
     /// The symbol's name.
     pub fn name(&self) -> &str {
-        let (Self::Function(name) | Self::Variable { name, .. } | Self::Address(name)) = self;
+        let (Self::Function(name) | Self::Variable { name, .. } | Self::Address { name, .. }) =
+            self;
         name
     }
 }

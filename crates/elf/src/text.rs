@@ -135,7 +135,9 @@ impl Object {
     fn declare_extern(&mut self, words: &[&str]) {
         let symbol = match *words {
             [.., "call", "kfunc", name] => Extern::Function(name.into()),
-            [.., "extern", name] if self.external(name).is_none() => Extern::Address(name.into()),
+            [.., "extern", name] if self.external(name).is_none() => {
+                Extern::Address { name: name.into(), is_weak: false }
+            }
             _ => return,
         };
         match self.external(symbol.name()) {
@@ -261,7 +263,8 @@ mod tests {
         let kinds = inner.fields.iter().flatten().map(|field| (field.offset, field.kind));
         assert!(kinds.eq([(0, FieldKind::Lock), (8, FieldKind::Timer)]));
         assert_eq!(outer.inner, Some(MapId(0)));
-        let externs = [Extern::Function("f".into()), Extern::Address("v".into())];
+        let externs =
+            [Extern::Function("f".into()), Extern::Address { name: "v".into(), is_weak: false }];
         assert_eq!(object.externs.values(), externs);
     }
 }

@@ -161,7 +161,7 @@ impl<'a> Subject<'a> {
                 .entry((id, sleepable))
                 .or_insert_with(|| match self.object.externs.get(id)? {
                     Extern::Function(name) => kfuncs::find(hook, &self.program.target, name).ok(),
-                    Extern::Variable { .. } | Extern::Address(_) => None,
+                    Extern::Variable { .. } | Extern::Address { .. } => None,
                 }),
             _ => None,
         }

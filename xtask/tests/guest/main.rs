@@ -8,6 +8,7 @@ mod attachments;
 mod calls;
 mod contexts;
 mod examples;
+mod cycles;
 mod guest;
 mod heaps;
 #[allow(dead_code)]
@@ -16,6 +17,7 @@ mod host;
 #[allow(dead_code)]
 #[path = "../../src/initramfs.rs"]
 mod initramfs;
+mod loading;
 mod memcached;
 mod modules;
 mod prototypes;
@@ -131,7 +133,7 @@ fn try_refusals(arch: Arch, other: Arch) {
     guest.program("guarded");
     guest.tool("refusals");
     // The table's version, and then its counts of programs, maps and imports.
-    let head = [1u32, 2, 2, 1].map(u32::to_le_bytes).concat();
+    let head = [1u32, 3, 2, 1].map(u32::to_le_bytes).concat();
     guest.alter("guarded.ko", "new_table.ko", (b"", &head), 2);
     guest.alter("guarded.ko", "other_map.ko", (b"\"max_entries\":", b"4"), b'3');
     guest.alter("guarded.ko", "other_layout.ko", (b"\"xdp_buff.data\":", b"0"), b'8');

@@ -70,7 +70,10 @@ pub enum KernelSymbol {
     Function(String),
     Variable(String),
     /// One that no BTF need describe.
-    Address(String),
+    Address {
+        name: String,
+        is_weak: bool,
+    },
 }
 
 /// A file is not a module that this version of kopsc can load.
@@ -92,7 +95,7 @@ impl KernelSymbol {
         match symbol.clone() {
             Extern::Function(name) => Self::Function(name),
             Extern::Variable { name, .. } => Self::Variable(name),
-            Extern::Address(name) => Self::Address(name),
+            Extern::Address { name, is_weak } => Self::Address { name, is_weak },
         }
     }
 }

@@ -108,7 +108,9 @@ impl<'a> Externs<'a> {
     fn ksym(&mut self, declared: &Variable, is_weak: bool) -> Result<Resolved> {
         let found = match self.btf.kind(declared.id)? {
             Kind::Function(_) => self.kfunc(declared),
-            _ if self.is_void(declared.ty) => Ok(Extern::Address(declared.name.into())),
+            _ if self.is_void(declared.ty) => {
+                Ok(Extern::Address { name: declared.name.into(), is_weak })
+            }
             _ => self.variable(declared),
         };
         Ok(match found {

@@ -93,7 +93,9 @@ pub enum LoadError {
         "the module was compiled for Linux {built_for}, and this kernel ({running}) refuses it; compile it for this one, or see dmesg"
     )]
     OtherKernel { built_for: String, running: String },
-    #[error("this kernel takes only signed modules")]
+    #[error(
+        "this kernel takes only modules that are signed by a key that it trusts; see --sign-key"
+    )]
     Unsigned,
     #[error("the loader does not know the version of the module's table")]
     TableVersion,

@@ -84,7 +84,10 @@ fn kernel_symbols_are_found_by_name_and_type() {
         [result(&object, "old_flavour_address"), result(&object, "absent_variable")],
         [0, 0]
     );
-    assert_eq!(symbol(&object, "address"), Some(&Extern::Address("untyped".into())));
+    assert_eq!(
+        symbol(&object, "address"),
+        Some(&Extern::Address { name: "untyped".into(), is_weak: false })
+    );
     for (name, expected) in [("per_cpu", (8, true)), ("typed", (4, false))] {
         let Some(&Extern::Variable { ty, per_cpu, .. }) = symbol(&object, name) else { panic!() };
         assert_eq!((object.kernel_types().unwrap().size_of(ty).unwrap(), per_cpu), expected);

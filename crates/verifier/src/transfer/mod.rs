@@ -160,7 +160,7 @@ impl Step<'_> {
             Some(Extern::Function(_)) => {
                 return Ok(self.new_pointer(Region::Slice(Slice::plain(0, false)), false));
             }
-            Some(Extern::Address(_)) => return Ok(self.of_kernel(Value::Number(Number::ANY))),
+            Some(Extern::Address { .. }) => return Ok(self.of_kernel(Value::Number(Number::ANY))),
             None => {
                 return Err(
                     self.error(ErrorCode::Undefined, format!("the object has no extern {id}"))
