@@ -1,6 +1,8 @@
 use std::collections::HashMap;
 
-use kopsc_isa::MapId;
+use kopsc_btf::{Btf, Named, TypeId};
+use kopsc_isa::{MapId, Slot};
+use kopsc_platform::stub::{Needs, TailCall};
 use kopsc_platform::{Export, Hook, MapDef, MapType, helpers};
 
 use super::x86::{CALL, ENDBR64, JUMP};
@@ -194,4 +196,45 @@ fn a_fault_site_becomes_an_exception_entry() {
         let places: Vec<_> = relocs.iter().map(|it| (it.r_offset, it.r_addend)).collect();
         assert_eq!(places, [(0, Some(12)), (4, Some(16))]);
     }
+}
+
+#[test]
+fn a_twin_differs_only_in_the_names_that_the_kernel_keeps_apart() {
+    let (object, native) = example();
+    let bytes = write(&object, &native).unwrap();
+    let copy = twin(&bytes, "my_prog").unwrap();
+    let section = |bytes: &[u8], name| {
+        let elf = goblin::elf::Elf::parse(bytes).unwrap();
+        bytes[description::section_range(&elf, bytes, name).unwrap()].to_vec()
+    };
+    let base = Btf::parse(&section(&copy, ".BTF.base")).unwrap();
+    let find = |bytes, name| base.find_in_module(&section(bytes, ".BTF"), name, Named::Function);
+    let id = Some(TypeId(Description::kfunc_id(0, base.len() as u32)));
+    assert_eq!([find(&bytes, "kops__my_prog__0"), find(&copy, "kops2_my_prog__0")], [id; 2]);
+    assert_eq!([find(&copy, "kops__my_prog__0"), find(&copy, "kops2_my_prog__")], [None; 2]);
+    assert!(memchr::memmem::find(&section(&copy, THIS_MODULE), b"\0my_prog~\0").is_some());
+    // The mark after its name, and a letter of the kfunc's symbol and of its type.
+    assert_eq!(bytes.iter().zip(&copy).filter(|(old, new)| old != new).count(), 3);
+}
+
+#[test]
+fn a_stub_makes_any_number_of_tail_calls_that_its_jumps_can_span() {
+    let stub = |count: u32, maps: u32| {
+        let (object, mut native) = example();
+        let call = |index| TailCall { map: MapId(index % maps), index: Some(index) };
+        native.stubs =
+            vec![Needs { tail_calls: (0..count).map(call).collect(), ..Needs::default() }];
+        let description =
+            Module::describe("m".into(), &object, &native, &[], &Profile::built_in(native.arch))
+                .unwrap()
+                .description;
+        let slots = description.stub(&description.programs[0])?;
+        Some(slots.iter().filter(|slot| (slot.opcode, slot.src) == (Slot::CALL, 0)).count())
+    };
+    // The first try has a call for each index, and the others at most one for each.
+    assert_eq!(stub(0, 1), Some(0));
+    assert_eq!(stub(1024, 1), Some(1024 + 7));
+    assert_eq!(stub(1025, 1), Some(8));
+    assert_eq!(stub(10, 2), Some(80));
+    assert_eq!(stub(1000, 2), None);
 }

@@ -25,15 +25,15 @@ pub fn predecessor(
     let has_pins =
         |record: &Record| record.loaded.programs.iter().any(|it| it.is_in_place(Kind::Program));
     here.sort_by_key(|record| (!record.loaded.incomplete, has_pins(record)));
-    let mut old = here.pop().filter(|old| !old.loaded.incomplete);
-    let Some(old_record) = &mut old else { return Err(LoadError::NoPredecessor(folder.into())) };
-    let rest = Vec::from_iter(&here);
-    if here.iter().any(has_pins) || unload::release(&rest, loader).is_err() {
+    let old = here.pop().filter(|old| !old.loaded.incomplete);
+    let mut old = old.ok_or_else(|| LoadError::NoPredecessor(folder.into()))?;
+    let (rest, others) = (Vec::from_iter(&here), Vec::from_iter(records.iter().chain([&old])));
+    if here.iter().any(has_pins) || unload::release(&rest, &others, loader).is_err() {
         return Err(LoadError::Interrupted(folder.into()));
     }
-    unload::remove(&rest, &Vec::from_iter(records.iter().chain([&*old_record])))?;
-    state::refresh(old_record, loader)?;
-    old.ok_or_else(|| LoadError::NoPredecessor(folder.into()))
+    unload::remove(&rest, &others)?;
+    state::refresh(&mut old, loader)?;
+    Ok(old)
 }
 
 /// Gives the new stubs all that the old ones are attached to, and their pins. After a failure the

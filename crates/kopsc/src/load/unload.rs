@@ -24,15 +24,26 @@ pub fn unload(name: &str) -> Result<Loaded, LoadError> {
     own.sort_by_key(|record| !record.loaded.incomplete);
     own.iter_mut().try_for_each(|record| state::refresh(record, &loader))?;
     let last = own.last().ok_or(LoadError::NotLoaded(name))?;
-    release(&Vec::from_iter(&own), &loader)?;
-    remove(&Vec::from_iter(&own), &Vec::from_iter(&others))?;
+    let (own, others) = (Vec::from_iter(&own), Vec::from_iter(&others));
+    release(&own, &others, &loader)?;
+    remove(&own, &others)?;
     Ok(last.loaded.clone())
 }
 
 /// Succeeds if only what goes with the modules holds their stubs. Timers are got rid of.
-pub(super) fn release(records: &[&Record], loader: &Loader) -> Result<(), LoadError> {
+pub(super) fn release(
+    records: &[&Record],
+    others: &[&Record],
+    loader: &Loader,
+) -> Result<(), LoadError> {
     let stubs = records.iter().map(|record| users::open(record)).collect::<Result<Vec<_>, _>>()?;
-    let arrays = Vec::from_iter(records.iter().flat_map(|record| record.own_arrays()));
+    // After a killed replacement, the other module in the folder still makes these tail calls.
+    let is_beside = |other: &&&Record| {
+        records.iter().any(|it| it.loaded.incomplete && it.loaded.pin == other.loaded.pin)
+    };
+    let busy = Vec::from_iter(others.iter().filter(is_beside).flat_map(|it| it.own_arrays()));
+    let arrays = records.iter().flat_map(|record| record.own_arrays());
+    let arrays = Vec::from_iter(arrays.filter(|array| !busy.contains(array)));
     let search = |stubs: &[&Stub]| {
         users::with_old(stubs, |_| false, loader, |old| Plan::find(old, &arrays).map(drop))
     };
