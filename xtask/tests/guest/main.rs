@@ -7,8 +7,8 @@ mod apt;
 mod attachments;
 mod calls;
 mod contexts;
-mod examples;
 mod cycles;
+mod examples;
 mod guest;
 mod heaps;
 #[allow(dead_code)]

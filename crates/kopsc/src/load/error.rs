@@ -65,6 +65,8 @@ pub enum LoadError {
     Lacking { program: String, what: String },
     #[error("the kernel hides the address of `{0}`; see kernel.kptr_restrict")]
     HiddenAddress(String),
+    #[error("the kernel has several symbols named `{0}`")]
+    Ambiguous(String),
     #[error(
         "`{0}` is a constant that the code was verified and compiled with; give -G when you compile"
     )]

@@ -4,7 +4,7 @@
 //! stores what the kernel puts there. The loader keeps the anchor, and with it the modules that
 //! those lie in, the object's BTF, and what the verifier makes ready for helpers.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::{fs, io};
 
@@ -20,8 +20,10 @@ use super::error::Doing;
 use super::running::{Found, Running};
 use super::stubs::Chosen;
 
-/// `KOPS_UNUSED`.
+/// `KOPS_UNUSED`. The import's cell stays 0.
 const UNUSED: u64 = u64::MAX;
+/// As many addresses as the offsets of stores reach.
+const MAX_NAMES: usize = 4096;
 
 /// The kernel seeds `bpf_get_prandom_u32` for the first program that calls it.
 const SEED: &str = "call 7";
@@ -49,14 +51,21 @@ pub fn resolve(
         chosen.iter().rev().flat_map(|it| it.program.imports.iter().map(move |&at| (at, it)));
     let mut addresses = vec![UNUSED; description.imports.len()];
     let mut probes = Vec::from_iter(description.programs.iter().map(|_| None));
-    let mut anchor = Anchor::default();
+    let (mut anchor, mut symbols) = (Anchor::default(), SymbolList::default());
     for (at, user) in BTreeMap::from_iter(users) {
         let lacking = |name: &str| LoadError::Lacking {
             program: user.program.name.clone(),
             what: format!("`{name}`"),
         };
-        let mut want = |name: &str, kind| {
-            anchor.wanted.push((at, kernel.find(name, kind)?.ok_or_else(|| lacking(name))?));
+        let mut want = |name, kind| {
+            let imports = match anchor.wanted.entry(name) {
+                Entry::Occupied(known) => &mut known.into_mut().1,
+                Entry::Vacant(new) => {
+                    let found = kernel.find(name, kind)?.ok_or_else(|| lacking(name))?;
+                    &mut new.insert((found, Vec::new())).1
+                }
+            };
+            imports.push(at);
             Ok::<_, LoadError>(())
         };
         match description.imports[at] {
@@ -70,8 +79,9 @@ pub fn resolve(
             Import::Symbol(id) => match &description.symbols[id.0 as usize] {
                 KernelSymbol::Function(name) => want(name, Named::Function)?,
                 KernelSymbol::Variable(name) => want(name, Named::Variable)?,
-                KernelSymbol::Address(name) => {
-                    addresses[at] = listed_address(name)?.ok_or_else(|| lacking(name))?;
+                KernelSymbol::Address { name, is_weak } => {
+                    let weak = is_weak.then_some(UNUSED);
+                    addresses[at] = symbols.address(name)?.or(weak).ok_or_else(|| lacking(name))?;
                 }
             },
             Import::Meta(ty) => {
@@ -99,26 +109,31 @@ pub fn resolve(
 
 #[derive(Default)]
 struct Anchor<'a> {
-    /// Imports, and what each gets the address of.
-    wanted: Vec<(usize, Found<'a>)>,
+    /// By name: a function or a variable, and the imports that get its address.
+    wanted: BTreeMap<&'a str, (Found<'a>, Vec<usize>)>,
     types: Option<(&'a OwnedFd, TypeId)>,
     keeps_buffers: bool,
 }
 
 impl Anchor<'_> {
     fn run(&self, addresses: &mut [u64]) -> io::Result<OwnedFd> {
+        if self.wanted.len() > MAX_NAMES {
+            return Err(io::Error::other(format!("the code names more than {MAX_NAMES}")));
+        }
         let store = |at| format!("lddw %r0, extern 0\n stxdw [%r1+{}], %r0\n", 8 * at);
         let stores: String = (0..self.wanted.len()).map(store).collect();
         let buffers = if self.keeps_buffers { KEEP_BUFFERS } else { "" };
         let text = format!("{stores} {SEED}\n {buffers}\n mov %r0, 0\n exit");
         let mut slots = assemble(&text, &NoNames).map_err(io::Error::other)?.slots;
-        for (slots, (_, (id, btf))) in slots.chunks_mut(3).zip(&self.wanted) {
+        for (slots, ((id, btf), _)) in slots.chunks_mut(3).zip(self.wanted.values()) {
             (slots[0].imm, slots[1].imm) = (id.0 as i32, btf.map_or(0, AsRawFd::as_raw_fd));
         }
         let anchor = Program { types: self.types, ..Program::syscall("kops_anchor", &slots, &[]) };
         let (anchor, mut found) = (anchor.load()?, vec![0; self.wanted.len()]);
         bpf::run(&anchor, &mut found)?;
-        self.wanted.iter().zip(found).for_each(|(&(at, _), address)| addresses[at] = address);
+        for ((_, imports), address) in self.wanted.values().zip(found) {
+            imports.iter().for_each(|&at| addresses[at] = address);
+        }
         Ok(anchor)
     }
 }
@@ -158,17 +173,28 @@ fn prepare_per_cpu(
     probe.map(drop).doing("prepare the kernel's allocator of per-CPU objects")
 }
 
-/// As libbpf finds a symbol that has no type.
-fn listed_address(name: &str) -> Result<Option<u64>, LoadError> {
-    let list = fs::read_to_string("/proc/kallsyms").doing("read /proc/kallsyms")?;
-    let address = list.lines().filter(|line| line.contains(name)).find_map(|line| {
-        let mut words = line.split_whitespace();
-        let address = u64::from_str_radix(words.next()?, 16).ok()?;
-        (words.nth(1)? == name).then_some(address)
-    });
-    match address {
-        Some(0) => Err(LoadError::HiddenAddress(name.into())),
-        address => Ok(address),
+/// Where libbpf finds the symbols that have no type. It is read on first use.
+#[derive(Default)]
+struct SymbolList(String);
+
+impl SymbolList {
+    fn address(&mut self, name: &str) -> Result<Option<u64>, LoadError> {
+        if self.0.is_empty() {
+            self.0 = fs::read_to_string("/proc/kallsyms").doing("read /proc/kallsyms")?;
+        }
+        let (list, word) = (self.0.as_str(), format!(" {name}"));
+        let mut addresses = memchr::memmem::find_iter(list.as_bytes(), &word).filter_map(|at| {
+            let line = list[..at].rsplit('\n').next()?;
+            let is_whole = list[at + word.len()..].starts_with(['\n', '\t']);
+            u64::from_str_radix(line.split(' ').next()?, 16).ok().filter(|_| is_whole)
+        });
+        match addresses.next() {
+            Some(0) => Err(LoadError::HiddenAddress(name.into())),
+            Some(first) if addresses.any(|other| other != first) => {
+                Err(LoadError::Ambiguous(name.into()))
+            }
+            address => Ok(address),
+        }
     }
 }
 
@@ -205,5 +231,20 @@ fn helpers_of(program_type: ProgramType) -> &'static str {
         P::Syscall => "syscall_prog_func_proto",
         P::Netfilter => "bpf_nf_func_proto",
         P::StructOps | P::Ext => unreachable!("no such program is chosen"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_symbol_without_a_type_needs_one_visible_address() {
+        let list = "10 T first\n20 t first_too\n30 t twice\n40 t twice\t[veth]\n0 D hidden\n50 d last\t[veth]\n";
+        let address = |name: &str| SymbolList(list.into()).address(name);
+        let found = ["first", "last", "firs", "T"].map(|name| address(name).unwrap());
+        assert_eq!(found, [Some(0x10), Some(0x50), None, None]);
+        assert!(matches!(address("twice"), Err(LoadError::Ambiguous(_))));
+        assert!(matches!(address("hidden"), Err(LoadError::HiddenAddress(_))));
     }
 }
