@@ -71,22 +71,25 @@ fn outline(btf: &Btf, value: TypeId, kernel: &Btf) -> Option<Vec<String>> {
         }
         _ => vec![(0, value)],
     };
+    // Only a kptr can lead there. What a list or a tree holds is the object's, whatever its name.
+    let is_kernels = |ty| btf.resolve(ty).is_ok_and(|ty| kernel.find_struct(ty.name).is_some());
     let (mut lines, mut reached) = (Vec::new(), Vec::new());
     let mut fields = managed::fields(btf, parts).ok()?;
     for next in 0.. {
         for Field { offset, kind, .. } in fields {
             let (target, node) = match kind {
-                FieldKind::Root { element, node_offset, .. } => (Some(element), node_offset),
-                FieldKind::Kptr { pointee, .. } => (Some(pointee), 0),
+                FieldKind::Root { element, node_offset, .. } => {
+                    (Some((element, false)), node_offset)
+                }
+                FieldKind::Kptr { pointee, .. } => (Some((pointee, is_kernels(pointee))), 0),
                 _ => (None, 0),
             };
             reached.extend(target.filter(|target| !reached.contains(target)));
             let target = reached.iter().position(|&other| Some(other) == target);
             lines.push(format!("{offset} {} {node} {target:?}", kind.name()));
         }
-        let Some(&object) = reached.get(next) else { break };
+        let Some(&(object, is_kernels)) = reached.get(next) else { break };
         let name = btf.resolve(object).ok()?.name;
-        let is_kernels = kernel.find_struct(name).is_some();
         lines.push(format!("{name} {:?}", btf.size_of(object).ok().filter(|_| !is_kernels)));
         fields = if is_kernels { Vec::new() } else { managed::object_fields(btf, object).ok()? };
     }
