@@ -17,6 +17,11 @@ pub enum Unfit {
          give `--kernel` or `--btf`"
     )]
     NoKernelTypes(String),
+    #[error(
+        "the object uses the kernel's structs, and the target kernel's BTF is not at hand to check that; \
+         give `--kernel` or `--btf`"
+    )]
+    OwnTypes,
 }
 
 impl Object {
@@ -32,13 +37,13 @@ impl Object {
         unknown.map_or(Ok(()), |value| Err(Unfit::UnknownValue(value.name.clone())))
     }
 
-    /// Whether its programs can run in the kernel that it was read for, if they are safe.
+    /// Whether its programs can run in the kernel that it was read for, once they have been verified.
     pub fn fit_to_compile(&self) -> Result<(), Unfit> {
         self.fit_to_run()?;
         let dependent = self.programs.iter().find(|program| program.needs_kernel_types);
         if let Some(program) = dependent.filter(|_| self.kernel_types().is_none()) {
             return Err(Unfit::NoKernelTypes(program.name.clone()));
         }
-        Ok(())
+        if self.kernel.lacked_types() { Err(Unfit::OwnTypes) } else { Ok(()) }
     }
 }

@@ -267,6 +267,20 @@ fn what_unwinding_cannot_release_is_not_held_at_a_cancellation_point() {
     );
 }
 
+#[test]
+fn a_socket_from_a_map_has_a_slot() {
+    let text = ".heap; .global word 8; .map sockets sockmap key=4 value=8 max=1; stw [%r10-4], 0; \
+        lddw %r1, map sockets; mov %r2, %r10; add %r2, -4; call map_lookup_elem; jeq %r0, 0, exit; \
+        lddw %r2, heap word; stdw [%r2+0], 1; mov %r1, %r0; call sk_release; exit";
+    let object = Object::from_text("test", &text.replace(';', "\n")).unwrap();
+    let (options, profile) =
+        (Options::new(Cpu::default(), Level::Direct), Profile::built_in(Arch::X86_64));
+    let tables =
+        kopsc::compile(&kopsc::verify(&object).unwrap(), "m", &options, &profile, Emit::Tables);
+    let tables = String::from_utf8(tables.unwrap()).unwrap();
+    assert!(tables.contains("in slot +40, released by bpf_sk_release"), "{tables}");
+}
+
 /// What the facts show to be needless leaves no code behind.
 #[test]
 fn direct_code_uses_the_facts() {

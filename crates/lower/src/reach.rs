@@ -21,11 +21,21 @@ pub fn check_native(program: &Verified) -> Result<(), Finding> {
     let first = whole.map(|what| (InsnId(0), what)).into_iter().chain(parts).next();
     let cycle =
         || Some((kopsc_sfi::cyclic_call(program)?, "functions that call each other".into()));
-    let first = first.or_else(cycle).or_else(|| heavy_tail_call(program));
+    let first = first
+        .or_else(cycle)
+        .or_else(|| heavy_tail_call(program))
+        .or_else(|| stray_exception(program));
     first.map_or(Ok(()), |(at, what)| {
         Err(Finding::new(ErrorCode::Unsupported, at, format!("kopsc cannot compile or run {what}"))
             .help("the program is safe, and `kopsc check` accepts it"))
     })
+}
+
+fn stray_exception(program: &Verified) -> Option<(InsnId, String)> {
+    let function = kopsc_sfi::stray_thrower(program)?;
+    let what =
+        "a callback that shares a function with `bpf_throw` in it; make that `__always_inline`";
+    Some((program.code().functions()[function].start, what.into()))
 }
 
 fn heavy_tail_call(program: &Verified) -> Option<(InsnId, String)> {

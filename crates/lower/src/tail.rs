@@ -3,7 +3,7 @@
 //! Before it asks, the entry saves what the rest of the program may read. If the call fails, the
 //! stub enters it again at the same depth, so that even pointers into its frame are still right.
 
-use kopsc_isa::{Block, BlockId, FuncId, IdVec, Insn, InsnId, Reg, RegSet, Size};
+use kopsc_isa::{Block, BlockId, FuncId, IdVec, Insn, InsnId, Reg, RegSet, Size, Wide};
 use kopsc_platform::stub::{MAX_TRIES, TailCall};
 use kopsc_platform::{Arg, Effect, MapType};
 use kopsc_verifier::{Agreed, FrameBytes, Memory, Verified};
@@ -28,8 +28,10 @@ pub struct TailCalls {
 pub struct TailSite {
     /// Its instruction.
     pub at: InsnId,
-    /// What it may ask for, with the upper half of each request. There are several if its map varies.
+    /// What it may ask for, with the upper half of each request.
     pub choices: Vec<(TailCall, u32)>,
+    /// Whether its map varies, and so must be compared with that of each choice.
+    pub has_many_maps: bool,
     /// What it saves, with the offsets in the state.
     pub saved: Vec<(Saved, u32)>,
 }
@@ -64,7 +66,12 @@ impl TailCalls {
         let insns = program.code().functions()[FuncId::ENTRY].insns();
         for at in insns.filter(|&at| facts[at].reached && is_tail_call(program, at)) {
             let choices = Vec::from_iter(choices(program, at).map(|it| (it, tails.number(it))));
-            let site = TailSite { at, choices, saved: Vec::new() };
+            let site = TailSite {
+                at,
+                choices,
+                has_many_maps: facts[at].map.one().is_none(),
+                saved: Vec::new(),
+            };
             tails.sites.extend(Some(site).filter(|site| !site.choices.is_empty()));
         }
         if tails.sites.is_empty() {
@@ -110,15 +117,18 @@ impl TailSite {
     }
 }
 
-/// No map of maps can hold program arrays, so a map that varies is one of the object's.
+/// No map of maps can hold program arrays, so a map that varies is one that the program names.
 fn choices<'a>(program: &'a Verified, at: InsnId) -> impl Iterator<Item = TailCall> + 'a {
     let facts = &program.facts().insns[at];
     let index = facts.tail_index.one();
     program.object().maps.iter().filter_map(move |(id, map)| {
-        let is_it = facts.map.one().is_none_or(|own| own == id);
+        let names_it =
+            |insn: &Insn| matches!(*insn, Insn::Set { value: Wide::Map(it), .. } if it == id);
+        let is_named = || program.code().insns().values().iter().any(names_it);
+        let is_array = map.def.map_type == MapType::PROG_ARRAY;
+        let is_it = is_array && facts.map.one().map_or_else(is_named, |own| own == id);
         let has_slot = index.unwrap_or(0) < map.def.max_entries;
-        (map.def.map_type == MapType::PROG_ARRAY && is_it && has_slot)
-            .then_some(TailCall { map: id, index })
+        (is_it && has_slot).then_some(TailCall { map: id, index })
     })
 }
 
@@ -128,7 +138,8 @@ struct Readers<'a> {
     frame: Frame,
     /// The bytes of the frame that other functions read.
     by_callees: FrameBytes,
-    /// Those that any call may read, since they may be a dynptr's or an iterator's.
+    /// Those that any call may read, since they may be a dynptr's or an iterator's, or their address
+    /// has been given away.
     by_calls: FrameBytes,
 }
 
@@ -141,6 +152,14 @@ impl<'a> Readers<'a> {
         let lodges = |arg: &Arg| matches!(arg, Arg::NewDynptr(_) | Arg::NewIterator(_));
         let has_residents = args.any(|row| row.args.iter().any(lodges));
         let by_calls = if has_residents { frame.shared } else { FrameBytes::default() };
+        let gives_away = |at| {
+            matches!(
+                program.code()[at],
+                Insn::Store { .. } | Insn::Atomic { .. } | Insn::Alu { .. }
+            )
+        };
+        let given = facts.entry_reads.iter().filter(|read| gives_away(*read.0));
+        let by_calls = given.fold(by_calls, |all, read| all.union(read.1));
         Self { program, frame, by_callees, by_calls }
     }
 

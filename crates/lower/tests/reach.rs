@@ -31,3 +31,11 @@ fn what_is_live_across_a_tail_call_must_fit_the_stubs_stack() {
     assert_eq!(with_words(63), None);
     assert!(with_words(64).unwrap().contains("512 bytes of stack and registers"));
 }
+
+#[test]
+fn a_cancel_callback_shares_no_function_that_throws() {
+    let text = ".heap\n.on-cancel verdict\nldxw %r1, [%r1+16]\ncall local check\nexit\n\
+        verdict:\nmov %r1, 0\ncall local check\nexit\n\
+        check:\nmov %r0, 2\njeq %r1, 0, +2\nmov %r1, 1\ncall kfunc bpf_throw\nexit\n";
+    assert!(refusal(text).unwrap().contains("shares a function with `bpf_throw`"));
+}

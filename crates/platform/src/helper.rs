@@ -310,6 +310,8 @@ pub struct Helper {
     pub under_lock: bool,
     /// Whether its result, or what it writes, is commonly an address in the kernel.
     pub gives_addresses: bool,
+    /// Whether it may read memory at addresses that it finds in a buffer, which it does safely.
+    pub follows_addresses: bool,
     /// The operation of its map that the kernel calls in its place.
     pub map_op: Option<MapOp>,
     /// What else the kernel makes of the call.

@@ -61,6 +61,7 @@ impl Helper {
             needs_run: false,
             under_lock: false,
             gives_addresses: false,
+            follows_addresses: false,
             map_op: None,
             rewrite: Rewrite::None,
             c_name,
@@ -91,6 +92,10 @@ impl Helper {
 
     pub(crate) const fn addresses(self) -> Self {
         Self { gives_addresses: true, ..self }
+    }
+
+    pub(crate) const fn follows(self) -> Self {
+        Self { follows_addresses: true, ..self }
     }
 
     pub(crate) const fn gpl(self) -> Self {

@@ -100,6 +100,14 @@ pub fn cyclic_call(program: &Verified) -> Option<InsnId> {
     })
 }
 
+/// A callback that has no record of the run, and yet calls a function that may throw. It never does
+/// so there, but its callers look at the record on every path.
+pub fn stray_thrower(program: &Verified) -> Option<FuncId> {
+    let Calls { lent, on_cancel, throws, .. } = Calls::new(program);
+    let without_data = lent.iter().filter(|lent| lent.data.is_none()).map(|lent| lent.function);
+    without_data.chain(on_cancel).find(|&function| throws[function])
+}
+
 impl Calls {
     pub fn new(program: &Verified) -> Self {
         let functions = program.code().functions();

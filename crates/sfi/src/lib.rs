@@ -27,7 +27,7 @@ use kopsc_platform::cancel::{Callback, Gate};
 use kopsc_recognizer::Recognized;
 
 use crate::calls::Calls;
-pub use crate::calls::{Lent, Run, cyclic_call, deferred, lent};
+pub use crate::calls::{Lent, Run, cyclic_call, deferred, lent, stray_thrower};
 pub use crate::guards::{Confinement, Guard, GuardCounts, Guards};
 pub use crate::polls::{Poll, Polls};
 pub use crate::slots::{SlotOp, Slots};
@@ -154,7 +154,7 @@ impl Confined<'_> {
             symbol: self.gate_symbol(index, root),
             body: self.entry_symbol(index, root),
             slots: self.slots.layout(),
-            verdict: if is_own { program.hook().cancelled_verdict() } else { 0 },
+            verdict: if is_own { program.cancelled_verdict() } else { 0 },
             on_cancel: self.calls.on_cancel.filter(|_| is_own).map(|it| named(it, ".entry")),
             callbacks: self.calls.lent.iter().enumerate().map(callback).collect(),
         })

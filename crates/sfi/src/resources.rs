@@ -1,6 +1,6 @@
 //! The resources that unwinding can release, by the calls that take them and give them back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kopsc_isa::InsnId;
 use kopsc_platform::cancel::Release;
@@ -45,18 +45,31 @@ fn effect(row: &Helper) -> Option<(Release, bool)> {
     })
 }
 
-/// References to the kernel's structs have slots only if each comes and goes by a call that is listed.
+/// A kind has slots only if each of its resources comes and goes by a call that is listed. Giving
+/// back any other would empty a slot that is not its own.
 pub(crate) fn effects(program: &Verified) -> Effects {
-    let reached = program.code().insns().ids().filter(|&at| program.facts().insns[at].reached);
+    let facts = program.facts();
+    let reached = program.code().insns().ids().filter(|&at| facts.insns[at].reached);
     let rows = Vec::from_iter(reached.filter_map(|at| Some((at, program.row(at)?))));
+    let mut effects =
+        Effects::from_iter(rows.iter().filter_map(|&(at, row)| Some((at, effect(row)?))));
+    // Only the lookup of a socket takes anything.
+    let takers = BTreeSet::from_iter(facts.cancel.held.values().flatten().flatten());
+    let lookups =
+        rows.iter().filter(|(at, row)| row.id == helpers::MAP_LOOKUP_ELEM && takers.contains(at));
+    let (plain, mixed): (Vec<_>, Vec<_>) =
+        lookups.map(|call| call.0).partition(|&at| facts.insns[at].map.one().is_some());
+    effects.extend(plain.into_iter().map(|at| (at, (Release::Socket, true))));
     let is_unlisted = |row: &Helper| {
         row.args.contains(&Arg::NewKptr) || acquired(row).is_some_and(|it| releaser(it).is_none())
     };
     let has_unlisted = rows.iter().any(|call| is_unlisted(call.1));
-    let effects = rows.into_iter().filter_map(|(at, row)| Some((at, effect(row)?)));
+    effects.retain(|_, (kind, _)| match kind {
+        Release::Reference(_) => !has_unlisted,
+        Release::Socket => mixed.is_empty(),
+        _ => true,
+    });
     effects
-        .filter(|(_, (kind, _))| !(has_unlisted && matches!(kind, Release::Reference(_))))
-        .collect()
 }
 
 /// Whether what a call has taken needs no release.

@@ -215,7 +215,8 @@ pub struct Facts {
     /// For the stub.
     pub hook: HookFacts,
     /// The shared bytes of the entry's frame that each instruction may read through a pointer, in
-    /// whichever function. Those of a dynptr or an iterator are not listed.
+    /// whichever function. Those of a dynptr or an iterator are not listed. A store or an operation has
+    /// those whose address it gives away, which any later call may read.
     pub entry_reads: BTreeMap<InsnId, FrameBytes>,
     /// By the calls whose rows have hidden or per-CPU arguments.
     pub calls: BTreeMap<InsnId, crate::CallFacts>,

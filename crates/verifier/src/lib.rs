@@ -113,6 +113,11 @@ impl<'a> Verified<'a> {
         self.subject.cancel_callback()
     }
 
+    /// What a cancelled run returns, before that callback has its say.
+    pub fn cancelled_verdict(&self) -> i32 {
+        self.subject.cancelled_verdict()
+    }
+
     /// The function that turns the cookie of an exception, in `r1`, into the program's result.
     pub fn exception_callback(&self) -> Option<FuncId> {
         let Subject { starts, program, .. } = &self.subject;

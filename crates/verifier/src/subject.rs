@@ -30,6 +30,8 @@ pub(crate) struct Subject<'a> {
     pub types: Types<'a>,
     /// The maps that stand for whatever is found in a map of maps.
     pub inner_maps: BTreeSet<MapId>,
+    /// Whether it calls a helper that may read wherever a word of its stack points.
+    pub follows_addresses: bool,
     /// The rows that have been looked up, by whether the caller may sleep.
     kfuncs: RefCell<HashMap<(ExternId, bool), Option<&'static Helper>>>,
     /// The faults to go past. It is empty for every try that can end in a proof.
@@ -110,12 +112,15 @@ impl<'a> Subject<'a> {
             arguments,
             types,
             inner_maps: object.maps.values().iter().filter_map(|map| map.inner).collect(),
+            follows_addresses: false,
             kfuncs,
             reported: Reported::default(),
             code,
             starts,
             functions,
         };
+        let follows = |insn| subject.rows(insn).any(|row| row.follows_addresses);
+        subject.follows_addresses = subject.code.insns().values().iter().any(follows);
         subject.functions = subject.analyse_functions()?;
         Ok(subject)
     }
@@ -144,6 +149,13 @@ impl<'a> Subject<'a> {
 
     pub fn context(&self) -> &'static Record {
         self.object.context(self.hook)
+    }
+
+    /// A security hook that asks a question takes no error, and gets "no".
+    pub fn cancelled_verdict(&self) -> i32 {
+        let verdict = self.hook.cancelled_verdict();
+        let Returns::Within { least, most, .. } = self.returns else { return verdict };
+        verdict.clamp(least, most)
     }
 
     pub fn has_heap(&self) -> bool {

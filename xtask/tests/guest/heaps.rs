@@ -9,7 +9,7 @@ use std::time::Duration;
 use kopsc::Arch::{self, Aarch64, X86_64};
 use kopsc::load::{self, Cause, Heap, HeapError, OnCancel, Settings};
 
-use crate::guest::{Guest, Mode, fixture};
+use crate::guest::{Guest, KOPSC, Mode, fixture};
 use crate::host;
 
 const LEVELS: &[&str] = &["O1", "O2"];
@@ -58,6 +58,26 @@ fn use_two_cpus(arch: Arch) {
     }
     scripts.push("memory.sh");
     guest.passes_all(&scripts, TWO_CPUS);
+}
+
+#[test]
+fn a_cancelled_security_hook_refuses_within_its_range() {
+    let guest = Guest::new(X86_64, "");
+    let program = |hook| {
+        format!("SEC(\"lsm/{hook}\") int on_{hook}(void *ctx) {{ while (waits) {{}} return 0; }}\n")
+    };
+    let heading = "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h>\nvolatile int waits;\n\
+        char LICENSE[] SEC(\"license\") = \"GPL\";\n";
+    let source = [heading.into(), program("file_open"), program("inode_xattr_skipcap")].concat();
+    fs::write(guest.path("policy.c"), source).unwrap();
+    let mut kopsc = Command::new(&*KOPSC);
+    kopsc
+        .arg(guest.path("policy.c"))
+        .args(["--cancel", "-O1", "--emit", "tables", "-o", "-", "--kernel"]);
+    let tables = host::output(kopsc.arg(&guest.kernel.root)).unwrap();
+    let verdicts =
+        tables.lines().filter_map(|line| line.trim().strip_prefix("a cancelled run returns "));
+    assert_eq!(Vec::from_iter(verdicts), ["-1", "0"], "{tables}");
 }
 
 #[test]

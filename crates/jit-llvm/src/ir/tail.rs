@@ -85,9 +85,9 @@ impl Function<'_, '_> {
         let (map, key) = (self.get(Reg::ARGS[1], Kind::Ptr), self.get(Reg::ARGS[2], Kind::Int));
         let key = self.out.low_half(key);
         self.regs.flush(&mut self.out);
-        for (place, &(call, number)) in site.choices.iter().enumerate() {
+        for &(call, number) in &site.choices {
             let next = format!("other{}", self.out.fresh());
-            if place + 1 < site.choices.len() {
+            if site.has_many_maps {
                 let own = self.cell(Import::Map(call.map));
                 let is_it = def!(self.out, "icmp eq ptr {map}, {own}");
                 self.fail_unless(is_it, &next);

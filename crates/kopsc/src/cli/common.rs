@@ -236,7 +236,7 @@ pub fn address(value: &str) -> Result<u64, String> {
 pub fn ensure_known(path: &Path, fitness: Result<(), Unfit>) -> anyhow::Result<()> {
     match fitness {
         Ok(()) | Err(Unfit::BigEndian) => Ok(()),
-        Err(lack @ (Unfit::UnknownValue(_) | Unfit::NoKernelTypes(_))) => {
+        Err(lack @ (Unfit::UnknownValue(_) | Unfit::NoKernelTypes(_) | Unfit::OwnTypes)) => {
             Err(lack).with_context(|| path.display().to_string())
         }
     }

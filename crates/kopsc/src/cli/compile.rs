@@ -61,6 +61,8 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let Some(verified) = verify(input, &object, &kernel, args.format)? else {
         return Ok(Outcome::Refused);
     };
+    // Only verifying shows whether a program needs the kernel's structs.
+    ensure_known(input, object.fit_to_compile())?;
     let target = kernel.target().map_err(|error| anyhow!("{error}"))?;
     let signer = args.signing.signer(&kernel, &target.profile.release, &output)?;
     let named_after = if output::is_stdout(&output) { input } else { &output };

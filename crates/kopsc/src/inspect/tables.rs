@@ -124,7 +124,7 @@ pub(crate) fn tables(programs: &[Confined]) -> String {
         }
         out.line(&[(HEADING, &format!("{}: {total}", program.program().name))]);
         if !points.is_empty() {
-            let verdict = program.hook().cancelled_verdict();
+            let verdict = program.cancelled_verdict();
             let result = confined.on_cancel().map_or(verdict.to_string(), |callback| {
                 format!("{}({verdict})", program.function_name(callback))
             });

@@ -8,8 +8,8 @@ use kopsc_runner::{Hex, Input};
 
 use crate::writer::{AREA, CONTEXT_SLOT, SCRATCH, Writer, emit};
 
-/// Each has four slots, and these are filled.
-const ARRAYS: [(&str, &[u32]); 2] = [("jumps", &[0, 1, 3]), ("others", &[2])];
+/// With the slots that are filled. The last of them is the array's last.
+const ARRAYS: [(&str, &[u32]); 2] = [("jumps", &[0, 1, 3]), ("others", &[1])];
 
 /// The text of the program that a seed stands for.
 pub fn generate(seed: u64) -> String {
@@ -34,8 +34,8 @@ pub fn linked(object: &Object, mut input: Input) -> Input {
 
 impl Writer {
     pub fn declare_arrays(&mut self) {
-        for (name, _) in ARRAYS {
-            emit!(self, ".map {name} prog_array key=4 value=4 max=4");
+        for (name, slots) in ARRAYS {
+            emit!(self, ".map {name} prog_array key=4 value=4 max={}", slots[slots.len() - 1] + 1);
         }
     }
 
@@ -64,7 +64,7 @@ impl Writer {
 
     fn tail_call(&mut self) {
         emit!(self, "lddw %r2, map jumps");
-        if self.one_in(4) {
+        if self.one_in(3) {
             let chosen = self.label();
             self.branch(&chosen);
             emit!(self, "lddw %r2, map others; {chosen}:");

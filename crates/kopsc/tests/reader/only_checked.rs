@@ -31,15 +31,22 @@ const COMMANDS: [&str; 3] = ["-o out.ko", "run", "run -O0"];
 #[test]
 fn compiling_and_running_name_what_they_lack() {
     let build = build(&[]);
-    for (program, what) in [
-        ("other_hook", "programs in section `kprobe/any`"),
-        ("kfunc", "a use of the kernel's `bpf_rcu_read_lock`"),
-        ("map_of_maps", "ARRAY_OF_MAPS"),
-        ("other_helper", "a call to `bpf_get_current_task`"),
-    ] {
-        // The interpreter runs more than native code can.
-        refused(&build, &COMMANDS[..2], program, what);
-    }
+    refused(&build, &COMMANDS[..1], "other_hook", "programs in section `lirc_mode2`");
+    refused(&build, &COMMANDS[..1], "inner_tail_call", "a tail call inside a subprogram");
+    refused(&build, &COMMANDS[1..2], "other_helper", "`bpf_get_current_task`");
+}
+
+#[test]
+fn the_kernels_structs_are_not_taken_on_trust() {
+    let object = Object::from_text(
+        "typed",
+        ".section fentry/do_unlinkat\nldxdw %r2, [%r1+0]\nmov %r0, 0\nexit",
+    )
+    .unwrap();
+    let (verified, profile) =
+        (kopsc::verify(&object).unwrap(), Profile::built_in(kopsc::Arch::X86_64));
+    let made = kopsc::compile(&verified, "m", &Options::default(), &profile, Emit::Ko);
+    assert!(matches!(made, Err(CompileError::Unfit(Unfit::OwnTypes))), "{made:?}");
 }
 
 #[test]
@@ -65,12 +72,4 @@ fn the_library_makes_no_code_from_what_it_does_not_know() {
         Emit::Ko,
     );
     assert!(matches!(made, Err(CompileError::Unfit(Unfit::NoKernelTypes(_)))), "{made:?}");
-}
-
-#[test]
-fn a_module_cannot_hold_a_map_of_maps_even_unused() {
-    let build = Build::new(&clang("only_checked.c", &[]));
-    let (status, _, error) = kopsc(&build, "in.o --program plain -o out.ko");
-    assert!(status == 1 && error.contains("map `outer` holds maps"), "{status} {error}");
-    assert!(!build.0.path().join("out.ko").exists());
 }

@@ -59,9 +59,9 @@ pub(super) const ROWS: &[Helper] = helpers! {
     25 perf_event_output(Context, EVENTS, Number, Buffer(Read), Size(0)) -> Number, OUTPUT, gpl;
     105 strtol(Buffer(Read), Size(1), Number, OUT_U64) -> Number, BASE;
     106 strtoul(Buffer(Read), Size(1), Number, OUT_U64) -> Number, BASE;
-    149 snprintf_btf(Buffer(Write), Size(1), Buffer(Read), Size(1), Number) -> Number, BASE;
-    165 snprintf(BufferOrNull(Write), Size(0), Text, BufferOrNull(Read), Size(0)) -> Number, BASE, gpl;
-    177 trace_vprintk(Buffer(Read), Size(1), BufferOrNull(Read), Size(0)) -> Number, BASE, gpl;
+    149 snprintf_btf(Buffer(Write), Size(1), Buffer(Read), Size(1), Number) -> Number, BASE, follows;
+    165 snprintf(BufferOrNull(Write), Size(0), Text, BufferOrNull(Read), Size(0)) -> Number, BASE, gpl, follows;
+    177 trace_vprintk(Buffer(Read), Size(1), BufferOrNull(Read), Size(0)) -> Number, BASE, gpl, follows;
     182 strncmp(Buffer(Read), Size(1), Text) -> Number, BASE;
 
     93 spin_lock(Lock) -> Nothing, BASE;

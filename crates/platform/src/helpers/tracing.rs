@@ -67,9 +67,9 @@ pub(super) const ROWS: &[Helper] = helpers! {
     184 get_func_ret(Context, OUT_U64) -> Number, ENTRY, addresses, inline(Inline::Error(EOPNOTSUPP));
     185 get_func_arg_cnt(Context) -> Number, TRAMPOLINES, inline(Inline::TracedCount);
 
-    126 seq_printf(SEQ, Buffer(Read), Size(1), BufferOrNull(Read), Size(0)) -> Number, ITER, gpl;
+    126 seq_printf(SEQ, Buffer(Read), Size(1), BufferOrNull(Read), Size(0)) -> Number, ITER, gpl, follows;
     127 seq_write(SEQ, Buffer(Read), Size(0)) -> Number, ITER, gpl;
-    150 seq_printf_btf(SEQ, Buffer(Read), Size(0), Number) -> Number, ITER, gpl;
+    150 seq_printf_btf(SEQ, Buffer(Read), Size(0), Number) -> Number, ITER, gpl, follows;
     147 d_path(kernel("path"), Buffer(Write), Size(0)) -> Number, FUNCTIONS | ITER | LSM, in_run;
 
     145 inode_storage_get(INODES, OrNull(&INODE), OrNull(&Value(Read)), Number) -> ValueOrNull, LSM, allocates;

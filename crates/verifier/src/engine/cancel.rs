@@ -29,7 +29,7 @@ impl Engine<'_> {
     /// Verifies the cancel callback. It goes last, since it may share functions with all the rest.
     pub(super) fn cancel_callback(&mut self, function: FuncId) -> Result<()> {
         let returns = self.subject.returns;
-        let given = Range::point(self.subject.hook.cancelled_verdict().into());
+        let given = Range::point(self.subject.cancelled_verdict().into());
         let verdict = match returns {
             Returns::Within { least, most, .. } => {
                 Scalar::ANY.within(View::S32, given.join(Range::new(least.into(), most.into())))

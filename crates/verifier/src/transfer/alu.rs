@@ -70,6 +70,11 @@ impl Step<'_> {
                 Value::Void(Voided::Mangled(self.at))
             }
             _ => {
+                // The number may still be an address, such as an aligned one, for a helper to read at.
+                if width == Width::W64 {
+                    self.expose(&a);
+                    self.expose(&b);
+                }
                 let result = self.arithmetic(op, width, a.bits(), b.bits());
                 let is_opaque = is_thorough
                     && result.linear().is_none()

@@ -158,6 +158,13 @@ impl Step<'_> {
             return self.check_stored(src.reg());
         }
         let pointer = self.address(address)?;
+        let is_spill = matches!(pointer.region, Region::Stack(_))
+            && size == Size::B8
+            && pointer.offset.scalar.as_constant().is_some();
+        // Any other store makes a number of an address, at which a helper may later read.
+        if !is_spill || self.subject.follows_addresses {
+            self.expose(&value);
+        }
         if self.store_field(&pointer, size, &value)? {
             return Ok(());
         }
@@ -194,7 +201,8 @@ impl Step<'_> {
         address: Address,
         src: Reg,
     ) -> Result<()> {
-        self.read(src)?;
+        let value = self.read(src)?;
+        self.expose(&value);
         if op == AtomicOp::CompareExchange {
             self.read(Reg::R0)?;
         }

@@ -50,9 +50,9 @@ impl Translator<'_> {
         };
         let ([_, map, key, other, _], [failed]) = (Reg::ARGS, self.new_blocks());
         self.push(Op::extend(Size::B4, false, key, key));
-        for (place, &(call, number)) in site.choices.iter().enumerate() {
+        for &(call, number) in &site.choices {
             let [next] = self.new_blocks();
-            if place + 1 < site.choices.len() {
+            if site.has_many_maps {
                 self.push(Op::Cell { dst: other, import: Import::Map(call.map) });
                 self.leave_if(Cond::Ne, map, Operand::Reg(other), next);
             }
@@ -60,6 +60,7 @@ impl Translator<'_> {
             self.request(&site, number, failed);
             self.open(next);
         }
+        self.close(End::Jump(failed));
         self.aside(self.resumed[index], failed, |this| this.restore(&site));
         self.open(failed);
     }

@@ -181,7 +181,7 @@ impl Step<'_> {
     }
 
     /// The callee may read from this address on, so any stack bytes there must really be in memory.
-    pub(super) fn expose(&mut self, value: &Value) {
+    pub(in crate::transfer) fn expose(&mut self, value: &Value) {
         let bottom = -(FRAME_SIZE as i128);
         let (depths, from) = match *value {
             Value::Pointer(Pointer { region: Region::Stack(depth), offset, .. }) => {

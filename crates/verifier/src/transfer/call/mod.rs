@@ -269,7 +269,6 @@ impl Step<'_> {
         match arg {
             // A size is checked with the buffer before it.
             Arg::Unused | Arg::CallbackData | Arg::Size(_) => Ok(()),
-            Arg::Number if value.pointer().is_none() => Ok(()),
             Arg::Number | Arg::Optional => {
                 self.expose(value);
                 Ok(())
