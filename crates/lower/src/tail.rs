@@ -104,9 +104,10 @@ impl TailCalls {
         self.sites.iter().enumerate().find(|site| site.1.at == at)
     }
 
-    /// The most that a site saves.
+    /// The most that a site saves. The state's address also tells whether tries are left.
     pub fn state_bytes(&self) -> u32 {
-        self.sites.iter().map(TailSite::state_bytes).max().unwrap_or(0)
+        let least = if self.may_run_out { WORD } else { 0 };
+        self.sites.iter().map(TailSite::state_bytes).fold(least, u32::max)
     }
 }
 

@@ -10,7 +10,7 @@
 //! | Argument | Holds |
 //! | --- | --- |
 //! | First | The context. |
-//! | Second | The address of [`Needs::state_bytes`] of the stub's stack, aligned to 8. |
+//! | Second | The address of [`Needs::state_bytes`] of the stub's stack, aligned to 8, if there are any. |
 //! | Third | An [`Entering`]. |
 //!
 //! A result whose upper half is `n` from 1 to the number of [`Needs::tail_calls`] asks for the one at

@@ -18,8 +18,10 @@ impl Function<'_, '_> {
     pub fn start_or_resume(&mut self, state: Val, entering: Val) {
         put!(self.out, "%state = alloca ptr");
         put!(self.out, "store ptr {state}, ptr %state");
-        self.uses.declarations.insert("declare void @llvm.assume(i1)".into());
-        put!(self.out, r#"call void @llvm.assume(i1 true) ["nonnull"(ptr {state})]"#);
+        if self.tails.may_run_out {
+            self.uses.declarations.insert("declare void @llvm.assume(i1)".into());
+            put!(self.out, r#"call void @llvm.assume(i1 true) ["nonnull"(ptr {state})]"#);
+        }
         let is_resumed = def!(self.out, "icmp ne i64 {entering}, {}", Entering::Start as i64);
         put!(self.out, "br i1 {is_resumed}, label %resume, label %start, {RARE}");
         put!(self.out, "resume:");

@@ -6,7 +6,7 @@ use kopsc_platform::ProgramType;
 use super::{Result, Step};
 use crate::domain::{Infeasible, Linear, Order, Range, Scalar, Sym, Test, View};
 use crate::limits::{MARGIN, PACKET_MARGIN};
-use crate::state::{Number, Pointer, Region, State, Taint, Value, Voided};
+use crate::state::{Number, Pointer, Region, Slice, State, Taint, Value, Voided};
 
 /// What a branch compares, as far as the verifier can learn from it.
 pub(crate) enum Comparison {
@@ -120,7 +120,15 @@ impl Step<'_> {
             {
                 Base::Any
             }
-            _ => Base::Real,
+            // A per-CPU pointer is an offset, native code has no address for most functions, and
+            // anything passes for no bytes.
+            Region::PerCpu(_) | Region::Function(_) | Region::Slice(Slice { size: 0, .. }) => {
+                Base::Any
+            }
+            Region::PacketLowHalf | Region::Resident(_) => Base::Any,
+            Region::Context | Region::Stack(_) | Region::Packet | Region::Slice(_) => Base::Real,
+            Region::Map(_) | Region::Value(_) | Region::Record(_) | Region::View(_) => Base::Real,
+            Region::Kernel { .. } | Region::Object { .. } | Region::LentDynptr => Base::Real,
         }
     }
 

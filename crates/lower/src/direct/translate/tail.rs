@@ -20,7 +20,7 @@ impl Translator<'_> {
         if self.tails.sites.is_empty() {
             return;
         }
-        if self.tails.may_run_out || self.tails.state_bytes() != 0 {
+        if self.tails.state_bytes() != 0 {
             self.store(Added::State.place(), Operand::Reg(STATE));
         }
         let [again] = self.new_blocks();
