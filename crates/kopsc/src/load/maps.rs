@@ -184,6 +184,12 @@ impl<'a> Sources<'a> {
             def.map_type,
             M::SK_STORAGE | M::INODE_STORAGE | M::TASK_STORAGE | M::CGRP_STORAGE
         );
+        let is_unsized =
+            is_storage || matches!(def.map_type, M::CGROUP_STORAGE | M::PERCPU_CGROUP_STORAGE);
+        if def.max_entries == 0 && !is_unsized {
+            let advice = format!("compile with `--max-entries {}=N`", map.name);
+            return Err(io::Error::other(format!("it has no number of entries; {advice}")));
+        }
         let key = map.key_type.unwrap_or(TypeId(0));
         let create = |types| Map::create(&map.name, &def, types, template);
         match (self.types, map.value_type, is_storage || !map.fields.is_empty()) {
