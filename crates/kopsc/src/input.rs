@@ -171,7 +171,7 @@ impl Selection {
 }
 
 fn resize(object: &mut Object, name: &str, entries: u32) -> Result<(), InputError> {
-    let map = object.maps.values_mut().into_iter().find(|it| it.name == name && it.data.is_none());
+    let map = object.maps.values_mut().iter_mut().find(|it| it.name == name && it.data.is_none());
     let map = map.ok_or_else(|| InputError::NoSuchMap(name.into()))?;
     match (map.def.map_type, map.entries.last()) {
         (MapType::ARENA, _) => Err(InputError::HeapSize(name.into())),
