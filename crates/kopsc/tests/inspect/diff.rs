@@ -205,7 +205,7 @@ fn programs_are_paired_by_name() {
 #[test]
 fn trouble_exits_2_and_names_its_cause() {
     let project = Project::with_count();
-    project.build("tc", "SEC(\"tc\") int other(void *skb) { return 0; }");
+    project.build("lirc", "SEC(\"lirc_mode2\") int other(void *sample) { return 0; }");
     fs::write(project.path("prog.ko"), stored_module(&stored_listing())).unwrap();
     fs::write(project.path("empty"), "").unwrap();
     let causes = [
@@ -216,7 +216,7 @@ fn trouble_exits_2_and_names_its_cause() {
         ("count.o /bin/true", "not a module that kopsc wrote"),
         ("count.o id:first", "id is a number"),
         ("count.o id:4000000000", "id:4000000000: "),
-        ("count.o tc.o", "tc.o: `other` has no machine code to compare: kopsc cannot compile"),
+        ("count.o lirc.o", "lirc.o: `other` has no machine code to compare: kopsc cannot compile"),
         ("count.o --left=-O7", "in `--left`: invalid value '7'"),
         ("count.o --right=--totals", "in `--right`: unexpected argument '--totals'"),
         ("count.o --right \"'\"", "a quote is not closed"),

@@ -96,10 +96,10 @@ fn what_never_runs_is_marked() {
 
 #[test]
 fn a_program_that_cannot_be_compiled_keeps_its_idioms() {
-    let dump = dump_text(&format!(".section tc\n{UNKNOWN}{ROTATE}{RETURN}"), &direct());
+    let dump = dump_text(&format!(".section lirc_mode2\n{UNKNOWN}{ROTATE}{RETURN}"), &direct());
     let program = &dump.programs[0];
     assert_eq!((program.verdict, dump.totals.code.bytes), (Verdict::Accepted, 0));
-    assert!(program.no_code.as_ref().unwrap().contains("section `tc`"));
+    assert!(program.no_code.as_ref().unwrap().contains("section `lirc_mode2`"));
     assert_eq!((dump.totals.bytecode, dump.totals.idioms["rotate"].found), (10, 1));
 }
 
@@ -113,7 +113,7 @@ fn slots_that_are_no_program_are_shown_as_bytes() {
 }
 
 const THREE: &str = r#"
-SEC("tc") int other(struct __sk_buff *skb) { return 0; }
+SEC("lirc_mode2") int other(void *sample) { return 0; }
 SEC("xdp") int bad(struct xdp_md *ctx) { return *(char *)(long)ctx->data; }
 SEC("xdp") int good(struct xdp_md *ctx) { return XDP_PASS; }
 "#;
@@ -136,7 +136,11 @@ fn each_program_gets_as_far_as_it_can() {
         out.contains("three.c:5: this may read") && out.contains("(K0101)") && out.contains("ldxb")
     );
     let out = project.kopsc("dump -O1 three.o --program other").exits(0).out;
-    assert!(out.contains("no machine code: kopsc cannot compile or run programs in section `tc`"));
+    assert!(
+        out.contains(
+            "no machine code: kopsc cannot compile or run programs in section `lirc_mode2`"
+        )
+    );
 }
 
 #[test]
