@@ -31,9 +31,6 @@ const PACKETS: [(&str, &str, &str); 4] = [
     ("ipv6_80", IPV6, ACK_TO_80),
 ];
 
-/// Ends the title of a row that shows what stubs cost when a packet needs hardly any work.
-const UNJUDGED: &str = "(not balanced)";
-
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The guest's architecture: x86_64 or aarch64
@@ -74,9 +71,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let (title, [jit, direct, optimised]) = row(line).with_context(|| line.to_owned())?;
         let cell = |count: i64| format!("{count} ({:.2})", count as f64 / jit as f64);
         println!("| {title} | {jit} | {} | {} |", cell(direct), cell(optimised));
-        losses += usize::from(optimised >= jit && !title.ends_with(UNJUDGED));
+        losses += usize::from(optimised >= jit);
     }
-    println!("\n{losses} rows without `{UNJUDGED}` take no fewer at -O2 than under the JIT");
+    println!("\n{losses} rows take no fewer instructions at -O2 than under the JIT");
     Ok(if losses == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

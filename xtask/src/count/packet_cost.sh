@@ -38,4 +38,4 @@ enter services '32 1 13 184 0 0 0 0 0 0 0 0 0 0 0 1 0 80 6 0' "$back_ends"
 measure balancer balance ipv4_80 $send 'load_balancer | IPv4, of a known flow'
 measure balancer balance ipv6_80 $send 'load_balancer | IPv6, of a known flow'
 measure balancer balance ipv4_80_syn $send 'load_balancer | IPv4, a SYN'
-measure balancer balance ipv4_81 $pass 'load_balancer | IPv4, for no service (not balanced)'
+measure balancer balance ipv4_81 $pass 'load_balancer | IPv4, for no service'

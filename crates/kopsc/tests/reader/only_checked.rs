@@ -33,7 +33,8 @@ fn compiling_and_running_name_what_they_lack() {
     let build = build(&[]);
     refused(&build, &COMMANDS[..1], "other_hook", "programs in section `lirc_mode2`");
     refused(&build, &COMMANDS[..1], "inner_tail_call", "a tail call inside a subprogram");
-    refused(&build, &COMMANDS[1..2], "other_helper", "`bpf_get_current_task`");
+    let (status, _, error) = kopsc(&build, "run in.o --btf types.btf --program other_helper");
+    assert!(status == 2 && error.contains("has no helper `bpf_get_current_task`"), "{error}");
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub(crate) enum Comparison {
 enum Base {
     Real,
     RealOrZero,
+    /// It may lie at either end of the address space, as the kernel's own code does.
+    NotZero,
     Any,
 }
 
@@ -120,6 +122,8 @@ impl Step<'_> {
             {
                 Base::Any
             }
+            // Such as the address of a kfunc, by which programs ask whether it exists.
+            Region::Slice(Slice { size: 0, writable: false, .. }) => Base::NotZero,
             // A per-CPU pointer is an offset, native code has no address for most functions, and
             // anything passes for no bytes.
             Region::PerCpu(_) | Region::Function(_) | Region::Slice(Slice { size: 0, .. }) => {
@@ -142,7 +146,7 @@ impl Step<'_> {
         let room = match self.base_of(pointer.region) {
             Base::Real => room,
             Base::RealOrZero => Range::new(0, room.hi),
-            Base::Any => Range::point(0),
+            Base::NotZero | Base::Any => Range::point(0),
         };
         room.includes(pointer.offset.scalar.signed())
             || room.includes(self.state.bounds(&pointer.offset))
@@ -154,7 +158,9 @@ impl Step<'_> {
             _ if pointer.nullable => pointer.offset.scalar.as_constant() == Some(0),
             // The kernel's own pointers are followed without a check, so they may well be NULL.
             Region::Kernel { .. } if pointer.identity != pointer.owner => false,
-            region => self.base_of(region) == Base::Real && self.is_near(pointer),
+            region => {
+                matches!(self.base_of(region), Base::Real | Base::NotZero) && self.is_near(pointer)
+            }
         }
     }
 }
