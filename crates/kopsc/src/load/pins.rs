@@ -77,6 +77,11 @@ impl Record {
         self.loaded.pin.as_ref().map(|folder| folder.join(DRAFT))
     }
 
+    /// Removes the pin that a killed replacement has made but not yet renamed, if there is one.
+    pub fn discard_draft(&self) {
+        self.draft().iter().for_each(|draft| _ = fs::remove_file(draft));
+    }
+
     /// Removes the pins that are still its own and none of the `others`', and the folders that are
     /// then empty.
     pub fn unpin(&self, others: &[&Self]) -> Result<(), LoadError> {
@@ -88,8 +93,8 @@ impl Record {
             .rev()
             .filter(|(it, _)| !is_shared(it))
             .try_for_each(|(it, kind)| it.remove(kind))?;
-        // There may be no draft, and a folder that holds something else stays.
-        self.draft().iter().for_each(|draft| _ = fs::remove_file(draft));
+        self.discard_draft();
+        // A folder that holds something else stays.
         self.folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
         Ok(())
     }

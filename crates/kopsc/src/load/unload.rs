@@ -36,6 +36,7 @@ pub(super) fn release(
     others: &[&Record],
     loader: &Loader,
 ) -> Result<(), LoadError> {
+    records.iter().for_each(|record| record.discard_draft());
     let stubs = records.iter().map(|record| users::open(record)).collect::<Result<Vec<_>, _>>()?;
     // After a killed replacement, the other module in the folder still makes these tail calls.
     let is_beside = |other: &&&Record| {
