@@ -49,6 +49,12 @@ pub fn build_kopsc() -> Result<PathBuf> {
     path.context("cargo built no `kopsc` command")
 }
 
+/// Copies a program for a guest. Its debugging information would take most of a small one's memory.
+pub fn copy_stripped(from: &Path, to: &Path) -> Result<()> {
+    let mut strip = Command::new(program("llvm-strip-19", "llvm-19")?);
+    output(strip.arg("--strip-debug").arg(from).arg("-o").arg(to)).map(drop)
+}
+
 /// Makes `folder` with `fill`, unless it exists. It appears whole or not at all, so an interrupted
 /// or concurrent task never sees half of it.
 pub fn make_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {

@@ -62,7 +62,10 @@ impl Userland {
             Self::Host => host::build_kopsc()?,
             Self::Unpacked { arch, .. } => kopsc_runner::cross::build("kopsc", arch)?,
         };
-        self.install(guest, &kopsc, "/usr/local/bin/kopsc")
+        let folder = tempfile::tempdir()?;
+        let stripped = folder.path().join("kopsc");
+        host::copy_stripped(&kopsc, &stripped)?;
+        self.install(guest, &stripped, "/usr/local/bin/kopsc")
     }
 
     /// Builds a C program for the guest. It may use libbpf, which `ip` needs as well.

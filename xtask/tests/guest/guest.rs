@@ -76,6 +76,11 @@ impl Guest {
         self.kernel.userland.build_tool(&source, &self.path(name)).unwrap();
     }
 
+    /// Adds this very program, as `tests`.
+    pub fn own_tests(&self) {
+        host::copy_stripped(&std::env::current_exe().unwrap(), &self.path("tests")).unwrap();
+    }
+
     pub fn program(&self, name: &str) {
         self.program_from(&fixture(&format!("programs/{name}.c")), name);
     }

@@ -53,7 +53,7 @@ fn use_two_cpus(arch: Arch) {
     let mut scripts =
         vec!["heap.sh", "sharing.sh", "cancellation.sh", "unwound.sh", "wild.sh", "arena.sh"];
     if Arch::HOST == Some(arch) {
-        fs::copy(std::env::current_exe().unwrap(), guest.path("tests")).unwrap();
+        guest.own_tests();
         scripts.push("library.sh");
     }
     scripts.push("memory.sh");

@@ -99,7 +99,7 @@ fn replace_and_kill(arch: Arch) {
 fn cycles_under_traffic_lose_no_packet_and_no_memory() {
     let guest = live_modules(Arch::HOST.expect("the guest runs this program"));
     guest.tool("switch");
-    fs::copy(env::current_exe().unwrap(), guest.path("tests")).unwrap();
+    guest.own_tests();
     let count = env::var("KOPSC_CYCLES").map_or(4, |text| text.parse::<u32>().unwrap());
     passes(&guest, format!("export CYCLES={count}"), &["cycles.sh"]);
 }
