@@ -10,6 +10,9 @@ use crate::sealed::{self, Findings};
 use crate::summary::{SiteKind, Summary};
 use crate::{Failure, Violation, arm64, holder, x86};
 
+/// No more return addresses fit the stack that any hook allows.
+const MAX_NESTING: u32 = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Ordinary,
@@ -23,12 +26,16 @@ pub(crate) enum Role {
 
 pub(crate) struct Auditor<'a> {
     pub native: &'a Native,
+    /// For each offset in x86-64 text, whether an instruction starts there.
+    pub boundaries: Vec<bool>,
     pub cpu_features: BTreeSet<&'static str>,
     pub findings: Findings,
     /// This and the next two are by function.
     roles: Vec<Role>,
     summaries: Vec<Option<Summary>>,
     is_open: Vec<bool>,
+    /// How many are open.
+    nesting: u32,
     /// The places from which a walk has started.
     pub starts: HashSet<u32>,
     pub descended: Vec<x86::Descended>,
@@ -38,17 +45,20 @@ pub(crate) struct Auditor<'a> {
 
 impl<'a> Auditor<'a> {
     pub fn walk_all(native: &'a Native) -> Result<Self, Violation> {
-        if native.arch == Arch::Aarch64 {
-            arm64::check_text(native)?;
-        }
+        let boundaries = match native.arch {
+            Arch::X86_64 => x86::check_text(native)?,
+            Arch::Aarch64 => arm64::check_text(native).map(|()| Vec::new())?,
+        };
         let count = native.functions.len();
         let mut auditor = Self {
             native,
+            boundaries,
             cpu_features: BTreeSet::new(),
             findings: Findings::default(),
             roles: roles(native),
             summaries: vec![None; count],
             is_open: vec![false; count],
+            nesting: 0,
             starts: HashSet::new(),
             descended: Vec::new(),
             taken: HashSet::new(),
@@ -121,7 +131,10 @@ impl<'a> Auditor<'a> {
         if !self.starts.insert(start) {
             return Ok(());
         }
-        self.is_open[index] = true;
+        if self.nesting == MAX_NESTING {
+            return Err("is at the end of too long a chain of calls".into());
+        }
+        (self.is_open[index], self.nesting) = (true, self.nesting + 1);
         let function = &self.native.functions[index];
         let summary = match (self.roles[index], self.native.arch) {
             (Role::Ordinary, Arch::X86_64) => x86::check(self, function),
@@ -132,6 +145,7 @@ impl<'a> Auditor<'a> {
             }
         };
         let mut summary = summary.map_err(Failure::Elsewhere)?;
+        self.nesting -= 1;
         summary.sites.sort_by_key(|site| site.offset);
         summary.sites.dedup();
         summary.stack = self.stack(&summary);

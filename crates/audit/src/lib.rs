@@ -7,9 +7,11 @@
 //! [`Import`](kopsc_platform::Import) states the rules for each architecture.
 //!
 //! Gates, polls and pads do leave their functions. They have rules of their own, in `sealed`.
+//! [`audit_module`] starts from a file, and also checks what that tells the kernel and the loader.
 
 mod arm64;
 mod auditor;
+mod module;
 mod sealed;
 mod summary;
 mod x86;
@@ -20,6 +22,7 @@ use kopsc_elf::{Native, NativeFunction, Target};
 use kopsc_platform::Import;
 
 use crate::auditor::Auditor;
+pub use crate::module::{Audited, Refusal, audit_module};
 pub use crate::summary::{Site, SiteKind, Summary, reached};
 
 /// What is wrong with an instruction, as the end of a sentence about it.
@@ -44,10 +47,10 @@ pub struct Report {
 }
 
 /// Code that must not run in a kernel.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, thiserror::Error)]
 #[error("{function}+{offset:#x} {problem}")]
 pub struct Violation {
-    /// The function's symbol.
+    /// The function's symbol, or the name of a section.
     pub function: String,
     /// The instruction's offset in it.
     pub offset: u32,
@@ -60,11 +63,16 @@ impl Violation {
         Self { function: function.name.clone(), offset, problem }
     }
 
+    /// In a section, or at a symbol that is no function's.
+    fn outside(name: &str, offset: u32, problem: Problem) -> Self {
+        Self { function: name.into(), offset, problem }
+    }
+
     /// At an offset in the text.
     fn at(native: &Native, offset: u32, problem: Problem) -> Self {
         match holder(native, offset.into()).map(|index| &native.functions[index]) {
             Some(function) => Self::new(function, offset - function.offset, problem),
-            None => Self { function: ".text".into(), offset, problem },
+            None => Self::outside(".text", offset, problem),
         }
     }
 }

@@ -9,7 +9,7 @@ use kopsc_isa::{FuncId, InsnId};
 use kopsc_platform::stub::Needs;
 use kopsc_platform::{Arch, Import};
 
-use crate::RelocKind;
+use crate::{Claims, RelocKind};
 
 /// The machine code of an object's programs. [`Import`] states what it expects of its host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +35,8 @@ pub struct Native {
     pub frames: Vec<FrameRun>,
     /// The offsets of the functions whose addresses, as the audit has found, the code never takes.
     pub only_called: Vec<u32>,
+    /// What the audit of its module is told.
+    pub claims: Claims,
 }
 
 /// The start of a run of [`Native::text`] that has one frame, or no known one.

@@ -120,6 +120,8 @@ pub enum CompileError {
     Llvm(#[from] kopsc_jit_llvm::Error),
     #[error("internal error: the machine code failed its audit: {0}")]
     Audit(kopsc_audit::Violation),
+    #[error("internal error: the module failed its audit: {0}")]
+    ModuleAudit(#[from] kopsc_audit::Refusal),
     #[error("internal error: the machine code cannot be sealed: {0}")]
     Seal(String),
     #[error(transparent)]
@@ -248,7 +250,7 @@ fn finish(
     let report = kopsc_audit::audit(&native).map_err(CompileError::Audit)?;
     for (_, confined, root) in entries {
         let program = confined.entry_name(root);
-        let limit = kopsc_lower::max_native_stack(confined.lowered().hook());
+        let limit = confined.lowered().hook().max_native_stack();
         if let Some(&bytes) = report.stack.get(&program).filter(|&&bytes| bytes > limit) {
             return Err(CompileError::Stack { program, bytes, limit });
         }
@@ -291,7 +293,10 @@ pub fn compile(
         Emit::Ko => {
             let object = verified.object;
             let listing = inspect::listing_section(object, &programs, &native, &options);
-            kopsc_elf::write_module(name, object, &native, &cpu_features, profile, &listing)?
+            let module =
+                kopsc_elf::write_module(name, object, &native, &cpu_features, profile, &listing)?;
+            kopsc_audit::audit_module(&module)?;
+            module
         }
         Emit::Obj => kopsc_elf::write_object(&native),
         Emit::Asm if is_llvms => {

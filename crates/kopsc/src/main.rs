@@ -39,6 +39,8 @@ enum Command {
     Dump(cli::dump::Args),
     /// Compare the machine code of objects, modules and the kernel's JIT
     Diff(cli::diff::Args),
+    /// Check the machine code of a finished module
+    Audit(cli::audit::Args),
     /// Prove with Z3 that the code of each EInsn operation does what its bytecode does
     Prove(cli::prove::Args),
     /// Print kflex.h, the C header for heaps, complete in one file
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         Some(Command::Run(args)) => cli::run::run(args),
         Some(Command::Dump(args)) => cli::dump::run(args),
         Some(Command::Diff(args)) => cli::diff::run(args),
+        Some(Command::Audit(args)) => cli::audit::run(args),
         Some(Command::Prove(args)) => cli::prove::run(args),
         Some(Command::Header(args)) => cli::header::run(args),
         Some(Command::Load(args)) => cli::load::run(args),

@@ -14,8 +14,6 @@ pub mod sealing;
 mod table;
 mod tail;
 
-use kopsc_platform::{Hook, ProgramType};
-
 pub use bulk::LargeBulk;
 pub use call::{BAD_LOOP_FLAGS, Callback, HelperCall, MAX_LOOPS, TOO_MANY_LOOPS};
 pub use field::field_formula;
@@ -25,12 +23,6 @@ pub use needs::needs;
 pub use reach::check_native;
 pub use table::{Table, tables};
 pub use tail::{Saved, TailCalls, TailSite};
-
-/// The most stack that the emitted frames of any chain of calls may take, return addresses
-/// included. A kernel stack has 16 KiB for everyone, and tracing programs nest.
-pub fn max_native_stack(hook: Hook) -> u32 {
-    if hook.is_tracing() || hook.program_type == ProgramType::Tracing { 1024 } else { 2048 }
-}
 
 /// On x86-64 a load that may fault is only tried if its base is below this, as a signed number. An
 /// exception entry does not catch a fault at a user's address, nor in the page of old system calls,

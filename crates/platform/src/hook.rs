@@ -164,6 +164,12 @@ impl Hook {
         self.is_in(PROBES)
     }
 
+    /// The most stack that the emitted frames of any chain of calls may take, return addresses
+    /// included. A kernel stack has 16 KiB for everyone, and tracing programs nest.
+    pub fn max_native_stack(self) -> u32 {
+        if self.is_tracing() || self.program_type == P::Tracing { 1024 } else { 2048 }
+    }
+
     /// The kernel struct that its context really is.
     pub fn kernel_context(self) -> Option<&'static str> {
         Some(match self.program_type {

@@ -21,7 +21,7 @@ const NOP: u32 = 0xd503_201f;
 const YIELD: u32 = 0xd503_203f;
 const RET: u32 = 0xd65f_03c0;
 /// `mrs x0, tpidr_el1`.
-const READ_CPU_OFFSET: u32 = 0xd538_d080;
+pub(super) const READ_CPU_OFFSET: u32 = 0xd538_d080;
 
 const NOT_GENERAL: Problem = "is not a general-purpose instruction";
 

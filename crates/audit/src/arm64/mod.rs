@@ -12,7 +12,7 @@ use kopsc_platform::cancel::Pad;
 use self::frame::Frame;
 use self::insn::{Access, Action, BTI_C, FP, Insn, PACIASP, RECORD, SP};
 pub(crate) use self::lift::{CONVENTION, lift};
-pub(crate) use self::text::check_text;
+pub(crate) use self::text::{check_text, cpu_offset_reads};
 use crate::auditor::Auditor;
 use crate::summary::{Site, SiteKind, Summary};
 use crate::{Failure, NO_LANDING_PAD, OUTSIDE, Violation, holder};

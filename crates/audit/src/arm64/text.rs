@@ -11,7 +11,7 @@ use crate::{Problem, Violation};
 /// Checks that the text is functions of whole instructions with zeros between them, and that each
 /// relocation suits its instruction.
 pub(crate) fn check_text(native: &Native) -> Result<(), Violation> {
-    let outside = |offset, problem| Violation { function: ".text".into(), offset, problem };
+    let outside = |offset, problem| Violation::outside(".text", offset, problem);
     let check_gap = |start: usize, end: usize| match native.text.get(start..end) {
         Some(gap) if gap.iter().all(|&byte| byte == 0) => Ok(()),
         _ => Err(outside(start as u32, "is neither one function nor padding")),
@@ -27,6 +27,12 @@ pub(crate) fn check_text(native: &Native) -> Result<(), Violation> {
         return Err(outside(0, "has relocations that are not, in order, one to an instruction"));
     }
     Ok(())
+}
+
+/// The offset of each `mrs xN, tpidr_el1`.
+pub(crate) fn cpu_offset_reads(native: &Native) -> impl Iterator<Item = u32> {
+    let words = (0..).step_by(4).zip(native.text.as_chunks().0);
+    words.filter(|it| u32::from_le_bytes(*it.1) & !31 == insn::READ_CPU_OFFSET).map(|it| it.0)
 }
 
 /// Returns how many of them have a relocation.

@@ -32,9 +32,18 @@ pub(super) fn decode(
 ) -> Result<Instruction, Problem> {
     let end = function.offset as usize + function.size as usize;
     let bytes = auditor.native.text.get(at as usize..end).ok_or("is outside the code")?;
-    let insn = Decoder::with_ip(64, bytes, at.into(), DecoderOptions::NONE).decode();
-    if insn.is_invalid() || insn.is_privileged() {
+    if auditor.boundaries.get(at as usize) != Some(&true) {
+        return Err("is in the middle of an instruction");
+    }
+    let decode = |options| Decoder::with_ip(64, bytes, at.into(), options).decode();
+    let insn = decode(DecoderOptions::NONE);
+    // With a prefix for 16 bits, a branch is another instruction on AMD's processors.
+    let differs = insn.flow_control() != FlowControl::Next && decode(DecoderOptions::AMD) != insn;
+    if insn.is_invalid() || insn.is_privileged() || differs {
         return Err("is invalid or privileged");
+    }
+    if is_for_systems(&insn) {
+        return Err("is a system instruction");
     }
     // These came with SSE and SSE2, but touch no vector register.
     let is_plain = matches!(insn.code(), Code::Mfence | Code::Prefetcht0_m8);
@@ -42,6 +51,16 @@ pub(super) fn decode(
         auditor.cpu_features.extend(features::flag(feature)?);
     }
     Ok(insn)
+}
+
+/// Whether it needs no privilege, and yet touches segments, descriptors, the FPU or the flags that
+/// control the processor.
+fn is_for_systems(insn: &Instruction) -> bool {
+    use Mnemonic::*;
+    let is_segment = |operand| insn.op_register(operand).is_segment_register();
+    matches!(insn.mnemonic(), Popf | Popfq | Std | Wait | Lar | Lsl | Verr | Verw)
+        || matches!(insn.mnemonic(), Sgdt | Sidt | Sldt | Smsw | Str | Lfs | Lgs | Lss)
+        || (0..insn.op_count()).any(is_segment)
 }
 
 /// What the relocation in an instruction's last four bytes refers to.

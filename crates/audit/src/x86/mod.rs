@@ -5,6 +5,7 @@ mod features;
 mod frames;
 mod insn;
 mod lift;
+mod text;
 
 use iced_x86::{
     Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, UsedMemory,
@@ -17,6 +18,7 @@ pub(crate) use self::descent::descend;
 pub(crate) use self::frames::{Descended, frames};
 use self::insn::Transfer;
 pub(crate) use self::lift::{CONVENTION, lift};
+pub(crate) use self::text::check_text;
 use crate::auditor::Auditor;
 use crate::summary::{Site, SiteKind, Summary};
 use crate::{Failure, NO_LANDING_PAD, OUTSIDE, Problem, Violation, holder};
@@ -125,10 +127,7 @@ impl Walk<'_, '_> {
                 Some(gate) => SiteKind::Callback(gate),
                 None => return Ok(()),
             },
-            (_, Some(Target::Import(Import::Pad(pad)))) => match (pad, insn.code()) {
-                (Pad::Callback(_) | Pad::Later(..), Code::Lea_r64_m) => SiteKind::Pad(pad),
-                _ => return Err("has a relocation that does not suit it".into()),
-            },
+            (_, Some(Target::Import(Import::Pad(pad)))) => SiteKind::Pad(pad),
             _ => return Ok(()),
         };
         self.note(insn, depth, kind);

@@ -2,6 +2,7 @@
 
 mod arm64;
 mod assumptions;
+mod claims;
 mod description;
 mod entries;
 mod heap;
@@ -25,6 +26,7 @@ use object::{SectionKind, SymbolScope};
 
 pub use arm64::VENEER_BYTES;
 pub use assumptions::Assumptions;
+pub use claims::{Claims, ClaimsSection};
 pub use description::{Description, KernelSymbol, Module, NotAModule};
 pub use heap::ModuleHeap;
 pub use lines::SourceLines;
@@ -163,6 +165,7 @@ pub fn write_module(
     modinfo(&mut writer, description, profile);
     versions(&mut writer, profile)?;
     module.write(&mut writer);
+    claims::write(&mut writer, description, native);
     if !listing.is_empty() {
         writer.section(LISTING_SECTION, SectionKind::Other, listing, 1);
     }

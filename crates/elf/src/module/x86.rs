@@ -88,7 +88,10 @@ impl Native {
         for reloc in std::mem::take(&mut self.relocs) {
             let is_return = reloc.target == Target::Import(RETURN_THUNK);
             match branch(self, &reloc, JUMP).filter(|_| is_return) {
-                Some(start) => self.text[start as usize..][..PLAIN.len()].copy_from_slice(&PLAIN),
+                Some(start) => {
+                    self.text[start as usize..][..PLAIN.len()].copy_from_slice(&PLAIN);
+                    self.claims.plain_returns.push(start as u32);
+                }
                 None => self.relocs.push(reloc),
             }
         }

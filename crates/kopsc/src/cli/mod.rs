@@ -1,5 +1,6 @@
 //! One module for each command, and those that they share.
 
+pub mod audit;
 mod cancel;
 pub mod check;
 mod ci;
