@@ -5,7 +5,7 @@
 //! the first. The file's snapshot has the message, notes and help of each.
 //!
 //! `=== linux CODE: WHY` is a case that kopsc accepts, with the verdict of every release of Linux.
-//! With `linux 6.1 CODE` it is that release's alone, and 6.12 accepts.
+//! With `linux 6.1 CODE` it is that release's alone, and 6.12 accepts; and so the other way.
 //!
 //! With a heap, a verdict must stay the same but for loops, unless the line of its fault says
 //! `with a heap: CODE`.
@@ -66,8 +66,11 @@ impl Outcome {
             return self.compare(title, expected, program, &findings);
         };
         self.compare(&format!("natively, {title}"), "accept", program, &findings);
-        let (old, new) =
-            expected.strip_prefix("6.1 ").map_or((expected, expected), |old| (old, "accept"));
+        let (old, new) = match expected.split_once(' ') {
+            Some(("6.1", old)) => (old, "accept"),
+            Some(("6.12", new)) => ("accept", new),
+            _ => (expected, expected),
+        };
         for (linux, expected) in Linux::ALL.into_iter().zip([old, new]) {
             self.compare(title, expected, program, &predict(object, program, linux).findings);
         }

@@ -86,9 +86,14 @@ impl Walk<'_> {
         for reg in Reg::all().filter(|&reg| insn.reads().contains(reg)) {
             self.read(path, Operand::Reg(reg))?;
         }
-        if let Some(Region::Stack(frame)) =
-            self.check_address(path, address, size)?.map(|p| p.region)
+        if let Some(Pointer { region: Region::Stack(frame), offset, .. }) =
+            self.check_address(path, address, size)?
         {
+            if offset.scalar.as_constant().is_none() {
+                let what = "an atomic operation on the stack at an offset that varies";
+                let help = "nothing else can reach the stack, so load and store instead";
+                return Err(self.forbids(path.at, what, help));
+            }
             let bytes = self.step(path).frame_bytes(address, size, Access::ReadWrite)?;
             self.lend(path, frame.into(), bytes, Access::ReadWrite);
         }

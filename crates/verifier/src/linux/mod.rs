@@ -84,6 +84,20 @@ pub fn predict(object: &Object, program: &Program, linux: Linux) -> Prediction {
     Prediction { findings, usage: walk.usage }
 }
 
+/// Whether Linux would load a program, if it visited at most `budget` instructions. This is much
+/// quicker than [`predict`] on one that is refused, and tells less.
+pub fn loads_within(
+    object: &Object,
+    program: &Program,
+    linux: Linux,
+    budget: u32,
+) -> Result<(), Finding> {
+    let subject = Subject::new(object, program)?;
+    let mut walk = Walk::new(&subject, linux);
+    walk.budget = budget.min(INSN_LIMIT);
+    walk.program()
+}
+
 fn explain(walk: &Walk, refusal: Finding) -> Vec<Finding> {
     let subject = walk.subject;
     if refusal.code.is_unsupported() {

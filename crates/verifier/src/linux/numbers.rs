@@ -89,9 +89,16 @@ pub(super) fn rules_out(linux: Linux, test: Test, width: Width, a: &Scalar, b: &
 
 /// The operands on the path where a test holds. Linux also follows paths that no values take.
 pub(super) fn refine(linux: Linux, test: Test, width: Width, [a, b]: [Scalar; 2]) -> [Scalar; 2] {
-    let has_constant = constant(&a, width).or(constant(&b, width)).is_some();
+    let mask = constant(&b, width).or(constant(&a, width)).map(|mask| mask as u64);
+    if let (Order::ShareNoBit, Some(mask), true) = (test.order, mask, linux >= Linux::V6_12) {
+        // It clears the bits, and forgets the ranges.
+        let cleared = |number: Scalar| Scalar::of_bits(number.bits().permute(|bits| bits & !mask));
+        return if constant(&b, width).is_some() { [cleared(a), b] } else { [a, cleared(b)] };
+    }
+    let has_constant = mask.is_some();
     let learns = match test.order {
-        Order::ShareABit | Order::ShareNoBit => has_constant,
+        Order::ShareABit => mask.is_some_and(u64::is_power_of_two),
+        Order::ShareNoBit => has_constant,
         _ if linux >= Linux::V6_12 => true,
         Order::Equal => has_constant || width == Width::W64,
         Order::Unequal => false,

@@ -3,7 +3,6 @@
 use kopsc_isa::InsnId;
 use kopsc_platform::{Linux, Release};
 
-use super::INSN_LIMIT;
 use super::walk::{MOST_PENDING, Walk};
 use crate::{ErrorCode, Finding};
 
@@ -34,8 +33,8 @@ impl Walk<'_> {
 
     pub(super) fn too_long(&self, at: InsnId) -> Finding {
         let message = format!(
-            "Linux {} gives up after {INSN_LIMIT} instructions on all paths together",
-            self.linux
+            "Linux {} gives up after {} instructions on all paths together",
+            self.linux, self.budget
         );
         Finding::new(ErrorCode::LinuxBudget, at, message).help(SHORTER_LOOPS)
     }

@@ -35,6 +35,8 @@ pub(super) struct Walk<'a> {
     pub points: IdVec<InsnId, Point>,
     pub calls: CallGraph,
     pub usage: Usage,
+    /// The most instructions that it may visit.
+    pub budget: u32,
     pub names: Names,
     pub scope: Scope,
     pub history: History,
@@ -67,6 +69,7 @@ impl<'a> Walk<'a> {
             points: points::points(subject, linux),
             calls: CallGraph::new(subject),
             usage: Usage::default(),
+            budget: INSN_LIMIT,
             names: Names::default(),
             scope: Scope::new("program", subject.hook.sleepable, subject.returns),
             history: History::new(),
@@ -173,7 +176,7 @@ impl<'a> Walk<'a> {
     fn follow(&mut self, path: &mut Path, visited: &mut Vec<InsnId>) -> Result<()> {
         loop {
             self.usage.insns_processed += 1;
-            if self.usage.insns_processed > INSN_LIMIT {
+            if self.usage.insns_processed > self.budget {
                 return Err(self.too_long(path.at));
             }
             let point = self.points[path.at];
