@@ -13,6 +13,11 @@ use kopsc_platform::Arch;
 /// optimised. Naming the whole workspace gives each crate the same features for every command, so
 /// that it is built only once.
 pub fn build(name: &str, arch: Arch) -> Result<PathBuf> {
+    build_in("dev", name, arch)
+}
+
+/// The same in one of Cargo's profiles. `release` is for a command that has much to do.
+pub fn build_in(profile: &str, name: &str, arch: Arch) -> Result<PathBuf> {
     let target = format!("{arch}-unknown-linux-gnu");
     let settings = [
         "profile.dev.opt-level=0".into(),
@@ -23,7 +28,7 @@ pub fn build(name: &str, arch: Arch) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
     cargo.args(["build", "--quiet", "--workspace", "--bin", name, "--target", &target]);
-    cargo.args(settings.map(|setting| format!("--config={setting}")));
+    cargo.args(["--profile", profile]).args(settings.map(|setting| format!("--config={setting}")));
     let output = cargo.arg("--message-format=json-render-diagnostics").output();
     let output = output.context("cannot run cargo")?;
     ensure!(

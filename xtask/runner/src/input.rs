@@ -34,18 +34,24 @@ impl Setup {
 
 /// What one run starts from, besides the maps and the heap as the run before left them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Input {
     /// The packet.
     pub packet: Hex,
     /// What is put into maps first: the map's name, a key and a value.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub entries: Vec<(String, Hex, Hex)>,
     /// The same for programs and maps in maps: the map's name, a key, and the name of what it holds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<(String, Hex, String)>,
     /// What is written to the heap first, by offset.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub heap: Vec<(u64, Hex)>,
     /// Where the run is cancelled, if it gets there.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub interruption: Option<Interruption>,
     /// Whether the host's addresses of the [canaries](crate::CANARIES) are added to the packet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub tells_addresses: bool,
 }
 
@@ -66,12 +72,18 @@ impl Input {
 
     /// Gives a machine all that is not up to the engine.
     pub fn apply(&self, machine: &mut Machine) -> Result<()> {
+        self.apply_under("", machine)
+    }
+
+    /// The same, where the machine has each name with a [prefix](crate::Member::prefix).
+    pub(crate) fn apply_under(&self, prefix: &str, machine: &mut Machine) -> Result<()> {
         for (name, key, value) in &self.entries {
+            let name = &[prefix, name].concat();
             let map = machine.map(name).with_context(|| format!("there is no map `{name}`"))?;
             map.update(&key.0, &value.0, 0)?;
         }
         for (map, key, name) in &self.links {
-            machine.link(map, &key.0, name)?;
+            machine.link(&[prefix, map].concat(), &key.0, &[prefix, name].concat())?;
         }
         for (offset, bytes) in &self.heap {
             machine.heap_mut().context("there is no heap")?.write(*offset, &bytes.0)?;

@@ -1,6 +1,7 @@
 //! What runs leave behind.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use kopsc_elf::Object;
 use kopsc_platform::cancel::Cause;
@@ -42,11 +43,16 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// It has no messages, and no words of the heap.
-    pub(crate) fn of(object: &Object, machine: &mut Machine, result: u64) -> Self {
-        let maps = object.maps.values().iter().filter_map(|map| {
+    /// That of the [member](crate::Member) with a prefix, as if it were alone. It has no messages, and
+    /// no words of the heap.
+    pub(crate) fn of(object: &Object, prefix: &str, machine: &mut Machine, result: u64) -> Self {
+        let all = object.maps.values();
+        let first = all.iter().position(|map| map.name.starts_with(prefix)).unwrap_or(0);
+        let own = |name: &str| name.strip_prefix(prefix).unwrap_or(name).to_owned();
+        let maps = all[first..].iter().take_while(|map| map.name.starts_with(prefix));
+        let maps = maps.filter_map(|map| {
             let entries = machine.map(&map.name)?.entries().into_iter();
-            Some((map.name.clone(), entries.map(|(key, value)| (Hex(key), Hex(value))).collect()))
+            Some((own(&map.name), entries.map(|(key, value)| (Hex(key), Hex(value))).collect()))
         });
         let maps = maps.collect();
         let records = machine.drain_records().into_iter();
@@ -58,11 +64,13 @@ impl Outcome {
             packet: Hex(machine.packet().into()),
             metadata: Hex(machine.metadata().into()),
             maps,
-            records: records.map(|record| (record.map.0, Hex(record.bytes))).collect(),
+            records: records
+                .map(|it| (it.map.0.wrapping_sub(first as u32), Hex(it.bytes)))
+                .collect(),
             messages: Vec::new(),
             annotations: annotations.map(|(name, value)| (name.into(), value)).collect(),
             redirects: machine.redirects(result).map(|it| format!("{it:?}")).collect(),
-            tail_calls: machine.tail_calls().map(String::from).collect(),
+            tail_calls: machine.tail_calls().map(own).collect(),
             leaked: machine.leaked(),
             cancelled: point.map(|point| point.cause),
             cancelled_at: point.and_then(|point| point.insn).map(|insn| insn.0),
@@ -70,6 +78,27 @@ impl Outcome {
             heap: BTreeMap::new(),
         }
     }
+}
+
+/// A hash of some outcomes, which is the same on both architectures. It leaves out
+/// [`cancelled_at`](Outcome::cancelled_at), which not every engine knows.
+pub fn digest(outcomes: &[Outcome]) -> u64 {
+    let hasher = &mut DefaultHasher::new();
+    for outcome in outcomes {
+        #[rustfmt::skip]
+        let Outcome {
+            result, packet, metadata, maps, records, messages, annotations, redirects, tail_calls,
+            leaked, cancelled, cancelled_at: _, skipped, heap,
+        } = outcome;
+        (result, &packet.0, &metadata.0, messages, annotations, redirects, tail_calls).hash(hasher);
+        (leaked, cancelled.map(|cause| cause as u8), skipped, heap, records.len()).hash(hasher);
+        records.iter().for_each(|(map, bytes)| (map, &bytes.0).hash(hasher));
+        for (name, entries) in maps {
+            (name, entries.len()).hash(hasher);
+            entries.iter().for_each(|(key, value)| (&key.0, &value.0).hash(hasher));
+        }
+    }
+    hasher.finish()
 }
 
 /// Those that `setup` asks for.

@@ -1,227 +1,177 @@
-//! Both ends of the pipe to a runner under QEMU. A request is one line of JSON, and so is its answer.
+//! Both ends of the pipe to a runner in another process. A question is one line of JSON, and so is
+//! its answer.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
-use std::ops::Range;
-use std::path::PathBuf;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow, bail};
-use kopsc_elf::{Entry, FaultSite, Heap, HeapKind, Map, MapData, Native, Object, Program};
-use kopsc_isa::MapId;
-use kopsc_platform::stub::Needs;
-use kopsc_platform::{Arch, Import, Layouts, MapDef};
+use anyhow::{Context, Result, anyhow, ensure};
+use kopsc_platform::Arch;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hex, Input, Outcome, Setup, cross};
+use crate::request::Request;
+use crate::{Job, Outcome, cross, digest};
 
-/// A request that takes longer is taken for an endless loop.
+/// What a runner says first. So one that cannot start is not taken for a crash of the code.
+const GREETING: &str = "ready";
+/// The time limit of a job that a test has given no runner.
 const SECONDS: u32 = 300;
-/// QEMU keeps some 25 MiB for each heap that was ever reserved, so a runner ends after this many.
+/// QEMU keeps some 25 MiB for each heap that was ever reserved, so a process ends after this many.
 const MAX_HEAPS: u32 = 16;
 
-/// A map's first bytes, and whether they are frozen.
-type Contents = (Hex, bool);
-
-/// What a run needs of a [`Map`].
 #[derive(Serialize, Deserialize)]
-struct Shape {
-    name: String,
-    def: MapDef,
-    data: Option<Contents>,
-    inner: Option<MapId>,
-    /// Each is a map's number, or else a program's name.
-    entries: Vec<(u32, Result<MapId, String>)>,
+struct Question {
+    request: Request,
+    seconds: u32,
+    wants_digests: bool,
 }
 
-impl From<&Map> for Shape {
-    fn from(map: &Map) -> Self {
-        let entries = map.entries.iter().map(|(key, entry)| match entry {
-            Entry::Map(id) => (*key, Ok(*id)),
-            Entry::Program(name) => (*key, Err(name.clone())),
-        });
-        Self {
-            name: map.name.clone(),
-            def: map.def.clone(),
-            data: map.data.as_ref().map(|data| (Hex(data.bytes.clone()), data.frozen)),
-            inner: map.inner,
-            entries: entries.collect(),
-        }
-    }
-}
+/// What the code did, or else how it failed.
+pub type Answer<T> = Result<T, String>;
 
-impl From<Shape> for Map {
-    fn from(Shape { name, def, data, inner, entries }: Shape) -> Self {
-        let data = data.map(|(bytes, frozen)| MapData { bytes: bytes.0, frozen, globals: vec![] });
-        let entry =
-            |(key, it): (u32, Result<_, _>)| (key, it.map_or_else(Entry::Program, Entry::Map));
-        Self {
-            data,
-            inner,
-            entries: entries.into_iter().map(entry).collect(),
-            ..Self::new(&name, def)
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Request {
-    maps: Vec<Shape>,
-    heap: Option<Layout>,
-    allows_open_loops: bool,
-    /// The name of each program, and that of a section with its hook. The first runs.
-    programs: Vec<(String, String)>,
-    stubs: Vec<Needs>,
-    /// A relocatable object.
-    code: Hex,
-    imports: Vec<Import>,
-    /// The program of each symbol that is an entry.
-    entries: HashMap<String, String>,
-    /// The offset and the fixup of each exception entry.
-    faults: Vec<(u32, u32)>,
-    layouts: Layouts,
-    setup: Setup,
-    inputs: Vec<Input>,
-}
-
-/// What a run needs of a [`Heap`].
-#[derive(Serialize, Deserialize)]
-struct Layout {
-    map: u32,
-    is_arena: bool,
-    size: u64,
-    address: u64,
-    base: u64,
-    contents: Vec<(u64, Hex)>,
-    fixed: Range<u64>,
-    locks: Vec<(u64, u64, u64)>,
-}
-
-impl From<Heap> for Layout {
-    fn from(heap: Heap) -> Self {
-        let Heap { map, kind, size, address, base, contents, fixed, locks, .. } = heap;
-        let contents = contents.into_iter().map(|(offset, bytes)| (offset, Hex(bytes))).collect();
-        let (map, is_arena) = (map.0, kind == HeapKind::Arena);
-        Self { map, is_arena, size, address, base, contents, fixed, locks }
-    }
-}
-
-impl From<Layout> for Heap {
-    fn from(layout: Layout) -> Self {
-        let Layout { map, is_arena, size, address, base, contents, fixed, locks } = layout;
-        let contents = contents.into_iter().map(|(offset, bytes)| (offset, bytes.0)).collect();
-        let (map, kind) = (MapId(map), if is_arena { HeapKind::Arena } else { HeapKind::Kflex });
-        Self { map, kind, size, address, base, contents, fixed, globals: Vec::new(), locks }
-    }
-}
-
-type Answer = Result<Vec<Outcome>, String>;
-
-/// Answers the requests on standard input. It runs whatever code they hold.
+/// Answers the questions on standard input. It runs whatever code they hold.
 pub fn serve() -> Result<()> {
+    // SAFETY: the pointer is to one live value.
+    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    println!("{GREETING}");
     for line in io::stdin().lines() {
-        let request = serde_json::from_str(&line?)?;
-        // SAFETY: the signal only ends this process.
-        unsafe { libc::alarm(SECONDS) };
-        let answer: Answer = answer(request).map_err(|error| format!("{error:#}"));
-        // SAFETY: as above.
-        unsafe { libc::alarm(0) };
-        println!("{}", serde_json::to_string(&answer)?);
+        let Question { request, seconds, wants_digests } = serde_json::from_str(&line?)?;
+        end_after(seconds);
+        // SAFETY: this process is there to be ended by bad code, and its parent believes nothing of it.
+        let answer = unsafe { request.run() }.map_err(|error| format!("{error:#}"));
+        end_after(0);
+        let digests = |all: Vec<Vec<Outcome>>| Vec::from_iter(all.iter().map(|it| digest(it)));
+        let answer = match wants_digests {
+            true => serde_json::to_string(&answer.map(digests))?,
+            false => serde_json::to_string(&answer)?,
+        };
+        println!("{answer}");
     }
     Ok(())
 }
 
-fn answer(request: Request) -> Result<Vec<Outcome>> {
-    let mut object = Object {
-        maps: request.maps.into_iter().map(Map::from).collect(),
-        heap: request.heap.map(Heap::from),
-        allows_open_loops: request.allows_open_loops,
-        ..Object::default()
-    };
-    for (name, section) in request.programs {
-        let mut program = Program { name, ..Program::default() };
-        program.set_type(&section);
-        object.programs.push(program);
-    }
-    let mut native = Native::from_object(&request.code.0, request.imports, &request.entries)?;
-    native.stubs = request.stubs;
-    native.faults =
-        request.faults.iter().map(|&(offset, fixup)| FaultSite { offset, fixup }).collect();
-    // SAFETY: the request comes from a call to this same function, under the same contract.
-    unsafe { request.setup.execute(&object, &native, &request.layouts, &request.inputs) }
+/// Only processor time counts, so a busy machine ends nothing. 0 takes it back.
+fn end_after(seconds: u32) {
+    let [it_interval, it_value] =
+        [0, seconds.into()].map(|tv_sec| libc::timeval { tv_sec, tv_usec: 0 });
+    let timer = libc::itimerval { it_interval, it_value };
+    // SAFETY: the pointer is to one live value, and the signal only ends this process.
+    unsafe { libc::setitimer(libc::ITIMER_PROF, &timer, std::ptr::null_mut()) };
 }
 
-/// It ends when its input is closed. The number counts the heaps that it has had.
-struct Runner(Child, u32);
+/// Runs one job after another in a process of its own, and starts a new one if the code ends that.
+pub struct Runner {
+    command: Command,
+    /// The processor time after which a job is taken for an endless loop.
+    seconds: u32,
+    process: Option<Process>,
+}
 
 impl Runner {
-    fn start(arch: Arch) -> Result<Self> {
-        static BUILT: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-        let build = || cross::build("kopsc-runner", arch).map_err(|error| format!("{error:#}"));
-        let path = BUILT.get_or_init(build).as_ref().map_err(|error| anyhow!("{error}"))?;
-        let name = format!("qemu-{arch}");
-        let mut qemu = Command::new(&name);
+    /// `command` calls [`serve`].
+    pub fn new(mut command: Command, seconds: u32) -> Self {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        Self { command, seconds, process: None }
+    }
+
+    /// One under QEMU. `program` is this crate's command, [built](cross) for `arch`.
+    pub fn emulated(arch: Arch, program: &Path, seconds: u32) -> Self {
+        let mut qemu = Command::new(format!("qemu-{arch}"));
         // The architecture's own cipher for return addresses is very slow to emulate.
         let cpu = if arch == Arch::Aarch64 { "max,pauth-impdef=on" } else { "max" };
-        qemu.args(["-cpu", cpu, "-L", &format!("/usr/{arch}-linux-gnu")]).arg(path);
-        let child = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let runner = child.map(|child| Self(child, 0));
-        runner.with_context(|| format!("cannot run {name}; Debian has it in `qemu-user`"))
+        qemu.args(["-cpu", cpu, "-L", &format!("/usr/{arch}-linux-gnu")]).arg(program);
+        Self::new(qemu, seconds)
     }
 
-    fn ask(&mut self, request: &Request) -> Result<Answer> {
-        let line = serde_json::to_string(request)? + "\n";
-        let (to, from) = (self.0.stdin.as_mut(), self.0.stdout.as_mut());
-        let (to, from) = to.zip(from).expect("both are pipes");
-        let mut answer = String::new();
-        let sent = to.write_all(line.as_bytes());
-        if sent.is_err() || BufReader::new(from).read_line(&mut answer)? == 0 {
-            bail!("the code ended its runner under QEMU ({})", self.0.wait()?);
-        }
-        Ok(serde_json::from_str(&answer)?)
+    /// Keeps what its process says of a crash off standard error.
+    pub fn quiet(mut self) -> Self {
+        self.command.stderr(Stdio::null());
+        self
+    }
+
+    /// The outcomes of each member's runs. An error is no fault of the code.
+    pub fn outcomes(&mut self, job: Job) -> Result<Answer<Vec<Vec<Outcome>>>> {
+        self.ask(job, false)
+    }
+
+    /// The same, but only the [`digest`] of each member's outcomes crosses the pipe.
+    pub fn digests(&mut self, job: Job) -> Result<Answer<Vec<u64>>> {
+        self.ask(job, true)
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, job: Job, wants_digests: bool) -> Result<Answer<T>> {
+        let question = Question { request: job.into(), seconds: self.seconds, wants_digests };
+        let mut process =
+            self.process.take().map_or_else(|| Process::start(&mut self.command), Ok)?;
+        let sent = process.send(&serde_json::to_string(&question)?);
+        let Ok(line) = sent.and_then(|()| process.receive()) else {
+            return Ok(Err(match process.child.wait()? {
+                status if status.signal() == Some(libc::SIGPROF) => {
+                    format!("the code still runs after {} s", self.seconds)
+                }
+                status => format!("the code ended its runner ({status})"),
+            }));
+        };
+        process.heaps += u32::from(job.object.heap.is_some());
+        let answer = serde_json::from_str(&line);
+        let answer = answer.unwrap_or_else(|_| Err("the code damaged its runner".into()));
+        // Code that has failed may have written anywhere.
+        self.process = Some(process).filter(|it| it.heaps < MAX_HEAPS && answer.is_ok());
+        Ok(answer)
     }
 }
 
-impl Drop for Runner {
+/// It ends when its input is closed.
+struct Process {
+    child: Child,
+    /// How many it has had.
+    heaps: u32,
+}
+
+impl Process {
+    fn start(command: &mut Command) -> Result<Self> {
+        let name = command.get_program().display().to_string();
+        let advice = if name.starts_with("qemu-") { "; Debian has it in `qemu-user`" } else { "" };
+        let child = command.spawn().with_context(|| format!("cannot run {name}{advice}"))?;
+        let mut process = Self { child, heaps: 0 };
+        let is_ready = process.receive().is_ok_and(|line| line.trim_end() == GREETING);
+        ensure!(is_ready, "the runner does not start: {command:?}");
+        Ok(process)
+    }
+
+    fn send(&mut self, line: &str) -> io::Result<()> {
+        writeln!(self.child.stdin.as_mut().expect("it is a pipe"), "{line}")
+    }
+
+    /// Nothing follows a line until the next question.
+    fn receive(&mut self) -> io::Result<String> {
+        let (from, mut line) = (self.child.stdout.as_mut().expect("it is a pipe"), String::new());
+        BufReader::new(from).read_line(&mut line)?;
+        if line.ends_with('\n') { Ok(line) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+}
+
+impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.0.wait();
+        let _ = self.child.wait();
     }
 }
 
-pub(crate) fn execute(
-    setup: &Setup,
-    object: &Object,
-    native: &Native,
-    layouts: &Layouts,
-    inputs: &[Input],
-) -> Result<Vec<Outcome>> {
+/// Runs code of the other architecture, with one runner for each thread.
+pub(crate) fn emulate(job: Job) -> Result<Vec<Vec<Outcome>>> {
+    static BUILT: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     thread_local! {
-        /// There is only one other architecture.
         static RUNNER: RefCell<Option<Runner>> = const { RefCell::new(None) };
     }
-    let program =
-        |it: &Program| (it.name.clone(), it.hook.map_or(String::new(), |it| it.to_string()));
-    let entries =
-        native.functions.iter().filter_map(|it| Some((it.name.clone(), it.entry_of.clone()?)));
-    let request = Request {
-        heap: object.heap.clone().map(Layout::from),
-        allows_open_loops: object.allows_open_loops,
-        maps: object.maps.values().iter().map(Shape::from).collect(),
-        code: Hex(kopsc_elf::write_object(native)),
-        imports: native.imports(),
-        entries: entries.collect(),
-        programs: object.programs.iter().map(program).collect(),
-        stubs: native.stubs.clone(),
-        faults: native.faults.iter().map(|site| (site.offset, site.fixup)).collect(),
-        layouts: layouts.clone(),
-        setup: setup.clone(),
-        inputs: inputs.into(),
-    };
-    let mut runner = RUNNER.take().map_or_else(|| Runner::start(native.arch), Ok)?;
-    let answer = runner.ask(&request)?;
-    runner.1 += u32::from(object.heap.is_some());
-    RUNNER.set(Some(runner).filter(|runner| runner.1 < MAX_HEAPS));
-    answer.map_err(|error| anyhow!(error))
+    let arch = job.native.arch;
+    let build = || cross::build("kopsc-runner", arch).map_err(|error| format!("{error:#}"));
+    let program = BUILT.get_or_init(build).as_ref().map_err(|error| anyhow!("{error}"))?;
+    let answer = RUNNER.with_borrow_mut(|runner| {
+        runner.get_or_insert_with(|| Runner::emulated(arch, program, SECONDS)).outcomes(job)
+    });
+    answer?.map_err(|error| anyhow!(error))
 }
