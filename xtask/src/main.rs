@@ -10,6 +10,7 @@ mod differential;
 mod engine;
 mod hex;
 mod host;
+mod hunt;
 mod initramfs;
 mod kernel;
 mod libbpf;
@@ -43,6 +44,10 @@ enum Task {
     Corpus(corpus::Args),
     /// Load every program in a guest, and compare its runs with those of the kernel's JIT
     Differential(differential::Args),
+    /// Compare every engine with the interpreter on generated programs, and shrink what fails
+    Hunt(hunt::Args),
+    #[command(hide = true)]
+    HuntRunner,
     /// Ask a kernel in a guest about every program, and print a table of its verdicts
     Verdicts(corpus::record::Args),
     #[command(hide = true)]
@@ -64,6 +69,8 @@ fn main() -> ExitCode {
         Task::PacketCost(args) => count::packet_cost::run(&args),
         Task::Corpus(args) => corpus::run(&args),
         Task::Differential(args) => differential::run(&args),
+        Task::Hunt(args) => hunt::run(&args),
+        Task::HuntRunner => kopsc_runner::serve().map(|()| ExitCode::SUCCESS),
         Task::Verdicts(args) => corpus::record::run(&args),
         Task::VerdictsInGuest => corpus::record::run_in_guest(),
         Task::Agreement(args) => corpus::agreement::run(&args),

@@ -2,10 +2,8 @@
 //!
 //! `KOPSC_COUNT` is how many programs to try on each target.
 
-#[path = "../../recognizer/tests/recognize/generated/mod.rs"]
-mod generated;
-
 use kopsc::{Arch, Cpu, Idiom, Level, Object, Options};
+use kopsc_generator::{Family, Style};
 use kopsc_isa::RegSet;
 use kopsc_lower::direct::{Block, End, Op, Plan, Routine, Step};
 use kopsc_runner::{Input, execute, interpret};
@@ -22,11 +20,9 @@ fn options(arch: Arch, seed: u64) -> Options {
 fn compare(arch: Arch, default_count: u64) {
     let count = std::env::var("KOPSC_COUNT").map_or(default_count, |text| text.parse().unwrap());
     for seed in 0..count {
-        let (text, options) = (generated::generate(seed), options(arch, seed));
+        let (text, options) = (Family::Idioms.program(seed, Style::Plain), options(arch, seed));
         let object = Object::from_text("generated.s", &text).unwrap();
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let packet = |mask: u8| Input::packet(Vec::from_iter((0..128).map(|_| rng.u8(..) & mask)));
-        let inputs = [0xff, 0xff, 0xff, 0x81, 0x21, 1].map(packet);
+        let inputs = Vec::from_iter((0..6).map(|run| Family::Idioms.input(&object, seed, run)));
         let compiled = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options);
         let compiled = compiled.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         // SAFETY: the code is that of a verified object, for these layouts and a CPU that is here.

@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use kopsc::{Arch, Cpu, Level, Object, Options};
+use kopsc_generator::{Family, PROBE, RUNS, may_leave};
 use kopsc_isa::{AluOp, Insn, InsnId, Operand, Reg, eval};
-use kopsc_runner::{Hex, Input, Outcome};
-use kopsc_runtime::{Interpreter, MIN_PACKET, Machine, Registers};
+use kopsc_runner::{Input, Outcome};
+use kopsc_runtime::{Interpreter, Machine, Registers};
 use kopsc_verifier::{Ranges, Verified};
 
-use crate::leaving::{linked, may_leave};
-use crate::program::PROBE;
 use crate::rounds::Rounds;
-use crate::writer::{AREA, edgy};
 
-pub const RUNS: u64 = 24;
 /// Enough for programs this small. An endless loop would use up any budget.
 pub const BUDGET: u64 = 30_000;
 /// Far more than the generator's loops take when they end.
@@ -22,20 +19,6 @@ const STEP_LIMIT: u64 = 1 << 26;
 
 pub fn parse(text: &str) -> Object {
     Object::from_text("generated.s", text).expect("the generator writes valid text")
-}
-
-/// The packet and the inputs of one of a seed's runs. Every other run has small inputs,
-/// which pass more checks.
-pub fn input(seed: u64, run: u64) -> Input {
-    let mut rng = Rng::with_seed(seed.wrapping_mul(RUNS).wrapping_add(run));
-    let longest = [20, 40, 90][rng.usize(..3)];
-    let packet: Vec<u8> =
-        (0..rng.usize(MIN_PACKET..longest)).map(|_| edgy(&mut rng) as u8).collect();
-    let most = [4, 16, AREA + 2][rng.usize(..3)];
-    let input = |_| if run.is_multiple_of(2) { edgy(&mut rng) } else { rng.i64(0..most) };
-    let inputs: Vec<u8> = (0..AREA / 8).map(input).flat_map(i64::to_le_bytes).collect();
-    let entries = vec![("inputs".into(), Hex(vec![0; 4]), Hex(inputs))];
-    Input { entries, ..Input::packet(packet) }
 }
 
 /// Sets each probe's constant to the least or the greatest value that its register really takes.
@@ -55,7 +38,7 @@ pub fn aim_probes(text: &str, seed: u64) -> String {
     let mut seen: BTreeMap<InsnId, Vec<u64>> =
         code.insns().ids().filter(|&at| probed(at).is_some()).map(|at| (at, Vec::new())).collect();
     for run in 0..RUNS {
-        input(seed, run).apply(&mut machine).unwrap();
+        Family::Mixed.input(&object, seed, run).apply(&mut machine).unwrap();
         // The program is not verified yet, so it may well fault.
         let _ = interpreter.observe(&mut machine, |at, regs| {
             if let Some(reg) = probed(at) {
@@ -178,7 +161,7 @@ pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
     let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
         return Verdict::Refused;
     };
-    let inputs: Vec<Input> = (0..RUNS).map(|run| linked(&object, input(seed, run))).collect();
+    let inputs: Vec<Input> = (0..RUNS).map(|run| Family::Mixed.input(&object, seed, run)).collect();
     let expected = interpret(&verified, &inputs);
     for &(arch, level) in engines {
         // A crash of native code ends the process, and then only this line names the seed.

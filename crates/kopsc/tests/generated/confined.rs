@@ -3,40 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fastrand::Rng;
-use kopsc::{Arch, CompileError, Level, Object};
+use kopsc::{Arch, CompileError, Level};
+use kopsc_generator::{Family, RUNS, Shape};
 use kopsc_isa::{Insn, InsnId, Reg};
 use kopsc_platform::cancel::Cause;
 use kopsc_platform::heap::PAGE_BYTES;
-use kopsc_runner::{CANARIES, Hex, Input, Interruption, Outcome, Setup};
+use kopsc_runner::{Input, Interruption, Outcome, Setup};
 use kopsc_runtime::{Machine, Registers};
 use kopsc_verifier::Verified;
 
-use crate::check::{self, BUDGET, RUNS, Verdict};
-use crate::wild::{FIELD, LINKS, Shape};
-use crate::writer::edgy;
+use crate::check::{self, BUDGET, Verdict};
 
 /// How many more runs get the canaries' real addresses, which no other engine can repeat.
 const AIMED_RUNS: u64 = 16;
-
-/// Each run finds good pointers in `links`, some with upper bits that do not count.
-fn input(object: &Object, seed: u64, run: u64) -> Input {
-    let (heap, shape) = (object.heap.as_ref().unwrap(), Shape::of(seed));
-    let (mut rng, mut input) = (Rng::with_seed(seed ^ run << 32), check::input(seed, run));
-    let offset = |name| u64::from(heap.global(name).unwrap().offset);
-    let middle = heap.base + offset("field") + FIELD / 2;
-    let link = |_| {
-        let spans = if shape.unguarded_loads || rng.bool() { 0 } else { edgy(&mut rng) as u64 };
-        (middle + rng.u64(..64)).wrapping_add(spans.wrapping_mul(heap.span()))
-    };
-    let links = (0..LINKS).map(link).flat_map(u64::to_le_bytes).collect();
-    input.heap = vec![(offset("links"), Hex(links))];
-    input.tells_addresses = run >= RUNS;
-    if !input.tells_addresses {
-        input.packet.0.extend((0..CANARIES).flat_map(|_| edgy(&mut rng).to_le_bytes()));
-    }
-    crate::leaving::linked(object, input)
-}
 
 /// What the interpreter's runs show besides their outcomes.
 #[derive(Default)]
@@ -106,7 +85,8 @@ pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
     let Ok(verified) = kopsc_verifier::verify_within(&object, &object.programs[0], BUDGET) else {
         return Verdict::Refused;
     };
-    let mut inputs: Vec<Input> = (0..RUNS).map(|run| input(&object, seed, run)).collect();
+    let mut inputs: Vec<Input> =
+        (0..RUNS).map(|run| Family::Wild.input(&object, seed, run)).collect();
     let time_limit = Some(Duration::from_secs(1));
     let mut setup = Setup { time_limit, continues: true, ..Setup::default() };
     setup.shows_pages = interpret(&verified, shape, &setup, &inputs).1.pages.into_iter().collect();
@@ -118,7 +98,7 @@ pub fn check(text: &str, seed: u64, engines: &[(Arch, Level)]) -> Verdict {
     let polled = inputs.iter_mut().step_by(3);
     polled.for_each(|input| input.interruption = Some(Interruption::Poll(1 << 20)));
     if expected.len() as u64 == RUNS {
-        inputs.extend((RUNS..RUNS + AIMED_RUNS).map(|run| input(&object, seed, run)));
+        inputs.extend((RUNS..RUNS + AIMED_RUNS).map(|run| Family::Wild.input(&object, seed, run)));
     }
     for &(arch, level) in engines {
         eprintln!("seed {seed} runs natively: {arch}, {level:?}, {shape:?}");

@@ -10,28 +10,16 @@
 //!
 //! If the test dies of a signal, run it with `--nocapture` to see the seed.
 
-mod access;
-mod assembly;
 mod check;
 mod confined;
-mod halves;
-mod helpers;
-mod leaving;
-mod lengths;
-mod loops;
 mod open;
-mod program;
 mod rounds;
-mod switch;
-mod tangle;
-mod wild;
-mod wrapping;
-mod writer;
 
 use std::panic::catch_unwind;
 
 use check::Verdict;
 use kopsc::{Arch, Level};
+use kopsc_generator::{Family, Style};
 
 const DEFAULT_COUNT: u64 = 800;
 const DEFAULT_WILD_COUNT: u64 = 160;
@@ -53,6 +41,10 @@ struct Tally {
     /// How the runs of those with a heap ended.
     faults: u64,
     returns: u64,
+}
+
+fn programs(family: Family) -> impl Fn(u64) -> String {
+    move |seed| family.program(seed, Style::Probed)
 }
 
 type Check = fn(&str, u64, &[(Arch, Level)]) -> Verdict;
@@ -93,7 +85,7 @@ fn try_all(generate: impl Fn(u64) -> String, check: Check, count: u64, optimised
 
 #[test]
 fn accepted_programs_are_safe_and_compile_faithfully() {
-    let generate = |seed| check::aim_probes(&program::generate(seed), seed);
+    let generate = |seed| check::aim_probes(&Family::Mixed.program(seed, Style::Probed), seed);
     let Tally { count, accepted, thorough, .. } = try_all(generate, check::check, DEFAULT_COUNT, 3);
     if count >= DEFAULT_COUNT {
         assert!((30..=80).contains(&(100 * accepted / count)), "too few or too many are accepted");
@@ -103,21 +95,22 @@ fn accepted_programs_are_safe_and_compile_faithfully() {
 
 #[test]
 fn tangles_compile_faithfully() {
-    let Tally { count, accepted, .. } = try_all(tangle::generate, check::check, DEFAULT_COUNT, 20);
+    let Tally { count, accepted, .. } =
+        try_all(programs(Family::Tangle), check::check, DEFAULT_COUNT, 20);
     assert!(accepted * 10 >= count * 9, "too few are accepted");
 }
 
 #[test]
 fn tail_calls_and_exceptions_compile_faithfully() {
     let Tally { count, chained, .. } =
-        try_all(leaving::generate, check::check, DEFAULT_LEAVING_COUNT, 3);
+        try_all(programs(Family::Leaving), check::check, DEFAULT_LEAVING_COUNT, 3);
     assert!(count < DEFAULT_LEAVING_COUNT || chained * 6 >= count, "too few make a tail call");
 }
 
 #[test]
 fn wild_pointers_stay_in_the_heap() {
     let Tally { count, accepted, faults, returns, .. } =
-        try_all(wild::generate, confined::check, DEFAULT_WILD_COUNT, 1);
+        try_all(programs(Family::Wild), confined::check, DEFAULT_WILD_COUNT, 1);
     if count >= DEFAULT_WILD_COUNT {
         assert!(accepted * 2 >= count, "too few are accepted");
         assert!(faults * 10 >= returns && returns >= faults, "too few or too many runs fault");

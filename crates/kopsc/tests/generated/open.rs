@@ -3,13 +3,13 @@
 
 use fastrand::Rng;
 use kopsc::Object;
+use kopsc_generator::{CONDITIONS, OPERATIONS};
 use kopsc_isa::{Insn, InsnId, Reg};
 use kopsc_platform::heap::{CLAIM, SETTLE};
 use kopsc_runtime::{Interpreter, Machine, Registers};
 use kopsc_verifier::{Memory, Verified};
 
 use crate::check::{check_facts, check_ranges};
-use crate::program::{CONDITIONS, OPERATIONS};
 use crate::rounds::Rounds;
 use crate::setting;
 

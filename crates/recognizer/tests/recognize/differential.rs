@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 
 use kopsc_elf::Object;
+use kopsc_generator::{Family, Style};
 use kopsc_recognizer::{Idiom, Outcome, Site, recognize};
 
-use crate::{generated, run, settings};
+use crate::{run, settings};
 
 const DEFAULT_COUNT: u64 = 300;
 const SETTINGS: [(&str, &str); 4] =
@@ -35,7 +36,7 @@ fn lowered_programs_do_what_their_originals_do() {
     let (first, count) = (setting("KOPSC_SEED", 0), setting("KOPSC_COUNT", DEFAULT_COUNT));
     let (mut taken, mut refused) = (BTreeMap::<Idiom, u64>::new(), Vec::new());
     for seed in first..first + count {
-        let text = generated::generate(seed);
+        let text = Family::Idioms.program(seed, Style::Plain);
         let sites = catch_unwind(|| check(&text))
             .unwrap_or_else(|_| panic!("KOPSC_SEED={seed} KOPSC_COUNT=1 fails on:\n{text}"));
         for site in sites {

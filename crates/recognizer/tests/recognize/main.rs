@@ -3,7 +3,6 @@
 mod compilers;
 mod differential;
 mod fixtures;
-mod generated;
 mod run;
 
 use kopsc_platform::{Arch, Cpu};

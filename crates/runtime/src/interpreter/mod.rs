@@ -27,9 +27,9 @@ use kopsc_scenario::Scenario;
 use self::fields::Context;
 use self::frames::Caller;
 use self::heap::Debt;
-use self::memory::Memory;
+use self::memory::{Memory, Pointer};
 use self::script::{Script, Turns};
-use crate::{Ending, Error, Fault, Lacking, Machine, Timed};
+use crate::{Ending, Error, Fault, Lacking, Machine, Region, Timed};
 
 /// What a call leaves in a register that may not be read. It is no address.
 const GARBAGE: u64 = 0x0bad_c0de_0bad_c0de;
@@ -191,6 +191,12 @@ impl Interpreter {
         }
         let mut run = Run::new(self, &self.first, machine).map_err(|kind| Fault { at, kind })?;
         run.complete(&mut observer)
+    }
+
+    /// For an observer: a register's bits as an address. It gives the kind of region, its number
+    /// among those of the run, and the offset in it.
+    pub fn as_address(bits: u64) -> Option<(Region, u32, i64)> {
+        Pointer::of(bits).map(|Pointer { region, number, offset }| (region, number, offset))
     }
 
     fn steps_allowed(&self, machine: &Machine) -> u64 {

@@ -7,6 +7,7 @@ impl Writer {
         self.loop_depth += 1;
         let (head, end) = (self.label(), self.label());
         match self.rng.u8(..10) {
+            0 | 1 if self.is_for_linux() => self.count_in_memory(&head, &end),
             0 | 1 if !self.reserved.contains(&"%r9") => self.packet_walk(&head, &end),
             2 if !self.reserved.contains(&"%r9") => self.area_walk(&head, &end),
             3 => self.count_in_memory(&head, &end),
@@ -15,6 +16,16 @@ impl Writer {
             _ => self.with_register(|writer, counter| writer.count_up(counter, &head, &end)),
         }
         emit!(self, "{end}:");
+        self.loop_depth -= 1;
+    }
+
+    /// Only `may_goto` proves that it ends, though the counter's low bits soon get to 0.
+    pub fn budgeted_loop(&mut self, counter: &'static str) {
+        let (head, end) = (self.label(), self.label());
+        self.loop_depth += 1;
+        emit!(self, "{head}:; may_goto {end}");
+        self.statements(4);
+        emit!(self, "mul {counter}, 5; add {counter}, 1; jset {counter}, 7, {head}; {end}:");
         self.loop_depth -= 1;
     }
 

@@ -7,7 +7,9 @@ impl Writer {
     pub fn confine(&mut self, index: &str, most: i64, skip: &str) {
         let (most, width) = (self.about(most).max(0), self.width());
         let compared = self.mostly("", &["32"]);
-        match self.rng.u8(..12) {
+        let kind =
+            if self.is_for_linux() { self.pick(&[0, 2, 3, 4, 5]) } else { self.rng.u8(..12) };
+        match kind {
             0 => {
                 emit!(self, "and{width} {index}, {}", most & (self.rng.i64(..) | self.rng.i64(..)))
             }
@@ -198,7 +200,8 @@ impl Writer {
         let size = self.mostly(size, &[size - 1]);
         emit!(self, "ldxdw %r2, {CONTEXT_SLOT}; ldxw %r2, [%r2+{end}]; add {pointer}, {size}");
         let passed = self.label();
-        let (above, below, at_most) = self.pick(&[("jgt", "jlt", "jle"), ("jsgt", "jslt", "jsle")]);
+        let orders = [("jgt", "jlt", "jle"), ("jsgt", "jslt", "jsle")];
+        let (above, below, at_most) = self.pick(&orders[..if self.is_for_linux() { 1 } else { 2 }]);
         match self.rng.u8(..3) {
             0 => emit!(self, "{above} {pointer}, %r2, {skip}"),
             1 => emit!(self, "{below} %r2, {pointer}, {skip}"),

@@ -1,21 +1,19 @@
 //! Whole programs, and the statements that need neither memory nor loops.
 
+use crate::Style;
 use crate::writer::{AREA, CONTEXT_SLOT, LENT_SLOT, NUMBERS, SCRATCH, SIZES, Writer, edgy, emit};
 
 /// The first line of a probe: a comparison with a constant, whose two outcomes meet at once.
 pub const PROBE: &str = "lddw %r2, 0 # probe";
 
+/// The mnemonics of operations on two values, the usual ones more than once.
 pub const OPERATIONS: [&str; 19] = [
     "add", "add", "add", "sub", "sub", "mul", "div", "sdiv", "mod", "smod", "and", "and", "or",
     "xor", "lsh", "rsh", "arsh", "mov", "mov",
 ];
+/// The mnemonics of all comparisons.
 pub const CONDITIONS: [&str; 11] =
     ["jeq", "jne", "jgt", "jge", "jlt", "jle", "jsgt", "jsge", "jslt", "jsle", "jset"];
-
-/// The text of the program that a seed stands for.
-pub fn generate(seed: u64) -> String {
-    Writer::new(seed).program()
-}
 
 impl Writer {
     pub fn program(mut self) -> String {
@@ -104,6 +102,15 @@ impl Writer {
         }
         self.fuel -= 1;
         match self.rng.u8(..38) {
+            22..27 | 34 | 35 if self.is_for_linux() => self.choice(),
+            32 | 33
+                if self.style == Style::Plain && self.may_call() && !self.callees.is_empty() =>
+            {
+                self.repeated_call()
+            }
+            36 if self.style != Style::Probed && self.loop_depth < 2 => {
+                self.with_register(Self::budgeted_loop)
+            }
             0..4 if self.loop_depth < 2 => self.any_loop(),
             4..7 => self.indexed_access(),
             7..9 => self.packet_access(),
@@ -165,7 +172,9 @@ impl Writer {
     }
 
     pub fn probe(&mut self, reg: &str) {
-        emit!(self, "{PROBE}; jeq {reg}, %r2, +0");
+        if self.style == Style::Probed {
+            emit!(self, "{PROBE}; jeq {reg}, %r2, +0");
+        }
     }
 
     /// Only a relation between the two can say much of this.
@@ -177,8 +186,9 @@ impl Writer {
     /// These crowd into a few bytes, so that they overlap in every way.
     fn spill_or_fill(&mut self) {
         let (suffix, size) = self.pick(&SIZES);
+        let is_unaligned = self.one_in(4) && !self.is_for_linux();
         let at =
-            if self.one_in(4) { self.rng.i64(8..=16) } else { size * self.rng.i64(1..=16 / size) };
+            if is_unaligned { self.rng.i64(8..=16) } else { size * self.rng.i64(1..=16 / size) };
         match self.rng.u8(..5) {
             0 => emit!(self, "st{suffix} [%r10-{at}], {}", self.immediate()),
             1 | 2 => emit!(self, "stx{suffix} [%r10-{at}], {}", self.source()),

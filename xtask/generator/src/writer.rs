@@ -5,6 +5,7 @@
 
 use fastrand::Rng;
 
+use crate::Style;
 use crate::wild::Shape;
 
 /// The bytes in each piece of memory that programs index, the top of the frame among them.
@@ -44,6 +45,7 @@ pub(crate) use emit;
 
 pub struct Writer {
     pub rng: Rng,
+    pub style: Style,
     pub lines: Vec<String>,
     /// The registers that an enclosing statement still needs.
     pub reserved: Vec<&'static str>,
@@ -63,9 +65,10 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, style: Style) -> Self {
         Self {
             rng: Rng::with_seed(seed),
+            style,
             lines: Vec::new(),
             reserved: Vec::new(),
             fuel: 0,
@@ -92,9 +95,13 @@ impl Writer {
         self.rng.u32(..count) == 0
     }
 
+    pub fn is_for_linux(&self) -> bool {
+        self.style == Style::Linux
+    }
+
     /// Whether to make a mistake here. Some mistakes do no harm.
     pub fn slips(&mut self) -> bool {
-        self.heap.is_none_or(|heap| heap.has_slips) && self.one_in(9)
+        !self.is_for_linux() && self.heap.is_none_or(|heap| heap.has_slips) && self.one_in(9)
     }
 
     /// `right`, or by a slip one of `wrong`.

@@ -2,13 +2,14 @@
 //! interleaved, with branches and loops around them.
 
 mod allocate;
-mod idioms;
+mod forms;
 mod strand;
 
 use fastrand::Rng;
 
 use self::allocate::{Allocator, Home, Line, Var, slot};
 use self::strand::Strand;
+use crate::Style;
 
 /// Two into the packet, which may overlap; one into a buffer on the stack; two into globals.
 const POINTERS: usize = 5;
@@ -17,8 +18,8 @@ const VARS: usize = POINTERS + NUMBERS;
 
 /// Leaves the pointers in the first slots. The buffer is at `r10-64`.
 const PROLOGUE: &str = "\
-    ldxw %r2, [%r1+4]; ldxw %r1, [%r1+0]; mov %r0, %r1; add %r0, 128; jle %r0, %r2, +2; \
-    mov %r0, 0; exit; \
+    ldxw %r2, [%r1+4]; ldxw %r1, [%r1+0]; mov %r0, %r1; add %r0, 128; jle %r0, %r2, fits; \
+    mov %r0, 0; exit; fits:; \
     stxdw [%r10-80], %r1; ldxb %r2, [%r1+127]; and %r2, 7; add %r2, %r1; stxdw [%r10-88], %r2; \
     mov %r2, %r10; add %r2, -64; stxdw [%r10-96], %r2; \
     lddw %r2, value some; stxdw [%r10-104], %r2; lddw %r2, value more; stxdw [%r10-112], %r2";
@@ -34,7 +35,7 @@ struct Program {
 }
 
 /// The text of an XDP program that needs a packet of 128 bytes to do anything.
-pub fn generate(seed: u64) -> String {
+pub fn generate(seed: u64, style: Style) -> String {
     let mut rng = Rng::with_seed(seed);
     let registers = rng.choice([5, 7, 10, 10, 10]).unwrap();
     let mut regs: Vec<usize> = (0..registers).collect();
@@ -42,7 +43,7 @@ pub fn generate(seed: u64) -> String {
     let home = |index| regs.pop().filter(|_| rng.u8(..3) != 0).map_or(Home::Slot(index), Home::Reg);
     let (homes, state) = ((0..VARS).map(home).collect(), (0..VARS).collect());
     let mut program = Program { rng, out: Vec::new(), vars: VARS, registers, state, homes };
-    program.begin();
+    program.begin(style);
     (0..program.rng.u8(1..5)).for_each(|_| program.stretch());
     program.end();
     program.out.join("\n")
@@ -53,9 +54,15 @@ impl Program {
         self.out.extend(text.split("; ").map(String::from));
     }
 
-    fn begin(&mut self) {
+    fn begin(&mut self, style: Style) {
         let (some, more) = ("a7c3051e9b".repeat(12), "66f00d".repeat(20));
         self.emit(&format!(".data some {some}; .data more {more}; {PROLOGUE}"));
+        // Linux wants accesses to the stack aligned, and a check for each offset that varies.
+        if style == Style::Linux {
+            for (index, offset) in [(1, self.rng.u8(..8)), (2, 64)] {
+                self.emit(&format!("mov %r2, %r1; add %r2, {offset}; stxdw {}, %r2", slot(index)));
+            }
+        }
         for word in 1..=8 {
             self.emit(&format!("ldxdw %r2, [%r1+{}]; stxdw [%r10-{}], %r2", 7 * word, 8 * word));
         }

@@ -78,6 +78,10 @@ impl Writer {
         self.refill(&SCRATCH);
         self.statements(1);
         self.check_null(&skip);
+        // A new record has what the ring had there, and Linux's headers are not the runtime's.
+        if self.is_for_linux() {
+            (0..AREA).step_by(8).for_each(|at| emit!(self, "stdw [%r9+{at}], {at}"));
+        }
         self.index_result();
         emit!(self, "mov %r1, %r9");
         let helper = self.pick(&["ringbuf_submit", "ringbuf_discard"]);
@@ -112,7 +116,8 @@ impl Writer {
     fn update(&mut self) {
         let map = self.pick(&["hash", "hash", "array"]);
         self.map_and_key(map);
-        emit!(self, "mov %r3, %r10; sub %r3, {}; mov %r4, 0", self.about(AREA));
+        let step = if self.is_for_linux() { "add %r3, -" } else { "sub %r3, " };
+        emit!(self, "mov %r3, %r10; {step}{}; mov %r4, 0", self.about(AREA));
         emit!(
             self,
             "call {}",
@@ -134,6 +139,9 @@ impl Writer {
         let skip = self.label();
         emit!(self, "and %r5, 63; and %r4, 63; jeq %r4, 0, {skip}; mov %r3, %r4; add %r3, %r5");
         emit!(self, "jgt %r3, {}, {skip}", self.about(AREA));
+        if self.is_for_linux() {
+            emit!(self, "jgt %r4, {0}, {skip}; jgt %r5, {0}, {skip}", AREA / 2);
+        }
         let helper = if self.area() { self.pick(&["load", "load", "store"]) } else { "store" };
         emit!(self, "mov %r3, %r1; add %r3, %r5; ldxdw %r1, {CONTEXT_SLOT}");
         emit!(self, "mov %r2, {}; call xdp_{helper}_bytes", self.rng.u8(..20));

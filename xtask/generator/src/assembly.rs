@@ -21,6 +21,9 @@ impl Writer {
     /// The pieces come in any order. Now and then a store, a mask or a shift comes between them.
     fn add_pieces(&mut self, sum: &str, is_writable: bool) {
         let ((suffix, size), start) = (self.pick(&SIZES[..2]), self.rng.i64(0..4));
+        // Linux has the stack aligned.
+        let mask = if self.is_for_linux() { !1 } else { !0 };
+        let start = if size == 2 { start & mask } else { start };
         let (count, is_swapped) = (self.pick(&[2, 4, 8 / size]), self.rng.bool());
         let width = if count * size <= 4 { self.width() } else { self.mostly("", &["32"]) };
         let mut order: Vec<i64> = (0..count).collect();
@@ -35,7 +38,7 @@ impl Writer {
             }
             match self.rng.u8(..24) {
                 0 if is_writable => emit!(self, "stxb [%r1+{}], {sum}", self.rng.u8(..8)),
-                1 => emit!(self, "stxh [%r10-{}], {sum}", self.rng.u8(4..12)),
+                1 => emit!(self, "stxh [%r10-{}], {sum}", i64::from(self.rng.u8(4..12)) & mask),
                 2 => emit!(self, "and{width} {sum}, {}", self.pick(&[0xff00, -256, 0xffff])),
                 3 => emit!(self, "rsh{width} {sum}, 8"),
                 _ => {}

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use kopsc_platform::heap::{CLAIM, DEFAULT_ADDRESS, MIN_SPAN, SETTLE, SUPPLY, UNUSED_BYTES};
 use kopsc_runner::CANARIES;
 
+use crate::Style;
 use crate::writer::{CONTEXT_SLOT, LENT_SLOT, SCRATCH, SIZES, Writer, edgy, emit};
 
 /// The size of the variable `field`, in whose middle an offset of 16 bits finds memory.
@@ -22,15 +23,20 @@ const POINTER_SLOT: &str = "[%r10-488]";
 /// What a seed makes of its heap.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
+    /// In bytes.
     pub size: u64,
+    /// Whether its pointers are addresses, and not offsets.
     pub translates: bool,
     /// Whether all of it gets memory, so that nearly any number leads somewhere.
     pub is_supplied: bool,
+    /// Whether its inputs suit `--unguarded-loads`.
     pub unguarded_loads: bool,
+    /// Whether its program makes mistakes.
     pub has_slips: bool,
 }
 
 impl Shape {
+    /// That of a seed.
     pub fn of(seed: u64) -> Self {
         let mut rng = Rng::with_seed(!seed);
         Self {
@@ -42,10 +48,12 @@ impl Shape {
         }
     }
 
+    /// The pointer to its first byte.
     pub fn base(self) -> u64 {
         if self.translates { DEFAULT_ADDRESS } else { 0 }
     }
 
+    /// How many bytes a guard lets a pointer reach.
     pub fn span(self) -> u64 {
         self.size.max(MIN_SPAN)
     }
@@ -56,8 +64,8 @@ impl Shape {
 }
 
 /// The text of the program that a seed stands for.
-pub fn generate(seed: u64) -> String {
-    let mut writer = Writer::new(seed);
+pub fn generate(seed: u64, style: Style) -> String {
+    let mut writer = Writer::new(seed, style);
     let heap = *writer.heap.insert(Shape::of(seed));
     // The trace that tells which runs load wildly sees no program but the first.
     writer.leaves = seed % 5 == 4 && !heap.unguarded_loads;
@@ -129,7 +137,7 @@ impl Writer {
         self.loop_depth -= 1;
     }
 
-    fn repeated_call(&mut self) {
+    pub fn repeated_call(&mut self) {
         let callee = self.rng.u32(self.callees.clone());
         emit!(self, "mov %r3, %r10; mov %r4, 0");
         if self.rng.bool() {

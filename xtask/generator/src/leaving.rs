@@ -3,22 +3,23 @@
 //! A program's arrays hold the program itself. So a tail call succeeds until the chain has its 33,
 //! and from then on each one makes the entry save its state and go on from there.
 
-use kopsc::Object;
+use kopsc_elf::Object;
 use kopsc_runner::{Hex, Input};
 
+use crate::Style;
 use crate::writer::{AREA, CONTEXT_SLOT, SCRATCH, Writer, emit};
 
 /// With the slots that are filled. The last of them is the array's last.
 const ARRAYS: [(&str, &[u32]); 2] = [("jumps", &[0, 1, 3]), ("others", &[1])];
 
 /// The text of the program that a seed stands for.
-pub fn generate(seed: u64) -> String {
-    let mut writer = Writer::new(seed);
+pub fn generate(seed: u64, style: Style) -> String {
+    let mut writer = Writer::new(seed, style);
     writer.leaves = true;
     writer.program()
 }
 
-/// Whether it has such statements.
+/// Whether a generated program may have tail calls or exceptions.
 pub fn may_leave(object: &Object) -> bool {
     object.maps.values().iter().any(|map| map.name == ARRAYS[0].0)
 }
@@ -48,7 +49,11 @@ impl Writer {
         }
     }
 
+    /// Linux takes an exception only from a program with BTF, which text has not.
     fn throw(&mut self) {
+        if self.is_for_linux() {
+            return self.simple();
+        }
         let skip = self.label();
         self.branch(&skip);
         self.branch(&skip);
