@@ -38,6 +38,8 @@ pub(crate) struct Auditor<'a> {
     nesting: u32,
     /// The places from which a walk has started.
     pub starts: HashSet<u32>,
+    /// The functions whose walks have ended, and so each after those that it calls or lends.
+    pub finished: Vec<usize>,
     pub descended: Vec<x86::Descended>,
     /// The places whose addresses the code takes.
     pub taken: HashSet<i64>,
@@ -60,6 +62,7 @@ impl<'a> Auditor<'a> {
             is_open: vec![false; count],
             nesting: 0,
             starts: HashSet::new(),
+            finished: Vec::new(),
             descended: Vec::new(),
             taken: HashSet::new(),
         };
@@ -146,6 +149,7 @@ impl<'a> Auditor<'a> {
         };
         let mut summary = summary.map_err(Failure::Elsewhere)?;
         self.nesting -= 1;
+        self.finished.push(index);
         summary.sites.sort_by_key(|site| site.offset);
         summary.sites.dedup();
         summary.stack = self.stack(&summary);

@@ -7,10 +7,12 @@
 //! [`Import`](kopsc_platform::Import) states the rules for each architecture.
 //!
 //! Gates, polls and pads do leave their functions. They have rules of their own, in `sealed`.
+//! [`audit_values`] adds what needs the values of registers, in `flow`.
 //! [`audit_module`] starts from a file, and also checks what that tells the kernel and the loader.
 
 mod arm64;
 mod auditor;
+mod flow;
 mod module;
 mod sealed;
 mod summary;
@@ -22,6 +24,7 @@ use kopsc_elf::{Native, NativeFunction, Target};
 use kopsc_platform::Import;
 
 use crate::auditor::Auditor;
+pub use crate::flow::{Evidence, Heap};
 pub use crate::module::{Audited, Refusal, audit_module};
 pub use crate::summary::{Site, SiteKind, Summary, reached};
 
@@ -69,7 +72,7 @@ impl Violation {
     }
 
     /// At an offset in the text.
-    fn at(native: &Native, offset: u32, problem: Problem) -> Self {
+    pub fn at(native: &Native, offset: u32, problem: Problem) -> Self {
         match holder(native, offset.into()).map(|index| &native.functions[index]) {
             Some(function) => Self::new(function, offset - function.offset, problem),
             None => Self::outside(".text", offset, problem),
@@ -106,23 +109,38 @@ fn holder(native: &Native, at: i64) -> Option<usize> {
     (at - i64::from(function.offset) < function.size.into()).then_some(index)
 }
 
-/// Checks all of the code.
+/// Checks the structure of all of the code.
 pub fn audit(native: &Native) -> Result<Report, Violation> {
+    Ok(report(&walk_sealed(native)?))
+}
+
+/// As [`audit`], and follows the values of all that an entry can reach. The code is safe only if the
+/// claims of the evidence are true. `native` has an object table for each entry's gate.
+pub fn audit_values(native: &Native, heap: Option<Heap>) -> Result<(Report, Evidence), Violation> {
+    let auditor = walk_sealed(native)?;
+    Ok((report(&auditor), flow::check(&auditor, heap)?))
+}
+
+fn walk_sealed(native: &Native) -> Result<Auditor<'_>, Violation> {
     let mut relocs = native.relocs.iter();
     if let Some(reloc) = relocs.find(|it| matches!(it.target, Target::Import(Import::Pad(_)))) {
         return Err(Violation::at(native, reloc.offset, "refers to a pad, and was not sealed"));
     }
     let auditor = Auditor::walk_all(native)?;
-    sealed::check_whole(&auditor)?;
+    sealed::check_whole(&auditor).map(|()| auditor)
+}
+
+fn report(auditor: &Auditor) -> Report {
+    let native = auditor.native;
     let entries = native.functions.iter().enumerate().filter_map(|(index, function)| {
         Some((function.entry_of.clone()?, auditor.summary(index).stack))
     });
     let is_x86 = native.arch == kopsc_platform::Arch::X86_64;
-    let frames = if is_x86 { x86::frames(&auditor) } else { Vec::new() };
+    let frames = if is_x86 { x86::frames(auditor) } else { Vec::new() };
     let starts = native.functions.iter().map(|function| function.offset);
     let only_called = starts.filter(|&start| !auditor.taken.contains(&start.into())).collect();
     let cpu_features = auditor.cpu_features.clone();
-    Ok(Report { stack: entries.collect(), cpu_features, frames, only_called })
+    Report { stack: entries.collect(), cpu_features, frames, only_called }
 }
 
 /// Checks code that is yet to be sealed, and tells what each of [`Native::functions`] does.

@@ -26,9 +26,10 @@ pub use instruction::{Instruction, Reference};
 pub use kernel::{Kernel, KernelLink};
 pub use map::{Entry, Global, Map, MapData};
 pub use module::{
-    Assumptions, Claims, ClaimsSection, Description, KernelSymbol, LISTING_SECTION,
+    Assumptions, Claims, ClaimsSection, CodeClaims, Description, KernelSymbol, LISTING_SECTION,
     MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleHeap, ModuleMap, ModuleProgram, NotAModule,
-    SourceLines, VENEER_BYTES, is_signed, module_name, twin, twin_name, write_module,
+    ObjectTable, Slot, SourceLines, VENEER_BYTES, is_signed, module_name, twin, twin_name,
+    write_module,
 };
 pub use native::{
     FaultSite, Frame, FrameRun, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target,

@@ -39,6 +39,9 @@ pub struct Settings<'a> {
     pub layouts: &'a Layouts,
     /// Whether to keep functions apart, which makes slower code with smaller frames.
     pub small_frames: bool,
+    /// Whether to hide guards, polls, slots and the frame from the optimiser, which makes slower code
+    /// that the audit can follow.
+    pub is_pinned: bool,
 }
 
 /// The programs of one object, optimised.

@@ -1,14 +1,18 @@
 //! From a verified object to machine code, and to the files that hold it.
 
+#[cfg(test)]
+mod tests;
+
 use kopsc_elf::{Native, Unfit};
 use kopsc_jit_arm64::Arm64;
 use kopsc_jit_llvm::{Optimised, Settings};
 use kopsc_jit_x86::X86;
 use kopsc_lower::direct::plan;
-use kopsc_platform::{Arch, Cpu, Layouts, Profile};
+use kopsc_platform::{Arch, Cpu, Import, Layouts, Profile};
 use kopsc_recognizer::Policy;
 use kopsc_sfi::{Confined, GuardCounts, Sandbox};
 
+use crate::vouch::{self, Making};
 use crate::{Verified, inspect};
 
 /// What machine code is made for, and how.
@@ -138,7 +142,14 @@ pub struct Compiled {
     pub cpu_features: Vec<String>,
     /// The heap accesses of all its programs.
     pub guards: GuardCounts,
+    restraint: Restraint,
+}
+
+/// What LLVM is kept from, once code that it made freely has been refused.
+#[derive(Clone, Copy, Debug, Default)]
+struct Restraint {
     small_frames: bool,
+    is_pinned: bool,
 }
 
 impl Compiled {
@@ -156,9 +167,10 @@ fn confine<'a>(verified: &'a Verified, options: &Options) -> Vec<Confined<'a>> {
 fn optimise(
     programs: &[Confined],
     options: &Options,
-    small_frames: bool,
+    Restraint { small_frames, is_pinned }: Restraint,
 ) -> Result<Optimised, CompileError> {
-    let settings = Settings { cpu: options.cpu, layouts: &options.layouts, small_frames };
+    let settings =
+        Settings { cpu: options.cpu, layouts: &options.layouts, small_frames, is_pinned };
     Ok(kopsc_jit_llvm::optimise(programs, settings)?)
 }
 
@@ -183,16 +195,25 @@ pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compi
         programs.iter().try_for_each(check_alignment)?;
     }
     programs.iter().try_for_each(check_unwinding)?;
-    let finish = |bodies, small_frames| finish(programs, bodies, options.cpu, small_frames);
+    let mut restraint = Restraint::default();
     if options.level == Level::Direct {
-        return finish(emit_directly(programs, options)?, false);
+        return finish(programs, emit_directly(programs, options)?, options, restraint);
     }
-    let attempt =
-        |small_frames| finish(optimise(programs, options, small_frames)?.native()?, small_frames);
-    // Inlining can put frames side by side that calls would have laid over each other.
-    match attempt(false) {
-        Err(CompileError::Stack { .. }) => attempt(true),
-        outcome => outcome,
+    loop {
+        match finish(
+            programs,
+            optimise(programs, options, restraint)?.native()?,
+            options,
+            restraint,
+        ) {
+            // Inlining can put frames side by side that calls would have laid over each other.
+            Err(CompileError::Stack { .. }) if !restraint.small_frames => {
+                restraint.small_frames = true
+            }
+            // LLVM may have reshaped a guard or a poll by reasoning that the audit cannot follow.
+            Err(CompileError::Audit(_)) if !restraint.is_pinned => restraint.is_pinned = true,
+            outcome => return outcome,
+        }
     }
 }
 
@@ -234,8 +255,8 @@ pub(crate) fn check_unwinding(program: &Confined) -> Result<(), CompileError> {
 fn finish(
     programs: &[Confined],
     bodies: Native,
-    cpu: Cpu,
-    small_frames: bool,
+    &Options { cpu, level, .. }: &Options,
+    restraint: Restraint,
 ) -> Result<Compiled, CompileError> {
     let entries = programs.iter().enumerate().flat_map(|(index, program)| {
         program.runs().iter().map(move |run| (index, program, run.root))
@@ -246,8 +267,21 @@ fn finish(
     let mut native = crate::seal::seal(bodies, &gates, guards.clone().next().is_some(), cpu)?;
     crate::seal::link_entries(&mut native, |index, root| programs[index as usize].entry_name(root));
     native.stubs = programs.iter().map(|program| kopsc_lower::needs(program.lowered())).collect();
+    native.claims.tables = vouch::tables(&native, &gates);
+    let heap = guards.clone().next().map(|it| kopsc_audit::Heap {
+        storage: Import::Storage(it.heap.map),
+        span: it.heap.mask + 1,
+    });
     let guards = guards.map(|guards| guards.counts).sum();
-    let report = kopsc_audit::audit(&native).map_err(CompileError::Audit)?;
+    let (report, evidence) =
+        kopsc_audit::audit_values(&native, heap).map_err(CompileError::Audit)?;
+    let making = match level {
+        Level::Direct => Making::Direct,
+        Level::Optimised if restraint.is_pinned => Making::Pinned,
+        Level::Optimised => Making::Optimised,
+    };
+    vouch::vouch(programs, &native, &evidence, making).map_err(CompileError::Audit)?;
+    native.claims.code = evidence.claims;
     for (_, confined, root) in entries {
         let program = confined.entry_name(root);
         let limit = confined.lowered().hook().max_native_stack();
@@ -260,7 +294,7 @@ fn finish(
         native: Native { frames: report.frames, only_called: report.only_called, ..native },
         cpu_features,
         guards,
-        small_frames,
+        restraint,
     })
 }
 
@@ -282,7 +316,7 @@ pub fn compile(
     verified.object.fit_to_compile()?;
     let options = Options { layouts: profile.layouts.clone(), ..options.clone() };
     let programs = confine(verified, &options);
-    let Compiled { mut native, cpu_features, small_frames, .. } = generate(&programs, &options)?;
+    let Compiled { mut native, cpu_features, restraint, .. } = generate(&programs, &options)?;
     if profile.has_plain_returns && emit == Emit::Ko {
         native.use_plain_returns();
     }
@@ -299,11 +333,9 @@ pub fn compile(
             module
         }
         Emit::Obj => kopsc_elf::write_object(&native),
-        Emit::Asm if is_llvms => {
-            optimise(&programs, &options, small_frames)?.assembly()?.into_bytes()
-        }
+        Emit::Asm if is_llvms => optimise(&programs, &options, restraint)?.assembly()?.into_bytes(),
         Emit::Asm => inspect::assembly(&native).into(),
         Emit::Tables => inspect::tables(&programs).into(),
-        Emit::LlvmIr => optimise(&programs, &options, small_frames)?.llvm_ir().into_bytes(),
+        Emit::LlvmIr => optimise(&programs, &options, restraint)?.llvm_ir().into_bytes(),
     })
 }

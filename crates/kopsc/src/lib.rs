@@ -31,6 +31,7 @@ mod seal;
 mod sign;
 mod text;
 mod verify;
+mod vouch;
 mod witness;
 
 pub use as_linux::LinuxReport;

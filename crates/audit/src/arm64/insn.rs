@@ -112,9 +112,12 @@ fn check_operand(operand: Operand) -> Result<bool, Problem> {
     Ok(registers.contains(&RECORD))
 }
 
+pub(super) fn parse(word: u32) -> Result<Instruction, Problem> {
+    InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes())).or(Err("is invalid"))
+}
+
 pub(super) fn decode(word: u32) -> Result<Insn, Problem> {
-    let insn = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes()));
-    let insn = insn.map_err(|_| "is invalid")?;
+    let insn = parse(word)?;
     let mut names_record = false;
     for operand in insn.operands {
         names_record |= check_operand(operand)?;

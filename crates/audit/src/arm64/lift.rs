@@ -1,6 +1,6 @@
 //! An ARM64 instruction of a gate, a poll or a pad, as a [`Step`].
 
-use kopsc_elf::{Reloc, Target};
+use kopsc_elf::{Native, Reloc, Target};
 
 use super::insn::{self, Access, Action, BTI_C, FP, Insn, LR, PACIASP, RECORD, SP};
 use super::{LSE, reloc_at};
@@ -12,6 +12,7 @@ pub(crate) const CONVENTION: Convention = Convention {
     sp: SP as Reg,
     stack_align: 16,
     result: 0,
+    first_argument: 0,
     fourth_argument: 3,
     record: RECORD as Reg,
     // x19 to x29.
@@ -22,12 +23,22 @@ pub(crate) const CONVENTION: Convention = Convention {
 
 /// The text has passed [`check_text`](super::check_text), and `at` is in a function.
 pub(crate) fn lift(auditor: &mut Auditor, at: u32) -> Result<Step, Problem> {
-    let bytes = auditor.native.text[at as usize..].first_chunk().filter(|_| at.is_multiple_of(4));
-    let word = u32::from_le_bytes(*bytes.ok_or("is in the middle of an instruction")?);
+    let word = word_at(auditor.native, at)?;
     let (insn, reloc) = (insn::decode(word)?, reloc_at(auditor.native, at));
     auditor.cpu_features.extend(insn.is_lse.then_some(LSE));
+    let effects = if reloc.is_some() { unknown(&insn).collect() } else { effects(word, &insn) };
+    let flow = flow(at, word, &insn, reloc);
+    Ok(Step { size: 4, is_landing_pad: matches!(word, BTI_C | PACIASP), effects, flow })
+}
+
+pub(super) fn word_at(native: &Native, at: u32) -> Result<u32, Problem> {
+    let bytes = native.text[at as usize..].first_chunk().filter(|_| at.is_multiple_of(4));
+    Ok(u32::from_le_bytes(*bytes.ok_or("is in the middle of an instruction")?))
+}
+
+pub(super) fn flow(at: u32, word: u32, insn: &Insn, reloc: Option<&Reloc>) -> Flow {
     let to = |distance| i64::from(at) + distance;
-    let flow = match (insn.action, reloc) {
+    match (insn.action, reloc) {
         (Action::Jump(distance), _) => Flow::Jump(to(distance)),
         (Action::Branch(distance), _) => {
             // A `cbz` or a `cbnz` of 64 bits.
@@ -40,9 +51,7 @@ pub(crate) fn lift(auditor: &mut Auditor, at: u32) -> Result<Step, Problem> {
         (Action::Call(distance), _) => Flow::Call(reloc.map_or(to(distance), |it| it.addend)),
         (Action::Return, _) => Flow::Return,
         _ => Flow::Next,
-    };
-    let effects = if reloc.is_some() { unknown(&insn).collect() } else { effects(word, &insn) };
-    Ok(Step { size: 4, is_landing_pad: matches!(word, BTI_C | PACIASP), effects, flow })
+    }
 }
 
 /// The register in a field of five bits, unless it is the zero register.

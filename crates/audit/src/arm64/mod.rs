@@ -3,6 +3,7 @@
 mod frame;
 mod insn;
 mod lift;
+mod operations;
 mod text;
 
 use kopsc_elf::{Native, NativeFunction, Reloc, Section, Target};
@@ -12,6 +13,7 @@ use kopsc_platform::cancel::Pad;
 use self::frame::Frame;
 use self::insn::{Access, Action, BTI_C, FP, Insn, PACIASP, RECORD, SP};
 pub(crate) use self::lift::{CONVENTION, lift};
+pub(crate) use self::operations::operations;
 pub(crate) use self::text::{check_text, cpu_offset_reads};
 use crate::auditor::Auditor;
 use crate::summary::{Site, SiteKind, Summary};

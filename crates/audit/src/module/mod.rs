@@ -1,15 +1,18 @@
 //! The audit of a module's file. It knows the format from `docs/module-format.md`, and shares with
 //! the writer only the types of the two sections that are JSON.
 
+mod claims;
 mod code;
 mod file;
 mod kernel;
 mod loader;
 
-use kopsc_elf::{Claims, ClaimsSection, Description, Module, Native, NotAModule};
+use kopsc_elf::{Description, Module, Native, NotAModule};
+use kopsc_platform::Import;
+use kopsc_platform::heap::MIN_SPAN;
 
 use self::file::File;
-use crate::{Report, Violation};
+use crate::{Evidence, Heap, Report, Violation};
 
 /// A module that has passed.
 #[derive(Clone, Debug)]
@@ -21,6 +24,8 @@ pub struct Audited {
     pub native: Native,
     /// What the audit has found.
     pub report: Report,
+    /// What it has shown of accesses and cycles, and which of the module's claims it needed.
+    pub evidence: Evidence,
 }
 
 /// Why a file has not passed.
@@ -38,31 +43,23 @@ pub enum Refusal {
 pub fn audit_module(bytes: &[u8]) -> Result<Audited, Refusal> {
     let description = Module::read(bytes)?.description;
     let file = File::parse(bytes, description.arch)?;
-    let mut native = code::read(&file, &description, claims(&file)?)?;
-    let report = crate::audit(&native)?;
+    let mut native = code::read(&file, &description, claims::read(&file)?)?;
+    // The loader reserves this much for any heap.
+    let heap = description
+        .heap
+        .as_ref()
+        .map(|it| Heap { storage: Import::Storage(it.map), span: MIN_SPAN });
+    let auditor = crate::walk_sealed(&native)?;
+    let report = crate::report(&auditor);
+    // This bounds the frames, and with them the work of following values.
     check_needs(&description, &native, &report)?;
+    let evidence = crate::flow::check(&auditor, heap)?;
+    claims::check(&native, &evidence.claims)?;
     kernel::check(&file, &native, &report)?;
     loader::check(&file, &description)?;
     native.stubs = description.programs.iter().map(|program| program.needs.clone()).collect();
     (native.frames, native.only_called) = (report.frames.clone(), report.only_called.clone());
-    Ok(Audited { description, native, report })
-}
-
-fn claims(file: &File) -> Result<ClaimsSection, NotAModule> {
-    let damaged = |why: String| NotAModule::Damaged(format!("`{}` {why}", Claims::SECTION));
-    let unreadable = |error| damaged(format!("is unreadable: {error}"));
-    let json = file.claims.ok_or_else(|| damaged("is missing".into()))?;
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    match serde_json::from_slice(json).map_err(unreadable)? {
-        Versioned { version: Claims::VERSION } => serde_json::from_slice(json).map_err(unreadable),
-        Versioned { version } => Err(damaged(format!(
-            "has version {version}, and only version {} is known",
-            Claims::VERSION
-        ))),
-    }
+    Ok(Audited { description, native, report, evidence })
 }
 
 /// Checks the stack of each entry against its hook, and the CPU against the description.

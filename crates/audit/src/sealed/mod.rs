@@ -16,18 +16,20 @@
 
 mod state;
 pub(crate) mod step;
+mod table;
 mod walk;
 
 use std::collections::HashSet;
 
 use kopsc_elf::Native;
 
+pub(crate) use self::table::table;
 pub(crate) use self::walk::check;
 use crate::auditor::{Auditor, Role};
 use crate::summary::{Site, SiteKind, reached};
 use crate::{OUTSIDE, Problem, Violation, holder};
 
-const MAY_FAULT: Problem = "may fault, yet has no exception entry";
+pub(crate) const MAY_FAULT: Problem = "may fault, yet has no exception entry";
 
 /// What the walks of all gates have found.
 #[derive(Default)]
@@ -106,7 +108,7 @@ pub(crate) fn check_whole(auditor: &Auditor) -> Result<(), Violation> {
             return Err(Violation::at(native, fault.offset, problem));
         }
     }
-    // Nothing tells which accesses are the heap's, so if one may fault, all may.
+    // Only their values tell which accesses are the heap's, so if one may fault, all may.
     let behind = auditor.summaries().filter(|(index, _)| findings.behind.contains(index));
     let accesses = behind
         .flat_map(|it| &it.1.sites)

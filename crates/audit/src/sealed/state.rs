@@ -4,7 +4,7 @@
 //! A function that is called is trusted to store only to its own frame and to the record, whose
 //! [`run::GATE`] it leaves as it was.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kopsc_platform::cancel::run;
 
@@ -27,6 +27,8 @@ pub(super) enum Value {
     OuterGate,
     /// The stack pointer of some function behind the gate.
     Deeper,
+    /// What the body has left in the word at this offset in the record, which is part of a slot.
+    Held(u32),
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -34,18 +36,22 @@ pub(super) struct State {
     pub registers: [Value; 32],
     /// Only those that are known.
     words: BTreeMap<Address, Value>,
+    /// The offsets of the slots that may hold something, and have not been released.
+    pub owed: BTreeSet<u32>,
 }
 
 impl State {
     pub fn start() -> Self {
-        Self { registers: std::array::from_fn(|reg| Value::At((reg, 0))), words: BTreeMap::new() }
+        let registers = std::array::from_fn(|reg| Value::At((reg, 0)));
+        Self { registers, words: BTreeMap::new(), owed: BTreeSet::new() }
     }
 
     /// Whether that changed anything.
     pub fn join(&mut self, other: &Self) -> bool {
         let count = self.words.len();
         self.words.retain(|address, value| other.words.get(address) == Some(value));
-        let mut has_changed = count != self.words.len();
+        let mut has_changed = count != self.words.len() || !self.owed.is_superset(&other.owed);
+        self.owed.extend(&other.owed);
         for (own, other) in self.registers.iter_mut().zip(other.registers) {
             if *own != other && *own != Value::Unknown {
                 (*own, has_changed) = (Value::Unknown, true);

@@ -10,6 +10,7 @@ pub(crate) struct Convention {
     pub sp: Reg,
     pub stack_align: i64,
     pub result: Reg,
+    pub first_argument: Reg,
     pub fourth_argument: Reg,
     /// That in which a body gets the record.
     pub record: Reg,

@@ -3,12 +3,13 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
+use kopsc_elf::Slot;
 use kopsc_platform::cancel::{Service, run};
 use kopsc_platform::{Arch, Import};
 
 use super::state::{State, Value};
 use super::step::{Convention, Effect, Flow, Reg, Step};
-use super::{Arrival, MAY_FAULT, escapes, fixup, pad_function};
+use super::{Arrival, MAY_FAULT, escapes, fixup, pad_function, table};
 use crate::auditor::{Auditor, Role};
 use crate::summary::{Site, SiteKind, Summary, reached};
 use crate::{Failure, NO_LANDING_PAD, OUTSIDE, Problem, Violation, arm64, holder, x86};
@@ -29,6 +30,8 @@ struct Walk<'a, 'b> {
     record: Option<Reg>,
     /// The offset of the call of the body.
     body_call: Option<u32>,
+    /// The object table of an entry's gate, if it has one.
+    slots: Option<&'b [Slot]>,
     summary: Summary,
     states: HashMap<Node, State>,
     pending: Vec<Node>,
@@ -62,6 +65,7 @@ pub(crate) fn check(
         role,
         record,
         body_call: None,
+        slots: table::table(native, start).filter(|_| role == Role::EntryGate),
         summary: Summary { reads_record: true, ..summary },
         states: HashMap::new(),
         pending: Vec::new(),
@@ -83,7 +87,9 @@ pub(crate) fn check(
             Failure::Elsewhere(violation) => violation,
         })?;
     }
+    let cancels = walk.summary.sites.iter().any(|site| matches!(site.kind, SiteKind::Exit(_)));
     match walk.endless() {
+        None if role == Role::Poll && !cancels => Err(here("is a poll that never cancels")),
         Some(node) => Err(Violation::at(native, node.at as u32, "unwinds without end")),
         None => Ok(walk.summary),
     }
@@ -157,8 +163,9 @@ impl Walk<'_, '_> {
         let step = self.lift(function, offset)?;
         let mut state = self.states[&node].clone();
         for &effect in &step.effects {
+            table::pay(self.slots.unwrap_or_default(), &mut state, effect);
             if state.apply(convention, self.record, effect)? {
-                self.fault(node)?;
+                self.fault(node, &state)?;
             }
         }
         // On ARM64, a pad starts with the stack pointer of whatever escaped.
@@ -182,10 +189,22 @@ impl Walk<'_, '_> {
                 match on_zero.and_then(|it| self.is_taken(&state, it)) {
                     Some(true) => next.at = to,
                     Some(false) => {}
-                    None => self.go(Some(node), Node { at: to, ..node }, state.clone()),
+                    None => {
+                        let mut taken = state.clone();
+                        if let Some((tested, if_zero)) = on_zero {
+                            table::find_empty(
+                                if if_zero { &mut taken } else { &mut state },
+                                tested,
+                            );
+                        }
+                        self.go(Some(node), Node { at: to, ..node }, taken);
+                    }
                 }
             }
             Flow::Import(import) => {
+                if let Some(slots) = self.slots {
+                    table::release(slots, convention, &mut state, import)?;
+                }
                 self.call(&mut state, 0)?;
                 let reports = import == Import::Service(Service::Cancelled);
                 next.is_unwinding &= !(reports && self.role == Role::EntryGate);
@@ -213,10 +232,13 @@ impl Walk<'_, '_> {
     }
 
     /// Follows the exception entry of a store that may be to the heap.
-    fn fault(&mut self, node: Node) -> Result<(), Problem> {
+    fn fault(&mut self, node: Node, after: &State) -> Result<(), Problem> {
         let to = fixup(self.auditor.native, node.at as u32).ok_or(MAY_FAULT)?;
         self.auditor.findings.followed.insert(node.at as u32);
-        self.go(Some(node), Node { at: to.into(), ..node }, self.states[&node].clone());
+        let mut state = self.states[&node].clone();
+        // A debt to a word that has no memory is void.
+        state.owed.clone_from(&after.owed);
+        self.go(Some(node), Node { at: to.into(), ..node }, state);
         Ok(())
     }
 
@@ -277,6 +299,8 @@ impl Walk<'_, '_> {
                 "writes x28 behind a gate",
             )));
         }
+        let slots = self.slots.unwrap_or_default();
+        table::lend(slots, convention, state)?;
         self.call(state, summaries().fold(0, |all, summary| all | summary.written))?;
         let escapes = Vec::from_iter(behind.iter().flat_map(|&index| escapes(auditor, index)));
         let arrivals = match is_arm64 {
@@ -286,6 +310,7 @@ impl Walk<'_, '_> {
         };
         for Arrival { at, depth } in arrivals {
             let mut state = state.clone();
+            state.owed.extend(slots.iter().map(|slot| slot.offset));
             let top = depth.map(|depth| Value::At((convention.sp, -i64::from(depth))));
             state.set_stack_pointer(convention, top.unwrap_or(Value::Deeper));
             if let Some([fp, _]) = convention.frame_record {

@@ -9,6 +9,7 @@ use kopsc_platform::{Export, Import};
 
 use super::features;
 use crate::auditor::Auditor;
+use crate::sealed::step::Flow;
 use crate::{BAD_TRANSFER, Problem};
 
 const RETURN_THUNK: Target = Target::Import(Import::Export(Export::ReturnThunk));
@@ -22,6 +23,19 @@ pub(super) enum Transfer {
     Call(i64),
     Import(Import),
     Return,
+}
+
+impl Transfer {
+    pub fn flow(self) -> Flow {
+        match self {
+            Self::Next => Flow::Next,
+            Self::Jump(to) => Flow::Jump(to),
+            Self::Branch(to) => Flow::Branch { to, on_zero: None },
+            Self::Call(to) => Flow::Call(to),
+            Self::Import(import) => Flow::Import(import),
+            Self::Return => Flow::Return,
+        }
+    }
 }
 
 /// The instruction at an offset in the text, which is inside `function`.

@@ -14,6 +14,7 @@ pub(crate) const CONVENTION: Convention = Convention {
     sp: SP,
     stack_align: 8,
     result: 0,
+    first_argument: 7,
     fourth_argument: 1,
     record: 13,
     // rbx, rbp, and r12 to r15.
@@ -28,14 +29,10 @@ pub(crate) fn lift(
     at: u32,
 ) -> Result<Step, Problem> {
     let insn = insn::decode(auditor, function, at)?;
-    let flow = match insn::transfer(auditor.native, &insn)? {
-        Transfer::Next => Flow::Next,
-        Transfer::Jump(to) => Flow::Jump(to),
-        Transfer::Branch(to) => Flow::Branch { to, on_zero: None },
-        Transfer::Call(to) => Flow::Call(to),
-        Transfer::Import(import) => Flow::Import(import),
-        Transfer::Return => Flow::Return,
-    };
+    let flow = insn::transfer(auditor.native, &insn)?.flow();
+    if let Some(step) = test_for_zero(auditor, function, &insn) {
+        return Ok(step);
+    }
     let effects = match flow {
         Flow::Call(_) | Flow::Import(_) => Vec::new(),
         _ => exactly(&insn).unwrap_or_else(|| roughly(&insn)),
@@ -45,6 +42,27 @@ pub(crate) fn lift(
         is_landing_pad: insn.code() == Code::Endbr64,
         effects,
         flow,
+    })
+}
+
+/// A `test` of a whole register with itself and the `je` or `jne` after it, as one step.
+fn test_for_zero(
+    auditor: &mut Auditor,
+    function: &NativeFunction,
+    test: &Instruction,
+) -> Option<Step> {
+    (test.code() == Code::Test_rm64_r64 && test.op0_register() == test.op1_register())
+        .then_some(())?;
+    let jump = insn::decode(auditor, function, test.next_ip() as u32).ok()?;
+    let Ok(Transfer::Branch(to)) = insn::transfer(auditor.native, &jump) else { return None };
+    matches!(jump.mnemonic(), Mnemonic::Je | Mnemonic::Jne).then(|| Step {
+        size: (test.len() + jump.len()) as u32,
+        is_landing_pad: false,
+        effects: Vec::new(),
+        flow: Flow::Branch {
+            to,
+            on_zero: Some((test.op1_register().number(), jump.mnemonic() == Mnemonic::Je)),
+        },
     })
 }
 

@@ -5,6 +5,7 @@ mod features;
 mod frames;
 mod insn;
 mod lift;
+mod operations;
 mod text;
 
 use iced_x86::{
@@ -18,6 +19,7 @@ pub(crate) use self::descent::descend;
 pub(crate) use self::frames::{Descended, frames};
 use self::insn::Transfer;
 pub(crate) use self::lift::{CONVENTION, lift};
+pub(crate) use self::operations::operations;
 pub(crate) use self::text::check_text;
 use crate::auditor::Auditor;
 use crate::summary::{Site, SiteKind, Summary};

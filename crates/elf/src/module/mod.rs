@@ -26,7 +26,7 @@ use object::{SectionKind, SymbolScope};
 
 pub use arm64::VENEER_BYTES;
 pub use assumptions::Assumptions;
-pub use claims::{Claims, ClaimsSection};
+pub use claims::{Claims, ClaimsSection, CodeClaims, ObjectTable, Slot};
 pub use description::{Description, KernelSymbol, Module, NotAModule};
 pub use heap::ModuleHeap;
 pub use lines::SourceLines;

@@ -155,7 +155,9 @@ impl<'a, 'v> Function<'a, 'v> {
         self.regs.declare(&mut self.out, heap);
         self.declare_counters();
         put!(self.out, "%private = alloca [{FRAME_SIZE} x i8], align 8");
-        put!(self.out, "%shared = alloca [{} x i8], align 8", memory.len());
+        let shared = def!(self.out, "alloca [{} x i8], align 8", memory.len());
+        let shared = self.pin(Kind::Ptr, shared);
+        put!(self.out, "%shared = getelementptr i8, ptr {shared}, i64 0");
         self.uses.declarations.insert("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)".into());
         put!(
             self.out,
@@ -181,6 +183,15 @@ impl<'a, 'v> Function<'a, 'v> {
             .back_to(self.program.flow(self.id).blocks[Flow::ENTRY].first)
             .is_some();
         put!(self.out, "br label %{}0", if is_polled { "enter" } else { "b" });
+    }
+
+    /// The same value. Where the code [is pinned](Settings::is_pinned), LLVM knows nothing of it.
+    pub fn pin(&mut self, kind: Kind, value: Val) -> Val {
+        if !self.settings.is_pinned {
+            return value;
+        }
+        let ty = kind.ty();
+        def!(self.out, r#"call {ty} asm sideeffect "", "=r,0"({ty} {value}) nounwind"#)
     }
 
     pub fn facts(&self, at: InsnId) -> &'a InsnFacts {

@@ -31,6 +31,10 @@ impl<'a> Function<'a, '_> {
         let Confinement { map, base, mask } = self.guards().heap;
         let (value, offset) = (self.get(address.base, Kind::Int), i64::from(address.offset));
         let heap = self.cell(Import::Storage(map));
+        let (heap, value) = (self.pin(Kind::Ptr, heap), self.pin(Kind::Int, value));
+        // A twin may always be set anew.
+        let guard =
+            if guard == Guard::Carried && self.settings.is_pinned { Guard::Masked } else { guard };
         let (origin, start, offset) = match guard {
             Guard::Proven { base } => (heap, def!(self.out, "sub i64 {value}, {base}"), offset),
             Guard::Carried => {
@@ -50,6 +54,7 @@ impl<'a> Function<'a, '_> {
                 (self.out.offset(heap, Val::Int(-(base as i64))), value, offset)
             }
         };
+        let start = self.pin(Kind::Int, start);
         let is_followed = matches!(guard, Guard::Masked | Guard::Unguarded);
         if is_followed && self.settings.cpu.arch() == Arch::X86_64 {
             // With the heap added last, two fields share no sum that would have to be made before

@@ -12,6 +12,7 @@ use kopsc_sfi::{Poll, SlotOp};
 use super::builder::{Val, def, put};
 use super::function::Function;
 use super::memory::OF_RUN;
+use super::regs::Kind;
 
 /// The nodes of a branch that is almost never taken and of a loop to unroll, and their definitions.
 pub(super) const RARE: &str = "!prof !31";
@@ -92,7 +93,7 @@ impl Function<'_, '_> {
     /// several, so all share one count.
     pub fn loop_head(&mut self, id: BlockId, poll: Poll) {
         put!(self.out, "back{id}:");
-        if poll.rounds > 1 {
+        if poll.rounds > 1 && !self.settings.is_pinned {
             let before = def!(self.out, "load i32, ptr %rounds");
             let made = def!(self.out, "add i32 {before}, 1");
             put!(self.out, "store i32 {made}, ptr %rounds");
@@ -116,7 +117,9 @@ impl Function<'_, '_> {
         self.stand_for(poll.at);
         let (label, import) = (self.out.fresh(), Import::Pad(Pad::Poll));
         let before = def!(self.out, "load i64, ptr %countdown");
+        let before = self.pin(Kind::Int, before);
         let left = def!(self.out, "sub i64 {before}, {}", poll.weight);
+        let left = self.pin(Kind::Int, left);
         put!(self.out, "store i64 {left}, ptr %countdown");
         let is_due = def!(self.out, "icmp slt i64 {left}, 0");
         put!(self.out, "br i1 {is_due}, label %due{label}, label %polled{label}, {RARE}");
@@ -147,9 +150,11 @@ impl Function<'_, '_> {
     /// The address of the first of some slots that holds a value, or else of the last.
     pub fn find_slot(&mut self, slots: &SlotOp, wanted: Val) -> Val {
         let (&last, others) = slots.offsets.split_last().expect("what is held has a slot");
-        let mut found = self.in_record(last);
+        let last = self.in_record(last);
+        let mut found = self.pin(Kind::Ptr, last);
         for &offset in others.iter().rev() {
             let slot = self.in_record(offset);
+            let slot = self.pin(Kind::Ptr, slot);
             let held = def!(self.out, "load i64, ptr {slot}, {OF_RUN}");
             let is_it = def!(self.out, "icmp eq i64 {held}, {wanted}");
             found = def!(self.out, "select i1 {is_it}, ptr {slot}, ptr {found}");

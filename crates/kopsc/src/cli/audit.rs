@@ -1,11 +1,13 @@
 //! `kopsc audit`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
 use kopsc::printable;
 use kopsc_audit::{Audited, Refusal, Violation};
+use kopsc_elf::CodeClaims;
 use serde::Serialize;
 
 use super::common::{Format, Outcome};
@@ -61,6 +63,50 @@ struct Module<'a> {
     functions: usize,
     code_bytes: usize,
     entries: Vec<Entry<'a>>,
+    shown: Shown,
+    claimed: Claimed,
+}
+
+/// What the code itself shows.
+#[derive(Serialize)]
+struct Shown {
+    confined_accesses: u32,
+    polls: usize,
+    slots: usize,
+}
+
+/// What the audit has taken on the compiler's word.
+#[derive(Serialize)]
+struct Claimed {
+    pointers: usize,
+    probes: usize,
+    bounded: usize,
+    spilled: usize,
+    loops: usize,
+    slot_stores: usize,
+}
+
+impl Claimed {
+    fn new(claims: &CodeClaims) -> Self {
+        let pointers = claims.pointer_loads.iter().chain(&claims.pointer_stores);
+        Self {
+            pointers: BTreeSet::from_iter(pointers).len(),
+            probes: claims.probes.len(),
+            bounded: BTreeSet::from_iter(claims.bounded.iter().map(|it| it.0)).len(),
+            spilled: claims.spilled.len(),
+            loops: claims.loops.len(),
+            slot_stores: claims.slot_stores.len(),
+        }
+    }
+}
+
+/// It leaves out the rows that count nothing.
+fn print_counts(out: &mut impl Write, title: &str, rows: &[(usize, &str)]) -> io::Result<()> {
+    let mut rows = rows.iter().filter(|row| row.0 > 0).peekable();
+    if rows.peek().is_some() {
+        writeln!(out, "{title}:")?;
+    }
+    rows.try_for_each(|(count, what)| writeln!(out, "  {what}: {count}"))
 }
 
 #[derive(Serialize)]
@@ -70,7 +116,7 @@ struct Entry<'a> {
 }
 
 impl<'a> Module<'a> {
-    fn new(Audited { native, report, .. }: &'a Audited) -> Self {
+    fn new(Audited { native, report, evidence, .. }: &'a Audited) -> Self {
         let entries = report.stack.iter().map(|(name, &stack_bytes)| Entry { name, stack_bytes });
         Self {
             arch: native.arch.name(),
@@ -78,6 +124,12 @@ impl<'a> Module<'a> {
             functions: native.functions.len(),
             code_bytes: native.text.len(),
             entries: entries.collect(),
+            shown: Shown {
+                confined_accesses: evidence.confined,
+                polls: evidence.claims.polls.len(),
+                slots: native.claims.tables.iter().map(|table| table.slots.len()).sum(),
+            },
+            claimed: Claimed::new(&evidence.claims),
         }
     }
 
@@ -88,7 +140,22 @@ impl<'a> Module<'a> {
         for Entry { name, stack_bytes } in &self.entries {
             writeln!(out, "stack: {stack_bytes} bytes in {}", printable(name))?;
         }
-        Ok(())
+        let Self { shown, claimed, .. } = self;
+        let shown = [
+            (shown.confined_accesses as usize, "confined heap accesses"),
+            (shown.polls, "polls that a countdown leads to"),
+            (shown.slots, "slots that unwinding releases"),
+        ];
+        print_counts(out, "shown from the code", &shown)?;
+        let claimed = [
+            (claimed.pointers, "accesses through a verified pointer"),
+            (claimed.probes, "loads that a fault skips"),
+            (claimed.bounded, "heap accesses at a bounded offset"),
+            (claimed.spilled, "heap accesses whose guard was spilled"),
+            (claimed.loops, "bounded loops"),
+            (claimed.slot_stores, "stores that keep a slot up to date"),
+        ];
+        print_counts(out, "taken on the compiler's word", &claimed)
     }
 }
 

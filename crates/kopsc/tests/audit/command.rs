@@ -44,6 +44,33 @@ fn a_module_that_passes_is_described_signed_or_not() {
 }
 
 #[test]
+fn what_is_shown_and_what_is_claimed_are_counted() {
+    let object = assemble(
+        ".heap; .global play 64; ldxw %r0, [%r1+0]; ldxw %r2, [%r1+4]; sub %r2, %r0; mov %r3, 0
+        count:; add %r3, 1; jlt %r3, 9, count
+        walk:; ldxdw %r2, [%r2+0]; jne %r2, 0, walk; mov %r0, %r3; exit",
+    );
+    let module = compile(&object, Arch::X86_64, Level::Direct);
+    let report = &audit_json(&module, 0)["module"];
+    assert_eq!(report["shown"], json!({"confined_accesses": 1, "polls": 1, "slots": 0}));
+    let claimed = json!({"pointers": 2, "probes": 0, "bounded": 0, "spilled": 0, "loops": 1, "slot_stores": 0});
+    assert_eq!(report["claimed"], claimed);
+    let words = "word:\n  accesses through a verified pointer: 2\n  bounded loops: 1\n";
+    assert!(audit(&module, &[]).1.contains(words));
+    for (claim, problem) in [("pointer_loads", "neither confined nor"), ("loops", "is in a cycle")]
+    {
+        let claims = section(&module, ".kops.claims");
+        let mut json: Value = serde_json::from_slice(&module[claims.clone()]).unwrap();
+        json[claim] = json!([]);
+        let mut silent = module.clone();
+        let text = format!("{:1$}", json.to_string(), claims.len());
+        silent[claims].copy_from_slice(text.as_bytes());
+        let (status, out, _) = audit(&silent, &[]);
+        assert!(status == 1 && out.contains(problem), "{out}");
+    }
+}
+
+#[test]
 fn a_violation_is_named_and_exits_1() {
     let mut module = module();
     let text = section(&module, ".text");

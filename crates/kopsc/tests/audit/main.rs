@@ -1,6 +1,7 @@
 //! `kopsc audit`, on modules as they are written and after damage.
 
 mod command;
+mod damage;
 mod sections;
 
 use std::ops::Range;
