@@ -21,7 +21,7 @@ const NOP: u32 = 0xd503_201f;
 const YIELD: u32 = 0xd503_203f;
 const RET: u32 = 0xd65f_03c0;
 /// `mrs x0, tpidr_el1`.
-const READ_CPU_OFFSET: u32 = 0xd538_d080;
+pub(super) const READ_CPU_OFFSET: u32 = 0xd538_d080;
 
 const NOT_GENERAL: Problem = "is not a general-purpose instruction";
 
@@ -112,9 +112,12 @@ fn check_operand(operand: Operand) -> Result<bool, Problem> {
     Ok(registers.contains(&RECORD))
 }
 
+pub(super) fn parse(word: u32) -> Result<Instruction, Problem> {
+    InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes())).or(Err("is invalid"))
+}
+
 pub(super) fn decode(word: u32) -> Result<Insn, Problem> {
-    let insn = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes()));
-    let insn = insn.map_err(|_| "is invalid")?;
+    let insn = parse(word)?;
     let mut names_record = false;
     for operand in insn.operands {
         names_record |= check_operand(operand)?;
