@@ -5,6 +5,7 @@
 
 mod ir;
 mod llvm;
+mod shield;
 mod target;
 
 use kopsc_elf::{Native, NativeError};
@@ -56,6 +57,11 @@ pub fn optimise(programs: &[Confined], settings: Settings) -> Result<Optimised, 
     let module = ir::translate(programs, settings, &target)?;
     let mut session = Session::new(&target, &module.text)?;
     session.run_passes(PASSES)?;
+    if target.arch == Arch::X86_64
+        && let Some(shielded) = shield::shield(&session.print())
+    {
+        session = Session::new(&target, &shielded)?;
+    }
     Ok(Optimised { session, module })
 }
 

@@ -82,6 +82,32 @@ fn every_operation_is_total() {
     }
 }
 
+/// LLVM's x86 back end frees such a value while it still needs it.
+#[test]
+fn a_shifted_index_may_also_be_the_operand_of_its_access() {
+    let indices = [
+        "rsh %r0, 58; and %r0, 56",
+        "rsh %r0, 61; lsh %r0, 3",
+        "rsh %r0, 6; and %r0, 28",
+        "rsh32 %r0, 27; and32 %r0, 30",
+        "rsh %r0, 60; mul %r0, 2",
+        "and %r0, 0x380; rsh %r0, 4",
+        "be64 %r0; and %r0, 56",
+        "arsh %r0, 20; and %r0, 24",
+    ];
+    let uses = [
+        "stxdw [%r1+0], %r0",
+        "stxw [%r1+0], %r0",
+        "ldxdw %r2, [%r1+0]; xor %r0, %r2",
+        "ldxdw %r2, [%r1+0]; add %r2, %r0; stxdw [%r1+0], %r2",
+        "ldxdw %r2, [%r1+0]; jgt %r2, %r0, exit; mov %r0, 99",
+    ];
+    for (index, used) in indices.iter().flat_map(|index| uses.map(|used| (index, used))) {
+        let body = format!("{index}; mov %r1, %r6; add %r1, %r0; {used}");
+        agree_on(Cpu::default(), Level::Optimised, &body);
+    }
+}
+
 #[test]
 fn stack_that_was_never_written_is_zero_and_cannot_void_a_check() {
     agree("ldxdw %r0, [%r10-8]; jgt %r0, 63, exit; add %r6, %r0; ldxb %r0, [%r6+0]");
