@@ -42,6 +42,11 @@ impl<'a> Function<'a, '_> {
                 let twin = twin.expect("a function that carries guards has twins");
                 return self.out.offset(twin, Val::Int(offset));
             }
+            // LLVM may make a wide mask a `bzhi`, whose count is a byte of an unknown register.
+            Guard::Masked if mask > u32::MAX.into() => {
+                let mask = self.pin(Kind::Int, Val::Int(mask as i64));
+                (heap, def!(self.out, "and i64 {value}, {mask}"), offset)
+            }
             Guard::Masked => (heap, def!(self.out, "and i64 {value}, {mask}"), offset),
             Guard::Whole(size) => {
                 let sum = def!(self.out, "add i64 {value}, {offset}");
