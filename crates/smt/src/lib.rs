@@ -2,7 +2,7 @@
 //!
 //! [`Terms`] are expressions over 64-bit words, with the meaning that eBPF gives each operation.
 //! A [`Solver`] finds a [`Model`] of them. [`witness`] runs programs on them, and
-//! [`prove`] runs machine code.
+//! [`prove`] runs machine code. [`equal`] holds whole functions against their bytecode.
 //!
 //! Z3 is opened when the first solver is made, so nothing else pays for it.
 //!
@@ -19,6 +19,8 @@
 //! # Ok::<(), kopsc_smt::Error>(())
 //! ```
 
+mod circuit;
+pub mod equal;
 mod model;
 pub mod prove;
 mod solver;

@@ -54,23 +54,39 @@ impl Solver {
     /// Looks for a model in which all the conditions are true.
     pub fn solve(&mut self, terms: &Terms, conditions: &[Term]) -> Result<Answer, Error> {
         let query = Query::new(terms, conditions);
-        self.text += query.commands.len() as u64;
-        let check = format!("(check-sat-using {})", self.tactic);
-        let verdict = self.context.run(&format!("(push) {} {check}", query.commands))?;
-        let answer = match verdict.trim() {
-            "sat" => Answer::Satisfied(self.model(terms, &query.inputs)?),
-            "unsat" => Answer::Impossible,
-            "unknown" => Answer::Undecided,
-            // A tactic that runs out of work reports that as an error.
-            other if other.contains("resource limit") || other.contains("canceled") => {
-                Answer::Undecided
-            }
-            _ => return Err(Error::Answer(verdict)),
+        let answer = match self.open(&query.commands)? {
+            Some(true) => Answer::Satisfied(self.model(terms, &query.inputs)?),
+            Some(false) => Answer::Impossible,
+            None => Answer::Undecided,
         };
+        self.close().map(|()| answer)
+    }
+
+    /// Whether what some commands assert can be true, unless that takes too much work.
+    pub(crate) fn has_model(&mut self, commands: &str) -> Result<Option<bool>, Error> {
+        let answer = self.open(commands)?;
+        self.close().map(|()| answer)
+    }
+
+    fn open(&mut self, commands: &str) -> Result<Option<bool>, Error> {
+        self.text += commands.len() as u64;
+        let check = format!("(check-sat-using {})", self.tactic);
+        let verdict = self.context.run(&format!("(push) {commands} {check}"))?;
+        match verdict.trim() {
+            "sat" => Ok(Some(true)),
+            "unsat" => Ok(Some(false)),
+            "unknown" => Ok(None),
+            // A tactic that runs out of work reports that as an error.
+            other if other.contains("resource limit") || other.contains("canceled") => Ok(None),
+            _ => Err(Error::Answer(verdict)),
+        }
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
         let count = self.context.run("(pop) (get-info :rlimit)")?;
         let work = count.trim().strip_prefix("(:rlimit ").and_then(|rest| rest.strip_suffix(')'));
         self.work = work.and_then(|work| work.parse().ok()).ok_or(Error::Answer(count))?;
-        Ok(answer)
+        Ok(())
     }
 
     fn model(&mut self, terms: &Terms, inputs: &[u32]) -> Result<Model, Error> {

@@ -11,6 +11,7 @@ mod claim;
 mod emitter;
 mod fault;
 mod flags;
+pub(crate) mod lift;
 mod oracle;
 mod state;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use self::claim::{Case, Claim};
 pub use self::emitter::Emitter;
 pub use self::fault::{Counterexample, Failure, Fault, Touch};
 use self::oracle::Oracle;
+pub(crate) use self::state::Number;
 use crate::{Answer, Error};
 
 /// How far a proof got.

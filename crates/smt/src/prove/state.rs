@@ -6,13 +6,15 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use kopsc_elf::Target;
 use kopsc_isa::{AluOp, Cond, Size, Width};
 
+use super::lift::{Notes, Transfer};
 use crate::term::Node;
 use crate::{Term, Terms};
 
 /// A general register, by its number in the machine's encoding.
-pub(super) type Number = u8;
+pub(crate) type Number = u8;
 /// Each register that has a term so far.
 pub(super) type Registers = [Option<Term>; 32];
 
@@ -65,9 +67,34 @@ pub(super) struct State {
     pub conditions: Vec<Term>,
     /// The bytes of each word that was loaded, so that a copy needs no solver.
     loaded: HashMap<Term, Vec<Term>>,
+    /// Present while an instruction is [lifted](super::lift).
+    pub notes: Option<Notes>,
 }
 
 impl State {
+    pub fn lifting() -> Self {
+        Self { notes: Some(Notes::default()), ..Self::default() }
+    }
+
+    pub fn is_lifting(&self) -> bool {
+        self.notes.is_some()
+    }
+
+    /// The instruction has a meaning only where this holds. In an emit that must be plain to see.
+    pub fn demand(&mut self, condition: Term) -> Option<()> {
+        match condition {
+            Term::Const(value) => (value != 0).then_some(()),
+            _ => self.notes.as_mut().map(|notes| notes.demands.push(condition)),
+        }
+    }
+
+    /// A variable for the address that a relocation gives.
+    pub fn name_symbol(&mut self, target: Target, distance: i64) -> Option<Term> {
+        let term = self.terms.variable(64);
+        self.notes.as_mut()?.symbol = Some((term, target, distance));
+        Some(term)
+    }
+
     /// What a register held at the start.
     pub fn initial(&mut self, reg: Number) -> Term {
         *self.start.registers[usize::from(reg)].get_or_insert_with(|| self.terms.variable(64))
@@ -104,6 +131,11 @@ impl State {
 
     /// Zero-extends. Both machines are little-endian.
     pub fn load(&mut self, at: Location, size: Size) -> Term {
+        if let Some(notes) = &mut self.notes {
+            let (Location { root, offset }, value) = (at, self.terms.variable(size.bits()));
+            notes.transfers.push(Transfer { root, offset, size, value, is_write: false });
+            return value;
+        }
         self.effect.accesses.push(Access { at, size, is_write: false });
         let bytes: Vec<_> = at.bytes(size.bytes()).map(|at| self.byte(at)).collect();
         let word = self.terms.join(&bytes);
@@ -119,6 +151,10 @@ impl State {
     }
 
     pub fn store(&mut self, at: Location, size: Size, value: Term) {
+        if let Some(notes) = &mut self.notes {
+            let Location { root, offset } = at;
+            return notes.transfers.push(Transfer { root, offset, size, value, is_write: true });
+        }
         self.effect.accesses.push(Access { at, size, is_write: true });
         let known = self.loaded.get(&value);
         for (index, at) in at.bytes(size.bytes()).enumerate() {

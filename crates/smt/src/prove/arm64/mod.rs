@@ -1,23 +1,26 @@
-//! The meaning of the A64 instructions that emits use, after Arm's reference manual. All are in the
+//! The meaning of the A64 instructions that compiled code uses, after Arm's reference manual. All are in the
 //! baseline.
 
+mod lift;
+mod operand;
 #[cfg(test)]
 mod tests;
 
 use kopsc_isa::{AluOp, Size, UnaryOp, Width};
 use yaxpeax_arch::{Decoder, U8Reader};
-use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode, Operand, ShiftStyle, SizeCode};
+use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode, Operand};
 
+pub(super) use self::lift::lift;
+use self::operand::width_of;
 use super::Unmodelled;
 use super::flags::Flags;
-use super::state::{Location, Number, State};
+use super::state::{Number, State};
 use crate::Term;
 
-/// In a field that cannot name the stack pointer.
-const ZERO_REGISTER: u16 = 31;
+pub(super) const SP: Number = 31;
 
 pub(super) fn register_name(reg: Number) -> String {
-    if reg == 31 { "sp".into() } else { format!("x{reg}") }
+    if reg == SP { "sp".into() } else { format!("x{reg}") }
 }
 
 pub(super) fn run(state: &mut State, code: &[u8]) -> Result<(), Unmodelled> {
@@ -30,18 +33,24 @@ pub(super) fn run(state: &mut State, code: &[u8]) -> Result<(), Unmodelled> {
 }
 
 /// The classes of encoding that have a model, each as a mask and the bits under it.
-const CLASSES: [(u32, u32); 11] = [
+const CLASSES: [(u32, u32); 17] = [
     (0x1f80_0000, 0x1100_0000), // Sums with an immediate.
     (0x1e00_0000, 0x1200_0000), // Masks, wide moves, fields and `extr`.
     (0x1f20_0000, 0x0b00_0000), // Sums with a shifted register.
     (0x1f00_0000, 0x0a00_0000), // Logic with a shifted register.
     (0x3fe0_0800, 0x1a80_0000), // Selects.
-    (0x7fe0_fc00, 0x1ac0_2c00), // `rorv`.
+    (0x1fe0_0000, 0x0b20_0000), // Sums with an extended register.
+    (0x7fe0_f000, 0x1ac0_2000), // Shifts by a register.
+    (0x7fe0_f800, 0x1ac0_0800), // Quotients.
+    (0x7fe0_0000, 0x1b00_0000), // Products with a sum.
     (0x7fff_f000, 0x5ac0_0000), // Reversals.
     (0x3f00_0000, 0x3900_0000), // Memory at a scaled offset.
     (0x3f20_0c00, 0x3800_0000), // At an unscaled one.
-    (0x3f20_fc00, 0x3820_6800), // At a register.
+    (0x3f20_0400, 0x3800_0400), // With write-back.
+    (0x3f20_4c00, 0x3820_4800), // At a register.
     (0x7f80_0000, 0x2900_0000), // Pairs.
+    (0x7f80_0000, 0x2980_0000), // With write-back before,
+    (0x7f80_0000, 0x2880_0000), // or after.
 ];
 
 /// The decoder alone would give a meaning to some words that the manual reserves.
@@ -52,7 +61,9 @@ fn decode(word: u32) -> Option<Instruction> {
     let is_too_wide = word & 0x9e40_0000 == 0x1240_0000;
     let is_full =
         matches!(insn.operands[2], Operand::Immediate(u32::MAX) | Operand::Imm64(u64::MAX));
-    (has_class && !is_too_wide && !is_full).then_some(insn)
+    let is_far = word & 0x1fe0_0000 == 0x0b20_0000 && word >> 10 & 7 > 4;
+    let is_rotated_sum = word & 0x1fe0_0000 == 0x0bc0_0000;
+    (has_class && !is_too_wide && !is_full && !is_far && !is_rotated_sum).then_some(insn)
 }
 
 struct Machine<'a> {
@@ -67,25 +78,18 @@ impl Machine<'_> {
         let [first, second, third, _] = insn.operands;
         let size = || width_of(first).map(Width::size);
         match insn.opcode {
-            LDRB | LDURB => self.load(Size::B1, first, second),
-            LDRH | LDURH => self.load(Size::B2, first, second),
-            LDR | LDUR => self.load(size()?, first, second),
-            STRB | STURB => self.store(Size::B1, first, second),
-            STRH | STURH => self.store(Size::B2, first, second),
-            STR | STUR => self.store(size()?, first, second),
-            LDP if first != second => {
-                let (size, at) = (size()?, self.locate(third)?);
-                let values = [at, at.plus(size.bytes().into())].map(|at| self.state.load(at, size));
-                self.write(first, values[0]).and(self.write(second, values[1]))
-            }
-            STP => {
-                let (size, at) = (size()?, self.locate(third)?);
-                let (low, high) = (self.read(first)?, self.read(second)?);
-                self.state.store(at, size, low);
-                self.state.store(at.plus(size.bytes().into()), size, high);
-                Some(())
-            }
-            PRFM | PRFUM => self.locate(second).map(drop),
+            LDRB | LDURB => self.load(Size::B1, false, &[first], second),
+            LDRH | LDURH => self.load(Size::B2, false, &[first], second),
+            LDR | LDUR => self.load(size()?, false, &[first], second),
+            LDRSB | LDURSB => self.load(Size::B1, true, &[first], second),
+            LDRSH | LDURSH => self.load(Size::B2, true, &[first], second),
+            LDRSW | LDURSW => self.load(Size::B4, true, &[first], second),
+            STRB | STURB => self.store(Size::B1, &[first], second),
+            STRH | STURH => self.store(Size::B2, &[first], second),
+            STR | STUR => self.store(size()?, &[first], second),
+            LDP if first != second => self.load(size()?, false, &[first, second], third),
+            STP => self.store(size()?, &[first, second], third),
+            PRFM | PRFUM => self.locate(second, &[]).map(drop),
             _ => self.compute(insn, width_of(first)?).and_then(|value| self.write(first, value)),
         }
     }
@@ -121,11 +125,39 @@ impl Machine<'_> {
                 let count = self.read(last)?;
                 self.state.rotate_right(size, a, count)
             }
-            (CSEL | CSINC | CSINV, _) => {
+            (MADD | MSUB, _) => {
+                let (b, c) = (self.read(rm)?, self.read(last)?);
+                let product = self.state.terms.alu(AluOp::Mul, width, a, b);
+                let op = if insn.opcode == MADD { AluOp::Add } else { AluOp::Sub };
+                self.state.terms.alu(op, width, c, product)
+            }
+            (UDIV | SDIV | LSLV | LSRV | ASRV, _) => {
+                let op = match insn.opcode {
+                    UDIV => AluOp::Div,
+                    SDIV => AluOp::SDiv,
+                    LSLV => AluOp::Lsh,
+                    LSRV => AluOp::Rsh,
+                    _ => AluOp::Arsh,
+                };
+                let b = self.read(rm)?;
+                self.state.terms.alu(op, width, a, b)
+            }
+            (BFM, _) => {
+                let (Operand::Immediate(immr), Operand::Immediate(imms)) = (rm, last) else {
+                    return None;
+                };
+                let field = self.bitfield(false, width, a, immr, imms)?;
+                let mask = self.bitfield(false, width, Term::Const(u64::MAX), immr, imms)?;
+                let (old, outside) = (self.read(rd)?, self.invert(mask));
+                let kept = self.state.terms.wide(AluOp::And, old, outside);
+                self.state.terms.wide(AluOp::Or, kept, field)
+            }
+            (CSEL | CSINC | CSINV | CSNEG, _) => {
                 let b = self.read(rm)?;
                 let b = match insn.opcode {
                     CSINC => self.state.terms.wide(AluOp::Add, b, Term::ONE),
                     CSINV => self.invert(b),
+                    CSNEG => self.state.terms.wide(AluOp::Sub, Term::ZERO, b),
                     _ => b,
                 };
                 let holds = self.holds(last)?;
@@ -140,12 +172,13 @@ impl Machine<'_> {
 
     fn binary(&mut self, opcode: Opcode, size: Size, a: Term, b: Term) -> Option<Term> {
         use Opcode::*;
+        let b = if matches!(opcode, BIC | ORN | EON) { self.invert(b) } else { b };
         let op = match opcode {
             ADD | ADDS => AluOp::Add,
             SUB | SUBS => AluOp::Sub,
-            AND | ANDS => AluOp::And,
-            ORR => AluOp::Or,
-            EOR => AluOp::Xor,
+            AND | ANDS | BIC => AluOp::And,
+            ORR | ORN => AluOp::Or,
+            EOR | EON => AluOp::Xor,
             RORV => return Some(self.state.rotate_right(size, a, b)),
             _ => return None,
         };
@@ -198,78 +231,4 @@ impl Machine<'_> {
     fn invert(&mut self, a: Term) -> Term {
         self.state.terms.wide(AluOp::Xor, a, Term::Const(u64::MAX))
     }
-
-    fn load(&mut self, size: Size, rt: Operand, address: Operand) -> Option<()> {
-        let at = self.locate(address)?;
-        let value = self.state.load(at, size);
-        self.write(rt, value)
-    }
-
-    fn store(&mut self, size: Size, rt: Operand, address: Operand) -> Option<()> {
-        let (at, value) = (self.locate(address)?, self.read(rt)?);
-        self.state.store(at, size, value);
-        Some(())
-    }
-
-    fn locate(&mut self, address: Operand) -> Option<Location> {
-        let (base, offset) = match address {
-            Operand::RegPreIndex(base, offset, false) => (base, Term::signed(offset.into())),
-            Operand::RegRegOffset(base, index, SizeCode::X, ShiftStyle::LSL, 0) => {
-                (base, self.read(Operand::Register(SizeCode::X, index))?)
-            }
-            _ => return None,
-        };
-        let base = self.state.get(base as Number);
-        let address = self.state.terms.wide(AluOp::Add, base, offset);
-        Some(self.state.locate(address))
-    }
-
-    /// Above an operand's width, the bits are arbitrary.
-    fn read(&mut self, operand: Operand) -> Option<Term> {
-        Some(match operand {
-            Operand::Register(_, ZERO_REGISTER) => Term::ZERO,
-            Operand::Register(_, reg) | Operand::RegisterOrSP(_, reg) => {
-                self.state.get(reg as Number)
-            }
-            Operand::Immediate(value) => Term::Const(value.into()),
-            Operand::Imm64(value) => Term::Const(value),
-            Operand::ImmShift(value, shift) => Term::Const(u64::from(value) << shift),
-            Operand::RegShift(style, count, size, reg) => {
-                let op = match style {
-                    ShiftStyle::LSL => AluOp::Lsh,
-                    ShiftStyle::LSR => AluOp::Rsh,
-                    ShiftStyle::ASR => AluOp::Arsh,
-                    _ => return None,
-                };
-                let reg = Operand::Register(size, reg);
-                let (width, value) = (width_of(reg)?, self.read(reg)?);
-                match u32::from(count) {
-                    0 => value,
-                    count if count >= width.bits() => return None,
-                    count => self.state.terms.alu(op, width, value, Term::Const(count.into())),
-                }
-            }
-            _ => return None,
-        })
-    }
-
-    /// Nothing may move the stack pointer, even for a while.
-    fn write(&mut self, operand: Operand, value: Term) -> Option<()> {
-        match operand {
-            Operand::Register(_, ZERO_REGISTER) => {}
-            Operand::Register(_, reg) | Operand::RegisterOrSP(_, reg @ 0..31) => {
-                let value = self.state.terms.truncate(width_of(operand)?.size(), value);
-                self.state.set(reg as Number, value);
-            }
-            _ => return None,
-        }
-        Some(())
-    }
-}
-
-fn width_of(operand: Operand) -> Option<Width> {
-    let (Operand::Register(size, _) | Operand::RegisterOrSP(size, _)) = operand else {
-        return None;
-    };
-    Some(if size == SizeCode::X { Width::W64 } else { Width::W32 })
 }

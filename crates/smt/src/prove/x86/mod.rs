@@ -1,6 +1,8 @@
-//! The meaning of the x86-64 instructions that emits use, after Intel's manual. Where that leaves
+//! The meaning of the x86-64 instructions that compiled code uses, after Intel's manual. Where that leaves
 //! any flag undefined, all are. The direction flag is clear, as the C convention has it.
 
+mod divide;
+mod lift;
 mod operand;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
@@ -11,6 +13,7 @@ use iced_x86::{
 use kopsc_isa::{AluOp, Cond, Size, UnaryOp, Width};
 use kopsc_platform::{Cpu, Feature};
 
+pub(super) use self::lift::lift;
 use self::operand::size_of;
 use super::Unmodelled;
 use super::flags::Flags;
@@ -19,7 +22,7 @@ use crate::Term;
 
 const RAX: Number = 0;
 const RCX: Number = 1;
-const RSP: Number = 4;
+pub(super) const RSP: Number = 4;
 const RSI: Number = 6;
 const RDI: Number = 7;
 /// The most rounds of a `rep` that are followed.
@@ -50,7 +53,7 @@ struct Machine<'a> {
     state: &'a mut State,
     /// Absent while they are undefined.
     flags: Option<Flags>,
-    /// What is on the stack. Only `pop` reaches it, since no other access may go there.
+    /// What an emit has on the stack. Only `pop` reaches it, since no other access may go there.
     pushed: Vec<Term>,
 }
 
@@ -74,6 +77,9 @@ impl Machine<'_> {
             (Code::Push_r64, _) => self.read(insn, 0).map(|value| self.push(value)),
             (Code::Pop_r64, _) => self.pop(insn),
             (Code::Prefetcht0_m8, _) => Some(()),
+            (Code::Cdq, _) => self.spread_sign(Width::W32),
+            (Code::Cqo, _) => self.spread_sign(Width::W64),
+            _ if matches!(insn.mnemonic(), Mnemonic::Div | Mnemonic::Idiv) => self.divide(insn),
             _ => self.compute(insn, size_of(insn, 0)?),
         }
     }
@@ -101,6 +107,20 @@ impl Machine<'_> {
             Neg => {
                 let a = self.read(insn, 0)?;
                 self.arithmetic(AluOp::Sub, size, Term::ZERO, a)
+            }
+            Inc | Dec => {
+                let op = if insn.mnemonic() == Inc { AluOp::Add } else { AluOp::Sub };
+                let (a, before) = (self.read(insn, 0)?, self.flags);
+                let result = self.arithmetic(op, size, a, Term::ONE);
+                self.flags =
+                    before.zip(self.flags).map(|(old, new)| Flags { carry: old.carry, ..new });
+                result
+            }
+            Imul if insn.op_count() > 1 => {
+                let last = insn.op_count() - 1;
+                let (a, b) = (self.read(insn, last - 1)?, self.read(insn, last)?);
+                self.flags = None;
+                self.state.terms.wide(AluOp::Mul, a, b)
             }
             Add => self.binary(insn, AluOp::Add, size)?,
             Sub => self.binary(insn, AluOp::Sub, size)?,

@@ -36,8 +36,8 @@ impl Machine<'_> {
         }
     }
 
-    /// Four bytes clear the rest of a register, and fewer keep it. Only `push` and `pop` may move
-    /// the stack pointer.
+    /// Four bytes clear the rest of a register, and fewer keep it. In an emit, only `push` and
+    /// `pop` may move the stack pointer.
     pub(super) fn write(&mut self, insn: &Instruction, operand: u32, value: Term) -> Option<()> {
         let size = size_of(insn, operand)?;
         if insn.op_kind(operand) == OpKind::Memory {
@@ -45,7 +45,8 @@ impl Machine<'_> {
             self.state.store(at, size, value);
             return Some(());
         }
-        let reg = number(insn.op_register(operand)).filter(|&reg| reg != RSP)?;
+        let reg = number(insn.op_register(operand))?;
+        (reg != RSP || self.state.is_lifting()).then_some(())?;
         let mut value = self.state.terms.truncate(size, value);
         if size < Size::B4 {
             let (old, above) = (self.state.get(reg), Term::Const(!size.truncate(u64::MAX)));
@@ -56,8 +57,11 @@ impl Machine<'_> {
         Some(())
     }
 
-    /// The address of the memory operand, if it is made of 64-bit registers.
+    /// The address of the memory operand, if it is made of 64-bit registers or is relocated.
     pub(super) fn address(&mut self, insn: &Instruction) -> Option<Term> {
+        if insn.memory_base() == Register::RIP {
+            return Some(self.state.notes.as_ref()?.symbol?.0);
+        }
         let [base, index] = [insn.memory_base(), insn.memory_index()].map(|reg| match reg {
             Register::None => Some(Term::ZERO),
             _ => number(reg).filter(|_| reg.is_gpr64()).map(|reg| self.state.get(reg)),
@@ -83,13 +87,19 @@ impl Machine<'_> {
     }
 
     pub(super) fn push(&mut self, value: Term) {
-        self.advance(RSP, -8);
-        self.pushed.push(value);
+        let at = self.advance(RSP, -8).plus(-8);
+        match self.state.is_lifting() {
+            true => self.state.store(at, Size::B8, value),
+            false => self.pushed.push(value),
+        }
     }
 
     pub(super) fn pop(&mut self, insn: &Instruction) -> Option<()> {
-        let value = self.pushed.pop()?;
-        self.advance(RSP, 8);
+        let at = self.advance(RSP, 8);
+        let value = match self.state.is_lifting() {
+            true => self.state.load(at, Size::B8),
+            false => self.pushed.pop()?,
+        };
         self.write(insn, 0, value)
     }
 }
