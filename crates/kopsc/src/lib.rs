@@ -15,6 +15,7 @@
 mod as_linux;
 mod compile;
 mod cpu;
+pub mod equivalence;
 mod header;
 mod input;
 pub mod inspect;

@@ -14,31 +14,33 @@ use crate::Verified;
 pub struct Unrunnable {
     program: String,
     place: Option<String>,
-    lacking: Lacking,
+    pub(crate) lacking: Lacking,
 }
 
 impl Verified<'_> {
     /// Whether the user-space runtime has every context, call and struct of the kernel that the
     /// native code of these programs can reach. It names the maps that it lacks when it loads that.
     pub fn fit_for_user_space(&self) -> Result<(), Box<Unrunnable>> {
-        for proof in &self.programs {
-            let program = proof.program();
-            let mut reached =
-                proof.code().insns().ids().filter(|&at| proof.facts().insns[at].reached);
-            let place = |at: InsnId| match program.sources.source(at) {
-                Some(source) => format!("{}:{}", source.file, source.line),
-                None => format!("instruction {at}"),
-            };
-            let first = match Framing::of(proof.hook()) {
-                Some(_) => reached.find_map(|at| Some((lacking(proof, at)?, Some(place(at))))),
-                None => Some((Lacking::Section(program.section.clone()), None)),
-            };
-            if let Some((lacking, place)) = first {
-                return Err(Unrunnable { program: program.name.clone(), place, lacking }.into());
-            }
-        }
-        Ok(())
+        self.programs.iter().try_for_each(check)
     }
+}
+
+/// The same for one program.
+pub(crate) fn check(proof: &kopsc_verifier::Verified) -> Result<(), Box<Unrunnable>> {
+    let program = proof.program();
+    let mut reached = proof.code().insns().ids().filter(|&at| proof.facts().insns[at].reached);
+    let place = |at: InsnId| match program.sources.source(at) {
+        Some(source) => format!("{}:{}", source.file, source.line),
+        None => format!("instruction {at}"),
+    };
+    let first = match Framing::of(proof.hook()) {
+        Some(_) => reached.find_map(|at| Some((lacking(proof, at)?, Some(place(at))))),
+        None => Some((Lacking::Section(program.section.clone()), None)),
+    };
+    if let Some((lacking, place)) = first {
+        return Err(Unrunnable { program: program.name.clone(), place, lacking }.into());
+    }
+    Ok(())
 }
 
 /// A map of sockets that a call may be given: its `only` map, or else any that the program names.

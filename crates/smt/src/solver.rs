@@ -46,6 +46,11 @@ impl Solver {
         Ok(Self { tactic: "(then simplify bit-blast aig sat)", ..Self::new()? })
     }
 
+    /// One for questions that are mostly gates. Z3's `aig` would not stop at the limit.
+    pub(crate) fn for_circuits() -> Result<Self, Error> {
+        Ok(Self { tactic: "(then simplify propagate-values bit-blast sat)", ..Self::new()? })
+    }
+
     /// The work of all questions so far. Z3 does not count reading them, so their bytes are added.
     pub fn work(&self) -> u64 {
         self.work + self.text

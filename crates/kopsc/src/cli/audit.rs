@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
+use kopsc::equivalence::Equivalence;
 use kopsc::printable;
 use kopsc_audit::{Audited, Refusal, Violation};
 use kopsc_elf::CodeClaims;
 use serde::Serialize;
 
 use super::common::{Format, Outcome};
+use super::equivalence::{self, AgainstArgs};
 use super::verdicts;
 
 #[derive(Debug, clap::Args)]
@@ -22,6 +24,9 @@ pub struct Args {
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+
+    #[command(flatten)]
+    against: AgainstArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
@@ -32,18 +37,26 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         Err(Refusal::Violation(violation)) => Err(violation),
         Err(Refusal::Unreadable(error)) => return Err(error).context(path),
     };
+    let equivalence = audited.as_ref().map_or(Ok(None), |it| args.against.compare(&bytes, it))?;
+    let verdict = match &equivalence {
+        _ if audited.is_err() => "failed",
+        Some(it) if it.is_refuted() => "failed",
+        Some(it) if !it.is_complete() => "inconclusive",
+        _ => "passed",
+    };
     let report = Report {
         version: 1,
         path,
-        verdict: if audited.is_ok() { "passed" } else { "failed" },
+        verdict,
         violation: audited.as_ref().err(),
         module: audited.as_ref().ok().map(Module::new),
+        equivalence,
     };
     match args.format {
         Format::Human => report.print(&mut io::stdout().lock())?,
         Format::Json => verdicts::print_document(&report)?,
     }
-    Ok(if audited.is_ok() { Outcome::Fine } else { Outcome::Refused })
+    Ok(if verdict == "passed" { Outcome::Fine } else { Outcome::Refused })
 }
 
 #[derive(Serialize)]
@@ -53,6 +66,7 @@ struct Report<'a> {
     verdict: &'static str,
     violation: Option<&'a Violation>,
     module: Option<Module<'a>>,
+    equivalence: Option<Equivalence>,
 }
 
 /// What is known of a module that has passed.
@@ -162,6 +176,7 @@ impl<'a> Module<'a> {
 impl Report<'_> {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         self.module.iter().try_for_each(|module| module.print(out))?;
+        self.equivalence.iter().try_for_each(|it| equivalence::print(it, out))?;
         if let Some(violation) = self.violation {
             writeln!(out, "error: {}", printable(&violation.to_string()))?;
         }

@@ -11,6 +11,7 @@ mod config;
 pub mod diff;
 pub mod dump;
 mod dumps;
+pub mod equivalence;
 pub mod explain;
 pub mod header;
 mod inputs;

@@ -2,7 +2,8 @@
 
 use goblin::elf::header::{EM_AARCH64, EM_BPF, EM_X86_64};
 use goblin::elf::{Elf, Sym};
-use kopsc_elf::{LISTING_SECTION, Module, NotAModule};
+use kopsc_elf::{LISTING_SECTION, Module, NotAModule, Origin};
+use kopsc_isa::InsnId;
 use kopsc_platform::Arch;
 
 use super::dump::Fidelity;
@@ -44,6 +45,19 @@ impl Dump {
         }
         Ok(dump)
     }
+}
+
+/// The level and the origins that a module's listing gives, if it has one. Nothing checks them.
+pub(crate) fn hints(
+    bytes: &[u8],
+    text_bytes: usize,
+) -> Result<(Option<u8>, Vec<Origin>), InspectError> {
+    let elf = Elf::parse(bytes).map_err(|error| InspectError::Damaged(error.to_string()))?;
+    let json = File { elf, bytes }.contents(LISTING_SECTION)?;
+    let listing =
+        json.map(|json| Listing::parse(json, text_bytes)).transpose()?.unwrap_or_default();
+    let origin = |(offset, insn): (u32, Option<u32>)| Origin { offset, insn: insn.map(InsnId) };
+    Ok((listing.level, listing.origins.into_iter().map(origin).collect()))
 }
 
 pub(super) struct File<'a> {

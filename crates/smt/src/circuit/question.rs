@@ -9,8 +9,8 @@ use foldhash::HashMap;
 
 use super::{Atom, Bit, Circuit, Form, Node};
 
-/// The most nodes of one question.
-const MAX_NODES: usize = 60_000;
+/// Roughly the most gates of one question. Z3 counts little of the work of making them.
+const MAX_GATES: usize = 50_000;
 
 /// Why a node is in a question.
 const LEFT: u8 = 1;
@@ -82,7 +82,7 @@ impl Circuit {
         pairs: &[(Bit, Bit)],
         reach: Reach,
     ) -> Option<(Vec<(usize, bool)>, HashMap<u32, usize>)> {
-        let mut open = BTreeMap::<usize, u8>::new();
+        let (mut open, mut gates) = (BTreeMap::<usize, u8>::new(), 0);
         let add = |open: &mut BTreeMap<_, _>, bit: Bit, why| {
             *open.entry(bit.node()).or_default() |= why;
         };
@@ -115,16 +115,27 @@ impl Circuit {
                     let passed: &mut u8 = passed.entry(atom).or_default();
                     if std::mem::replace(passed, *passed | why) & why != why {
                         let operands = self.operands(atom, width);
+                        gates += self.gates_of(atom, width);
                         operands.into_iter().for_each(|bit| add(&mut open, bit, why));
                     }
                 }
                 _ => is_spelled = false,
             }
             nodes.push((node, is_spelled));
-            (nodes.len() + open.len() <= MAX_NODES).then_some(())?;
+            (nodes.len() + open.len() + gates <= MAX_GATES).then_some(())?;
         }
         nodes.reverse();
         Some((nodes, widths))
+    }
+
+    fn gates_of(&self, atom: u32, width: usize) -> usize {
+        // Each run of ones in a factor takes about two additions.
+        let adders = |term: &(Bit, u64)| ((term.1 ^ term.1 << 1) << (64 - width)).count_ones();
+        match &self.atoms[atom as usize] {
+            Atom::Sum(form) => 2 * form.terms.iter().map(adders).sum::<u32>() as usize,
+            Atom::Product(_) => 2 * width * width,
+            Atom::Quotient(..) => 5 * 64 * 64,
+        }
     }
 
     /// What the low bits of an atom depend on.

@@ -200,6 +200,12 @@ impl Circuit {
         if let Some(word) = self.sums.words.get(form) {
             return *word;
         }
+        // Where a long sum is cut off must not depend on when its constants are added.
+        if form.terms.len() > MAX_TERMS && form.constant != 0 {
+            let mut draft = Draft { constant: form.constant, ..Draft::default() };
+            draft.add_bits(&self.bits_of(&Form { constant: 0, ..form.clone() }), 1);
+            return self.bits_of(&draft.finish(64));
+        }
         let mut word = constant(form.constant);
         word[plain..].fill(Bit::ZERO);
         for &(bit, factor) in form.terms.iter() {

@@ -102,7 +102,7 @@ fn random_expressions_keep_their_values() {
 /// With the inputs assumed to be one sample, Z3 must find that sample's result, and no other.
 #[test]
 fn a_question_means_what_its_circuit_does() {
-    let mut solver = Solver::for_proofs().unwrap();
+    let (mut solver, mut asked) = (Solver::for_circuits().unwrap(), 0);
     for seed in 0..60 {
         let (mut circuit, mut random) = (Circuit::new(), Rng::with_seed(seed));
         let mut values = Vec::from_iter((0..2).map(|_| input(&mut circuit, &mut random)));
@@ -116,10 +116,12 @@ fn a_question_means_what_its_circuit_does() {
         let (word, samples) = values[5];
         for error in [0, 1 << random.u32(..64)] {
             let pairs = Vec::from_iter(word.into_iter().zip(constant(samples[0] ^ error)));
-            let question = circuit.question(&pairs, Reach::All).unwrap();
+            let Some(question) = circuit.question(&pairs, Reach::All) else { continue };
+            asked += 1;
             assert_eq!(solver.has_model(&question).unwrap(), Some(error != 0), "seed {seed}");
         }
     }
+    assert!(asked > 100, "{asked}");
 }
 
 #[test]

@@ -60,7 +60,8 @@ pub struct Pair<'a> {
 }
 
 /// What kind of thing stood in the way of a proof.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Cause {
     /// The bytecode uses something that has no model.
     Unsupported,

@@ -52,7 +52,7 @@ impl Oracle {
         }
         let solver = match &mut self.solver {
             Some(solver) => solver,
-            none => none.insert(Solver::for_proofs()?),
+            none => none.insert(Solver::for_circuits()?),
         };
         let answer = solver.has_model(&question)?;
         self.questions += 1;
