@@ -132,7 +132,7 @@ impl Circuit {
         draft.finish(64)
     }
 
-    fn form(&self, parts: &[(&Word, u64)], bits: usize) -> (Form, Vec<Bit>) {
+    fn form(&mut self, parts: &[(&Word, u64)], bits: usize) -> (Form, Vec<Bit>) {
         let mut draft = Draft::default();
         parts.iter().for_each(|&(word, factor)| draft.add_bits(&word[..bits], factor));
         let plain = draft.finish(bits);
@@ -141,7 +141,14 @@ impl Circuit {
         }
         let mut draft = Draft::default();
         parts.iter().for_each(|&(word, factor)| self.expand(&mut draft, word, factor, bits));
-        (draft.finish(bits), draft.premises)
+        let mut form = draft.finish(bits);
+        // Where a long sum is cut off must not depend on when its constants are added.
+        if form.terms.len() > MAX_TERMS {
+            let mut short = Draft { constant: form.constant, ..Draft::default() };
+            short.add_bits(&self.bits_of(&Form { constant: 0, ..form }), 1);
+            form = short.finish(bits);
+        }
+        (form, draft.premises)
     }
 
     /// Adds the low bits of a word: as a form if from some place up they are those of a sum.
@@ -199,12 +206,6 @@ impl Circuit {
         let plain = form.plain_bits();
         if let Some(word) = self.sums.words.get(form) {
             return *word;
-        }
-        // Where a long sum is cut off must not depend on when its constants are added.
-        if form.terms.len() > MAX_TERMS && form.constant != 0 {
-            let mut draft = Draft { constant: form.constant, ..Draft::default() };
-            draft.add_bits(&self.bits_of(&Form { constant: 0, ..form.clone() }), 1);
-            return self.bits_of(&draft.finish(64));
         }
         let mut word = constant(form.constant);
         word[plain..].fill(Bit::ZERO);

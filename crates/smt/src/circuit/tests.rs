@@ -125,6 +125,20 @@ fn a_question_means_what_its_circuit_does() {
 }
 
 #[test]
+fn long_sums_do_not_depend_on_when_constants_are_added() {
+    let (mut circuit, mut expected) = (Circuit::new(), [200u64 * 7; 64]);
+    let (mut early, mut late) = (constant(200 * 7), constant(0));
+    for _ in 0..200 {
+        let x = circuit.word(32);
+        expected.iter_mut().zip(circuit.sampled(&x)).for_each(|(sum, x)| *sum += x);
+        let mut add = |a, b| circuit.alu(AluOp::Add, Width::W64, &a, &b);
+        let part = add(late, x);
+        (early, late) = (add(early, x), add(part, constant(7)));
+    }
+    assert_eq!((early, circuit.sampled(&late)), (late, expected));
+}
+
+#[test]
 fn sums_do_not_depend_on_their_spelling() {
     let mut circuit = Circuit::new();
     let (x, y) = (circuit.word(64), circuit.word(64));

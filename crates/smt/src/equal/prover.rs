@@ -237,7 +237,10 @@ impl<'a> Prover<'a> {
         match self.oracle.are_equal(&self.circuit, pairs, &reaches)? {
             Some(true) => Ok(()),
             Some(false) => mismatch(what()),
-            None => Err(Stop::Failed(Cause::Budget, format!("Z3 cannot tell whether {}", what()))),
+            None => Err(Stop::Failed(
+                Cause::Budget,
+                format!("{}, which is too hard for Z3 to decide", what()),
+            )),
         }
     }
 

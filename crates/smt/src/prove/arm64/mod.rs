@@ -33,12 +33,13 @@ pub(super) fn run(state: &mut State, code: &[u8]) -> Result<(), Unmodelled> {
 }
 
 /// The classes of encoding that have a model, each as a mask and the bits under it.
-const CLASSES: [(u32, u32); 17] = [
+const CLASSES: [(u32, u32); 18] = [
     (0x1f80_0000, 0x1100_0000), // Sums with an immediate.
     (0x1e00_0000, 0x1200_0000), // Masks, wide moves, fields and `extr`.
     (0x1f20_0000, 0x0b00_0000), // Sums with a shifted register.
     (0x1f00_0000, 0x0a00_0000), // Logic with a shifted register.
     (0x3fe0_0800, 0x1a80_0000), // Selects.
+    (0x3fe0_0410, 0x3a40_0000), // Conditional comparisons.
     (0x1fe0_0000, 0x0b20_0000), // Sums with an extended register.
     (0x7fe0_f000, 0x1ac0_2000), // Shifts by a register.
     (0x7fe0_f800, 0x1ac0_0800), // Quotients.
@@ -89,6 +90,7 @@ impl Machine<'_> {
             STR | STUR => self.store(size()?, &[first], second),
             LDP if first != second => self.load(size()?, false, &[first, second], third),
             STP => self.store(size()?, &[first, second], third),
+            CCMP | CCMN => self.compare_if(insn, size()?),
             PRFM | PRFUM => self.locate(second, &[]).map(drop),
             _ => self.compute(insn, width_of(first)?).and_then(|value| self.write(first, value)),
         }
@@ -193,6 +195,25 @@ impl Machine<'_> {
         let carry = if opcode == SUBS { flags.carry } else { self.state.terms.not(flags.carry) };
         self.flags = Some(Flags { carry, ..flags });
         Some(result)
+    }
+
+    /// Where the condition fails, the flags are those of the immediate.
+    fn compare_if(&mut self, insn: Instruction, size: Size) -> Option<()> {
+        let [rn, rm, Operand::Immediate(nzcv), condition] = insn.operands else { return None };
+        let (holds, a, b) = (self.holds(condition)?, self.read(rn)?, self.read(rm)?);
+        let opcode = if insn.opcode == Opcode::CCMP { Opcode::SUBS } else { Opcode::ADDS };
+        let new = self.binary(opcode, size, a, b).and(self.flags)?;
+        let parts = [
+            (new.carry, !nzcv >> 1),
+            (new.zero, nzcv >> 2),
+            (new.sign, nzcv >> 3),
+            (new.overflow, nzcv),
+        ];
+        let [carry, zero, sign, overflow] = parts.map(|(flag, bits)| {
+            self.state.terms.select(holds, flag, Term::Const((bits & 1).into()))
+        });
+        self.flags = Some(Flags { carry, zero, sign, overflow });
+        Some(())
     }
 
     /// Bits `immr` to `imms` go to the bottom. Or if `imms` is the lesser, those up to it go to

@@ -18,7 +18,7 @@ const RECORD: usize = WINDOW_AT + WINDOW;
 const FIRST: usize = 16;
 /// The model's carry is the inverse of the first.
 const FLAG_BITS: [u32; 4] = [29, 30, 31, 28];
-const TRIALS: usize = 5000;
+const TRIALS: usize = 8000;
 
 fn record(snapshot: &Snapshot) -> Vec<u8> {
     let flags =
@@ -39,7 +39,24 @@ fn around(word: u32) -> Vec<u32> {
     before.chain([word]).chain(pairs(0xa900_03e0)).chain(after).collect()
 }
 
-/// The words of all emits, by their opcode.
+/// One of each class that only whole functions have: `madd`, `udiv`, `lslv`, `add` of an extended
+/// register, `ccmp`, `ldrsb`, `ldursh`, `ldr` with write-back and at a scaled index, `stp` and `ldp`
+/// with write-back.
+const OTHERS: [u32; 11] = [
+    0x9b02_0c20,
+    0x9ac2_0820,
+    0x9ac2_2020,
+    0x8b22_c820,
+    0xfa42_1020,
+    0x3980_0420,
+    0x7880_1020,
+    0xf840_8420,
+    0xb862_5820,
+    0xa9bf_0440,
+    0xa8c1_0440,
+];
+
+/// Those, and the words of all emits, by their opcode.
 fn emitted() -> Vec<Vec<u32>> {
     let mut words = BTreeMap::<_, BTreeSet<u32>>::new();
     for sample in Idiom::ALL.into_iter().flat_map(Idiom::samples) {
@@ -48,7 +65,7 @@ fn emitted() -> Vec<Vec<u32>> {
             words.entry(decode(word).unwrap().opcode.to_string()).or_default().insert(word);
         }
     }
-    words.into_values().map(Vec::from_iter).collect()
+    words.into_values().map(Vec::from_iter).chain(OTHERS.map(|word| vec![word])).collect()
 }
 
 #[test]
@@ -81,5 +98,5 @@ fn the_model_agrees_with_qemu() {
         assert!(actual == record(expected), "`{insn}` from {start:x?}");
     }
     let opcodes: BTreeSet<_> = trials.iter().map(|trial| trial.0.opcode.to_string()).collect();
-    assert_eq!(opcodes.len(), 36, "{opcodes:?}");
+    assert_eq!(opcodes.len(), 56, "{opcodes:?}");
 }

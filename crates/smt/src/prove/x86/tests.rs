@@ -26,6 +26,7 @@ fn candidate(random: &mut fastrand::Rng) -> Vec<u8> {
         4 => bytes = vec![0xc4, random.u8(..) & 0xe0 | 2, random.u8(..) & !4, 0xf7],
         5 if random.bool() => bytes = vec![0xc4, 0xe3, random.u8(..) & 0x80 | 0x7b, 0xf0],
         5 if random.bool() => bytes = vec![0xf3, 0x48, [0xa5, 0xab][random.usize(..2)]],
+        6 if random.u32(..4) == 0 => bytes.extend([0xf7, 0xf0 + random.u8(..16)]),
         _ => {}
     }
     bytes.extend((0..12).map(|_| random.u8(..)));
@@ -91,6 +92,9 @@ fn the_model_agrees_with_this_processor() {
         let code = [&[PUSH_RBX], &bytes[..insn.len()]].concat();
         let mut start = Snapshot::random(&mut random, 16, address);
         start.registers[usize::from(RSP)] = address;
+        if matches!(insn.mnemonic(), Mnemonic::Div | Mnemonic::Idiv) {
+            start.registers[2] = random.u64(..2).wrapping_neg();
+        }
         let Some(expected) = start.after(address, |state, flags| {
             let mut machine = Machine { state, flags, pushed: Vec::new() };
             machine.run(&code, &[cpu]).ok().map(|()| machine.flags)
@@ -105,5 +109,5 @@ fn the_model_agrees_with_this_processor() {
     }
     let optional = [(Feature::Bmi1, 1), (Feature::Bmi2, 4), (Feature::Movbe, 1)];
     let optional: usize = optional.iter().filter(|row| cpu.has(row.0)).map(|row| row.1).sum();
-    assert_eq!(tried.values().filter(|&&count| count >= 5).count(), 54 + optional, "{tried:?}");
+    assert_eq!(tried.values().filter(|&&count| count >= 5).count(), 61 + optional, "{tried:?}");
 }

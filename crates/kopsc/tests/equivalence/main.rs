@@ -1,0 +1,115 @@
+//! `kopsc audit --against`: what is proven, what is only tested, and that damage is never proven.
+
+mod command;
+mod damage;
+mod engines;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use goblin::elf::Elf;
+use kopsc::equivalence::{self, Cause, Equivalence, Standing};
+use kopsc::{Arch, Cpu, Emit, Level, Object, Options};
+use kopsc_audit::audit_module;
+use kopsc_platform::Profile;
+
+const TARGETS: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures").join(name)
+}
+
+/// A `;` parts instructions.
+fn assemble(text: &str) -> Object {
+    Object::from_text("prog", &text.replace(';', "\n")).unwrap()
+}
+
+fn compile_with(object: &Object, options: &Options) -> Vec<u8> {
+    let (verified, profile) =
+        (kopsc::verify(object).unwrap(), Profile::built_in(options.cpu.arch()));
+    kopsc::compile(&verified, "prog", options, &profile, Emit::Ko).unwrap()
+}
+
+fn compile(object: &Object, arch: Arch, level: Level) -> Vec<u8> {
+    compile_with(object, &Options::new(Cpu::baseline(arch), level))
+}
+
+fn prove(module: &[u8], object: &Object) -> Equivalence {
+    let (audited, verified) = (audit_module(module).unwrap(), kopsc::verify(object).unwrap());
+    equivalence::prove(module, &audited, &verified).unwrap()
+}
+
+/// Where a module's file has its code.
+fn text(module: &[u8]) -> Range<usize> {
+    let elf = Elf::parse(module).unwrap();
+    let mut headers = elf.section_headers.iter();
+    let header = headers.find(|header| elf.shdr_strtab.get_at(header.sh_name) == Some(".text"));
+    header.unwrap().file_range().unwrap()
+}
+
+#[test]
+fn direct_code_is_proven_with_any_cpu_and_idioms() {
+    for name in ["equivalence/shapes.c", "equivalence/maps.c", "einsn/idioms.c"] {
+        let object = kopsc::read_object(&fixture(name)).unwrap();
+        for arch in TARGETS {
+            for (cpu, idioms) in
+                [(Cpu::baseline(arch), "auto"), (Cpu::all(arch).last().unwrap(), "all")]
+            {
+                let mut options = Options::new(cpu, Level::Direct);
+                options.einsn = idioms.parse().unwrap();
+                let functions = prove(&compile_with(&object, &options), &object).functions;
+                assert!(functions.len() >= object.programs.len());
+                for function in functions {
+                    let is_atomic = ["atomic", "unrunnable"].contains(&&*function.name);
+                    let cause = function.obstacle.as_ref().map(|obstacle| obstacle.cause);
+                    let context = format!("{name}, {arch}, {idioms}: {function:?}");
+                    assert_eq!(cause, is_atomic.then_some(Cause::Unsupported), "{context}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn optimised_code_with_few_paths_is_proven() {
+    let mut object = kopsc::read_object(&fixture("equivalence/shapes.c")).unwrap();
+    object.programs.retain(|program| ["table", "spills"].contains(&&*program.name));
+    for arch in TARGETS {
+        let functions = prove(&compile(&object, arch, Level::Optimised), &object).functions;
+        assert_eq!(functions[0].verdict, Standing::Proven, "{arch}: {functions:?}");
+    }
+}
+
+/// Each row is a program, and one that differs from it in a way that few inputs show.
+#[test]
+fn the_code_of_a_near_twin_is_not_proven() {
+    let packet = "ldxw %r2, [%r1+4]; ldxw %r1, [%r1+0]; mov %r3, %r1; add %r3, 32; mov %r0, 1; jgt %r3, %r2, out";
+    let twins = [
+        ("ldxw %r3, [%r1+0]; jne %r3, @, out; mov %r0, 2", ["0x12345678", "0x12345679"]),
+        ("ldxdw %r3, [%r1+0]; @ %r3, 77, out; mov %r0, 2", ["jgt", "jge"]),
+        ("mov %r3, 0; again:; add %r3, 1; jlt %r3, @, again; stxdw [%r1+0], %r3", ["5000", "5001"]),
+        // The load sees the store only if the index is 0.
+        (
+            "ldxb %r3, [%r1+9]; and %r3, 7; add %r3, %r1; @; stxb [%r1+20], %r4",
+            ["stb [%r3+0], 5; ldxb %r4, [%r1+0]", "ldxb %r4, [%r1+0]; stb [%r3+0], 5"],
+        ),
+        (
+            "ldxb %r3, [%r1+9]; and %r3, 7; add %r3, %r1; @",
+            ["stb [%r3+0], 5; stb [%r1+0], 6", "stb [%r1+0], 6; stb [%r3+0], 5"],
+        ),
+        ("call get_prandom_u32; @; mov %r0, 2", ["call get_prandom_u32", "mov %r0, 0"]),
+    ];
+    for (body, holes) in twins {
+        let [own, twin] =
+            holes.map(|it| assemble(&format!("{packet}; {}; out:; exit", body.replace('@', it))));
+        for arch in TARGETS {
+            for level in [Level::Direct, Level::Optimised] {
+                let module = compile(&own, arch, level);
+                let is_proven =
+                    |object| prove(&module, object).functions[0].verdict == Standing::Proven;
+                assert!(is_proven(&own) || level != Level::Direct, "{arch}: {body}");
+                assert!(!is_proven(&twin), "{arch}, {level:?}: {body}");
+            }
+        }
+    }
+}
