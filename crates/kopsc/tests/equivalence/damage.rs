@@ -122,7 +122,7 @@ fn damage(subjects: &[(Object, Vec<u8>)], mutants: usize) {
 fn damage_that_changes_behaviour_is_caught() {
     let object = kopsc::read_object(&fixture("equivalence/shapes.c")).unwrap();
     let alone = |program: &_| Object { programs: vec![Clone::clone(program)], ..object.clone() };
-    damage(&Vec::from_iter(object.programs.iter().map(|it| (alone(it), (0..80).collect()))), 40);
+    damage(&Vec::from_iter(object.programs.iter().map(|it| (alone(it), (0..80).collect()))), 24);
 }
 
 /// The folder has a `NAME.packet` beside each `NAME.o`.

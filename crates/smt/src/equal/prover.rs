@@ -320,10 +320,11 @@ impl<'a> Prover<'a> {
             Stop::Solver(error) => return Err(error),
             Stop::Failed(cause, message) => (cause, message),
         };
-        match (cause != Cause::Budget).then(|| self.never(Bit::ONE)) {
-            Some(Ok(true)) => return Ok(None),
-            Some(Err(Stop::Solver(error))) => return Err(error),
-            _ => {}
+        let (absurd, reaches) = ([(Bit::ONE, Bit::ZERO)], [Reach::Assumptions]);
+        if cause != Cause::Budget
+            && self.oracle.are_equal(&self.circuit, absurd, &reaches)? == Some(true)
+        {
+            return Ok(None);
         }
         let offset = path.machine.at as u32;
         let insn = origin(self.task.pair.native, offset);

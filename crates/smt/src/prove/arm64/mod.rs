@@ -56,15 +56,17 @@ const CLASSES: [(u32, u32); 18] = [
 
 /// The decoder alone would give a meaning to some words that the manual reserves.
 fn decode(word: u32) -> Option<Instruction> {
-    let insn = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes())).ok()?;
+    let mut insn = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes())).ok()?;
     let has_class = CLASSES.iter().any(|&(mask, bits)| word & mask == bits);
     // An instruction of 32 bits has an immediate for 64, or a mask is all ones.
     let is_too_wide = word & 0x9e40_0000 == 0x1240_0000;
     let is_full =
         matches!(insn.operands[2], Operand::Immediate(u32::MAX) | Operand::Imm64(u64::MAX));
-    let is_far = word & 0x1fe0_0000 == 0x0b20_0000 && word >> 10 & 7 > 4;
+    if word & 0x1fe0_0000 == 0x0b20_0000 {
+        insn.operands[2] = operand::extended(word)?;
+    }
     let is_rotated_sum = word & 0x1fe0_0000 == 0x0bc0_0000;
-    (has_class && !is_too_wide && !is_full && !is_far && !is_rotated_sum).then_some(insn)
+    (has_class && !is_too_wide && !is_full && !is_rotated_sum).then_some(insn)
 }
 
 struct Machine<'a> {

@@ -17,6 +17,14 @@ pub(super) fn width_of(operand: Operand) -> Option<Width> {
     Some(if size == SizeCode::X { Width::W64 } else { Width::W32 })
 }
 
+/// The last operand of a sum with an extended register. The decoder takes some of these for shifts.
+pub(super) fn extended(word: u32) -> Option<Operand> {
+    use ShiftStyle::*;
+    let style = [UXTB, UXTH, UXTW, UXTX, SXTB, SXTH, SXTW, SXTX][word as usize >> 13 & 7];
+    let (count, reg) = ((word >> 10) as u8 & 7, (word >> 16) as u16 & 31);
+    (count <= 4).then_some(Operand::RegShift(style, count, SizeCode::X, reg))
+}
+
 fn extension(style: ShiftStyle) -> Option<UnaryOp> {
     let signed = |size| UnaryOp::SignExtend(size, Width::W64);
     Some(match style {
