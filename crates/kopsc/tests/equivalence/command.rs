@@ -44,14 +44,14 @@ fn each_proven_function_is_named() {
 
 #[test]
 fn what_has_no_model_is_tested_and_never_called_proven() {
-    let module = module("equivalence/maps.c", "atomic", HOST, Level::Direct);
-    let (status, verdict, function) = audit_json(&module, "equivalence/maps.c", "atomic");
+    let module = module("equivalence/maps.c", "exchange", HOST, Level::Direct);
+    let (status, verdict, function) = audit_json(&module, "equivalence/maps.c", "exchange");
     assert_eq!((status, verdict, &function["verdict"]), (0, json!("passed"), &json!("tested")));
     assert_eq!(function["obstacle"]["cause"], "unsupported");
     assert_eq!(function["test"]["reached"], function["test"]["instructions"]);
-    let out = audit(&module, "equivalence/maps.c", &["--program", "atomic"]).1;
+    let out = audit(&module, "equivalence/maps.c", &["--program", "exchange"]).1;
     assert!(
-        out.contains("tested: atomic\n  not proven: the prover has no model for an atomic"),
+        out.contains("tested: exchange\n  not proven: the prover has no model for an atomic"),
         "{out}"
     );
 }

@@ -12,6 +12,7 @@ use kopsc::equivalence::{self, Cause, Equivalence, Standing};
 use kopsc::{Arch, Cpu, Emit, Level, Object, Options};
 use kopsc_audit::audit_module;
 use kopsc_platform::Profile;
+use kopsc_smt::equal::Pair;
 
 const TARGETS: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
 
@@ -60,10 +61,10 @@ fn direct_code_is_proven_with_any_cpu_and_idioms() {
                 let functions = prove(&compile_with(&object, &options), &object).functions;
                 assert!(functions.len() >= object.programs.len());
                 for function in functions {
-                    let is_atomic = ["atomic", "unrunnable"].contains(&&*function.name);
+                    let has_no_model = ["exchange", "unrunnable"].contains(&&*function.name);
                     let cause = function.obstacle.as_ref().map(|obstacle| obstacle.cause);
                     let context = format!("{name}, {arch}, {idioms}: {function:?}");
-                    assert_eq!(cause, is_atomic.then_some(Cause::Unsupported), "{context}");
+                    assert_eq!(cause, has_no_model.then_some(Cause::Unsupported), "{context}");
                 }
             }
         }
@@ -77,6 +78,42 @@ fn optimised_code_with_few_paths_is_proven() {
     for arch in TARGETS {
         let functions = prove(&compile(&object, arch, Level::Optimised), &object).functions;
         assert_eq!(functions[0].verdict, Standing::Proven, "{arch}: {functions:?}");
+    }
+}
+
+#[test]
+fn an_atomic_operation_must_keep_its_lock_and_its_barrier() {
+    let mut object = kopsc::read_object(&fixture("equivalence/maps.c")).unwrap();
+    object.programs.retain(|program| program.name == "atomics");
+    // `lock` and `dmb ish` become `nop`.
+    let changes: [[&[u8]; 2]; 2] =
+        [[&[0xf0, 0x48], &[0x90, 0x48]], [&[0xbf, 0x3b, 0x03, 0xd5], &[0x1f, 0x20, 0x03, 0xd5]]];
+    for (arch, [old, new]) in TARGETS.into_iter().zip(changes) {
+        let mut module = compile(&object, arch, Level::Direct);
+        let code = text(&module);
+        let at = code.start + memchr::memmem::find(&module[code], old).unwrap();
+        module[at..at + new.len()].copy_from_slice(new);
+        let obstacle = prove(&module, &object).functions.remove(0).obstacle.unwrap();
+        assert_eq!(obstacle.cause, Cause::Mismatch, "{arch}: {obstacle:?}");
+    }
+}
+
+/// No module can be made without the kernel's types, so this goes to the prover itself.
+#[test]
+fn a_load_that_may_fault_needs_its_exception_entry() {
+    let object = kopsc::read_object(&fixture("equivalence/probes.c")).unwrap();
+    let program = &kopsc_verifier::verify(&object, &object.programs[0]).unwrap();
+    for arch in TARGETS {
+        let options = Options::new(Cpu::baseline(arch), Level::Direct);
+        let mut native = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap().native;
+        let is_proven = |native: &_| {
+            let (starts, layouts) = (&vec![Some(0)].into(), &options.layouts);
+            let pair = Pair { program, index: 0, native, starts, layouts, is_direct: true };
+            kopsc_smt::equal::prove(&pair).unwrap()[0].obstacle.is_none()
+        };
+        assert!(is_proven(&native), "{arch}");
+        native.faults.pop().unwrap();
+        assert!(!is_proven(&native), "{arch}");
     }
 }
 

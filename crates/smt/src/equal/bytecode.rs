@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use kopsc_isa::Size;
 
-use super::memory::{Address, Kind};
-use super::path::{Cell, Path, Side};
+use super::memory::Address;
+use super::path::{Cell, Path, Side, Touched};
 use super::prover::{Progress, Prover, bytes, gather, mismatch};
 use super::source::{Op, Site, Test, Value};
 use crate::circuit::{Bit, Word, constant};
 
 /// The most steps of a choice that the machine code makes without a branch.
 const MAX_CHOICE: usize = 256;
-
-type Touched = HashMap<Address, Kind>;
 
 impl Prover<'_> {
     pub fn value(&mut self, side: &Side, value: Value) -> Word {
@@ -50,6 +47,11 @@ impl Prover<'_> {
             }
             Op::Load(dst, size, site) => {
                 side.registers[dst] = self.load(side, touched, size, site)?
+            }
+            Op::Probe(dst, size, base, offset) => {
+                let at = self.address(side, base, offset);
+                touched.probes.insert((at, size));
+                side.registers[dst] = self.names.probe(&mut self.circuit, &side.memory, at, size);
             }
             Op::Store(size, site, value) => self.store(side, touched, size, site, value),
             Op::Jump(target) => side.at = target,
@@ -93,7 +95,7 @@ impl Prover<'_> {
         };
         gather(size, |index| {
             let at = start.plus(index);
-            let kind = *touched.entry(at).or_insert(kind);
+            let kind = *touched.bytes.entry(at).or_insert(kind);
             let fixed = self.fixed_byte(at);
             Ok(fixed.unwrap_or_else(|| self.names.load(&mut self.circuit, &side.memory, kind, at)))
         })
@@ -121,7 +123,7 @@ impl Prover<'_> {
                     let at = start.plus(place.into());
                     self.names.store(
                         &mut side.memory,
-                        *touched.entry(at).or_insert(kind),
+                        *touched.bytes.entry(at).or_insert(kind),
                         at,
                         bits,
                     );

@@ -53,7 +53,7 @@ impl Code {
 
 pub(super) fn successors(insn: &Lifted) -> impl Iterator<Item = u32> + use<> {
     let (first, second) = match insn.flow {
-        Flow::Next | Flow::Call(_) | Flow::Import(_) => (Some(insn.next), None),
+        Flow::Next | Flow::Call(_) | Flow::Import(_) | Flow::Atomic(_) => (Some(insn.next), None),
         Flow::Jump(to) => (Some(to), None),
         Flow::Branch(_, to) => (Some(insn.next), Some(to)),
         Flow::Return => (None, None),

@@ -8,7 +8,7 @@ use super::path::{Cell, Path};
 use super::prover::{Progress, Prover, Stop, Task, bytes, gather, mismatch};
 use crate::Term;
 use crate::circuit::{Bit, Reach, Word, constant, low_bytes};
-use crate::prove::lift::{FlagsAfter, Flow, Lifted, Meaning, Transfer};
+use crate::prove::lift::{Atomic, FlagsAfter, Flow, Lifted, Meaning, Transfer};
 use crate::term::Node;
 
 /// The most results of the bytecode that one of the machine is held against.
@@ -100,7 +100,7 @@ impl<'a> Prover<'a> {
         self.circuit.compare(Cond::Ne, Width::W64, &word, &constant(0))
     }
 
-    /// A variable that has no value yet is an undefined flag.
+    /// A variable that has no value yet may have any.
     fn evaluate(&mut self, values: &mut Values, term: Term) -> Word {
         let index = match term {
             Term::Const(value) => return constant(value),
@@ -134,12 +134,22 @@ impl<'a> Prover<'a> {
         *values.words[index].insert(word)
     }
 
-    fn transfer(&mut self, path: &mut Path, values: &mut Values, transfer: &Transfer) -> Progress {
+    fn transfer(
+        &mut self,
+        path: &mut Path,
+        values: &mut Values<'a>,
+        transfer: &Transfer,
+    ) -> Progress {
         let Transfer { root, offset, size, value, is_write } = *transfer;
         let root = self.evaluate(values, root);
         let start = self.names.address(&self.circuit, &root).plus(offset);
         // An instruction that lowers the stack pointer may store to what it gains.
         let lowest = self.depth(path)?.saturating_add(values.insn.stack_change.min(0));
+        if !is_write && self.may_skip(path, values.insn, start, size) {
+            let word = self.probe(path, values.insn, start)?;
+            values.set(value, word);
+            return Ok(());
+        }
         if !is_write {
             let word = gather(size, |index| self.load_byte(path, start.plus(index), lowest))?;
             values.set(value, word);
@@ -156,6 +166,59 @@ impl<'a> Prover<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the bytecode has this load as one that may fault, and a fault goes on at the next instruction.
+    fn may_skip(&self, path: &Path, insn: &Lifted, at: Address, size: Size) -> bool {
+        let faults = &self.task.pair.native.faults;
+        let mut entries =
+            faults.iter().filter(|it| it.offset as usize == path.machine.at).peekable();
+        path.touched.probes.contains(&(at, size))
+            && entries.peek().is_some()
+            && entries.all(|it| it.fixup == insn.next)
+    }
+
+    /// Skipping the instruction must be the same as loading 0.
+    fn probe(&mut self, path: &Path, insn: &'a Lifted, at: Address) -> Progress<Word> {
+        const WHAT: &str = "a load that faults may not give 0";
+        let ([load], FlagsAfter::Kept) = (&insn.transfers[..], insn.flags) else {
+            return mismatch(WHAT);
+        };
+        let mut values = self.inputs(path, insn);
+        values.set(load.value, constant(0));
+        for &(reg, term) in &insn.registers {
+            let pairs = self
+                .evaluate(&mut values, term)
+                .into_iter()
+                .zip(path.machine.registers[usize::from(reg)]);
+            self.require(pairs, || WHAT.into())?;
+        }
+        self.require_frame(path)?;
+        Ok(self.names.probe(&mut self.circuit, &path.machine.memory, at, load.size))
+    }
+
+    /// Runs an atomic operation, which must have the bytecode's address and operand. Gives what was
+    /// there. Afterwards memory may hold anything, as after a call.
+    pub fn atomic(
+        &mut self,
+        path: &mut Path,
+        insn: &'a Lifted,
+        atomic: Atomic,
+        [address, operand]: [Word; 2],
+    ) -> Progress<Word> {
+        let mut values = self.inputs(path, insn);
+        let own = [atomic.address, atomic.operand].map(|term| self.evaluate(&mut values, term));
+        let operands = operand.into_iter().zip(own[1]).take(atomic.size.bits() as usize);
+        let what = || "an atomic operation may differ from the bytecode's".into();
+        self.require(address.into_iter().zip(own[0]).chain(operands), what)?;
+        self.require_frame(path)?;
+        self.agree_on_memory(path)?;
+        let (old, before) = (self.evaluate(&mut values, atomic.old), self.depth(path)?);
+        for &(reg, term) in &insn.registers {
+            path.machine.registers[usize::from(reg)] = self.evaluate(&mut values, term);
+        }
+        (path.machine.at, path.flags) = (insn.next as usize, None);
+        self.move_stack(path, before).map(|()| old)
     }
 
     fn load_byte(&mut self, path: &mut Path, at: Address, lowest: i64) -> Progress<Byte> {
@@ -184,7 +247,7 @@ impl<'a> Prover<'a> {
                 false => mismatch("the code touches the stack outside its frame"),
             };
         }
-        let Some(&kind) = path.touched.get(&at) else {
+        let Some(&kind) = path.touched.bytes.get(&at) else {
             return mismatch("the code may touch memory that the bytecode does not");
         };
         if matches!(kind, Kind::Stack | Kind::Any) {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use kopsc_isa::MapId;
+use kopsc_isa::{MapId, Size};
 
 use crate::circuit::{Bit, Circuit, Word};
 
@@ -73,6 +73,7 @@ pub(super) struct Names {
     versions: HashMap<Making, Version>,
     count: u32,
     bytes: HashMap<(Version, Address), Byte>,
+    probes: HashMap<(Version, Address, Size), Word>,
 }
 
 impl Names {
@@ -126,6 +127,18 @@ impl Names {
             },
         };
         *self.bytes.entry((version, at)).or_insert_with(|| [(); 8].map(|()| circuit.variable()))
+    }
+
+    /// What a load gives that may fault, which is then 0. That is not settled byte by byte.
+    pub fn probe(
+        &mut self,
+        circuit: &mut Circuit,
+        memory: &Memory,
+        at: Address,
+        size: Size,
+    ) -> Word {
+        let version = self.whole(memory);
+        *self.probes.entry((version, at, size)).or_insert_with(|| circuit.word(size.bits()))
     }
 
     pub fn store(&mut self, memory: &mut Memory, kind: Kind, at: Address, byte: Byte) {

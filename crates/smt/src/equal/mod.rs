@@ -6,7 +6,7 @@
 //!
 //! | Module | Its job |
 //! | --- | --- |
-//! | `source`, `code` | The two sides, as steps and as instructions. |
+//! | `source`, `translate`, `code` | The two sides, as steps and as instructions. |
 //! | `bytecode`, `machine` | Running them. |
 //! | `path`, `memory`, `join` | Their state, and one state for several. |
 //! | `prover`, `convention`, `oracle` | What must agree, and whether it does. |
@@ -26,6 +26,7 @@ mod paths;
 mod prover;
 mod regions;
 mod source;
+mod translate;
 
 use kopsc_elf::Native;
 use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
@@ -168,7 +169,7 @@ fn task<'a>(pair: &'a Pair<'a>, function: FuncId) -> Result<Task<'a>, Obstacle> 
     if pair.program.object().cancels() {
         return Err(unsupported("heaps and cancellation", None));
     }
-    if let Some((at, what)) = source::gate(pair.program) {
+    if let Some((at, what)) = translate::gate(pair.program) {
         return Err(unsupported(what, Some(at)));
     }
     let source = Source::new(pair, function).map_err(|(at, what)| unsupported(&what, Some(at)))?;

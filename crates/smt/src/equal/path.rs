@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use kopsc_isa::Size;
 
 use super::memory::{Address, Byte, Kind, Memory};
 use crate::circuit::{Bit, Known, Word};
@@ -25,6 +26,15 @@ pub(super) struct Side {
     pub memory: Memory,
 }
 
+/// What the bytecode has touched since the last call or cut.
+#[derive(Clone, Default)]
+pub(super) struct Touched {
+    /// These are there.
+    pub bytes: HashMap<Address, Kind>,
+    /// These loads may fault.
+    pub probes: HashSet<(Address, Size)>,
+}
+
 /// Stands for each pair of states that some values of the variables give, if those keep the
 /// assumptions.
 #[derive(Clone)]
@@ -34,8 +44,7 @@ pub(super) struct Path {
     pub bytecode: Side,
     pub machine: Side,
     pub flags: Option<[Bit; 4]>,
-    /// The bytes that the bytecode has touched since the last call or cut, so that they are there.
-    pub touched: HashMap<Address, Kind>,
+    pub touched: Touched,
     /// Whether the bytecode has made a step since the last cut.
     pub has_moved: bool,
     /// Whether the machine has given up the part of its frame that holds the shared bytes.

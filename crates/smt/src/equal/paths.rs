@@ -68,8 +68,9 @@ impl Prover<'_> {
     fn catch_up(&mut self, path: &mut Path, open: &mut Open) -> Progress {
         loop {
             let insn = self.instruction(path.machine.at)?;
-            if matches!(insn.flow, Flow::Call(_) | Flow::Import(_) | Flow::Return) {
-                if self.meet(path, insn.flow, insn.next)? {
+            if matches!(insn.flow, Flow::Call(_) | Flow::Import(_) | Flow::Atomic(_) | Flow::Return)
+            {
+                if self.meet(path, insn)? {
                     let known = self.circuit.known.clone();
                     open.push((Path { known, ..path.clone() }, Turn::Bytecode(Vec::new())));
                 }

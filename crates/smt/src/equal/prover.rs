@@ -11,12 +11,12 @@ use super::code::{Code, origin};
 use super::convention::{Convention, RESULT};
 use super::memory::{Address, Byte, Kind, Names, Root};
 use super::oracle::Oracle;
-use super::path::{Cell, Path, Side};
+use super::path::{Cell, Path, Side, Touched};
 use super::source::{Callee, Op, Site, Source};
 use super::{Budget, Cause, Obstacle, Pair};
 use crate::Error;
 use crate::circuit::{Bit, Circuit, Reach, Word, constant};
-use crate::prove::lift::{Flow, register_name};
+use crate::prove::lift::{Flow, Lifted, register_name};
 
 /// Why a path is not followed further.
 pub(super) enum Stop {
@@ -155,7 +155,7 @@ impl<'a> Prover<'a> {
         let bytes = runs.into_iter().flat_map(|run| run.start & !spare..(run.end + spare) & !spare);
         for offset in bytes.filter(|&offset| source.frame.is_shared(offset)) {
             let at = self.frame.plus(offset.into());
-            path.touched.insert(at, Kind::Stack);
+            path.touched.bytes.insert(at, Kind::Stack);
             self.names.store(&mut path.bytecode.memory, Kind::Stack, at, [Bit::ZERO; 8]);
         }
     }
@@ -252,15 +252,28 @@ impl<'a> Prover<'a> {
         self.require(pairs, || "a stored value may differ from the bytecode's".into())?;
         path.bytecode.memory = self.names.any_memory();
         path.machine.memory = path.bytecode.memory.clone();
-        path.touched.clear();
+        path.touched = Touched::default();
         Ok(())
     }
 
-    /// The machine is at a call or a return, and the bytecode at its next. Says whether they go on.
-    pub fn meet(&mut self, path: &mut Path, flow: Flow, next: u32) -> Progress<bool> {
+    /// The machine is at a call, an atomic operation or a return, and the bytecode at its next. Says
+    /// whether they go on.
+    pub fn meet(&mut self, path: &mut Path, insn: &'a Lifted) -> Progress<bool> {
         let Task { pair, ref source, .. } = *self.task;
-        let (dst, arguments, is_c) = match (&source.ops[path.bytecode.at], flow) {
+        let (dst, arguments, is_c) = match (&source.ops[path.bytecode.at], insn.flow) {
             (Op::Exit, Flow::Return) => return self.leave(path).map(|()| false),
+            (
+                &Op::Call(dst, Callee::Atomic(op, size, fetches), ref arguments),
+                Flow::Atomic(it),
+            ) if (op, size) == (it.op, it.size) && (it.is_ordered || !fetches) => {
+                let expected = [0, 1].map(|place| self.value(&path.bytecode, arguments[place].1));
+                path.bytecode.registers[dst] = self.atomic(path, insn, it, expected)?;
+                (path.bytecode.at, path.has_moved) = (path.bytecode.at + 1, true);
+                return Ok(true);
+            }
+            (Op::Call(_, Callee::Atomic(..), _), _) | (_, Flow::Atomic(_)) => {
+                return mismatch("the atomic operations differ from the bytecode's");
+            }
             (Op::Call(dst, Callee::Import(own), arguments), Flow::Import(it)) if *own == it => {
                 (*dst, arguments, true)
             }
@@ -290,7 +303,7 @@ impl<'a> Prover<'a> {
                 path.machine.registers[self.convention.home(reg)];
         }
         path.bytecode.registers[dst] = path.machine.registers[RESULT];
-        (path.bytecode.at, path.machine.at) = (path.bytecode.at + 1, next as usize);
+        (path.bytecode.at, path.machine.at) = (path.bytecode.at + 1, insn.next as usize);
         (path.flags, path.has_moved) = (None, true);
         Ok(true)
     }

@@ -130,7 +130,7 @@ impl Prover<'_> {
                 (_, Flow::Branch(_, target)) => {
                     return self.fork(path, [insn.next, target], open).map(|()| false);
                 }
-                _ if self.meet(path, insn.flow, insn.next)? => {}
+                _ if self.meet(path, insn)? => {}
                 _ => return Ok(false),
             }
         }

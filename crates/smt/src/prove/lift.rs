@@ -4,7 +4,7 @@
 //! instruction may branch, and its accesses are only listed, since any two names may be one byte.
 
 use kopsc_elf::{Native, Reloc, Target};
-use kopsc_isa::Size;
+use kopsc_isa::{AluOp, Size};
 use kopsc_platform::{Arch, Import};
 
 use super::flags::Flags;
@@ -48,6 +48,19 @@ pub(crate) enum FlagsAfter {
     Set([Term; 4]),
 }
 
+/// `*address = *address op operand`, all at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Atomic {
+    pub op: AluOp,
+    pub size: Size,
+    pub address: Term,
+    pub operand: Term,
+    /// A variable for what was there.
+    pub old: Term,
+    /// Whether it is a full barrier.
+    pub is_ordered: bool,
+}
+
 /// Where control goes. Places are offsets in the text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flow {
@@ -57,6 +70,7 @@ pub(crate) enum Flow {
     Branch(Term, u32),
     Call(u32),
     Import(Import),
+    Atomic(Atomic),
     Return,
 }
 

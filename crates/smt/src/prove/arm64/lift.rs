@@ -30,6 +30,17 @@ pub(in crate::prove) fn lift(
     let bytes = text.get(at as usize..)?.first_chunk().filter(|_| at.is_multiple_of(4))?;
     let (word, next) = (u32::from_le_bytes(*bytes), at.checked_add(4)?);
     let mut machine = Machine { state, flags: Some(flags) };
+    let words = text[at as usize..].as_chunks().0.iter().take(5);
+    if let Some((atomic, length)) =
+        machine.atomic(&Vec::from_iter(words.map(|&it| u32::from_le_bytes(it))))
+    {
+        let next = at.checked_add(4 * length)?;
+        return relocation(relocs, at, next)?.is_none().then_some((
+            next,
+            Flow::Atomic(atomic),
+            machine.flags,
+        ));
+    }
     let flow = match relocation(relocs, at, next)? {
         Some(reloc) => machine.relocated(word, Some(reloc).filter(|it| it.offset == at)?)?,
         None => machine.plain(word, at)?,

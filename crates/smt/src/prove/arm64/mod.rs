@@ -1,6 +1,7 @@
 //! The meaning of the A64 instructions that compiled code uses, after Arm's reference manual. All are in the
 //! baseline.
 
+mod atomic;
 mod lift;
 mod operand;
 #[cfg(test)]
