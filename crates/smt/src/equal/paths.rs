@@ -21,7 +21,7 @@ type Open = Vec<(Path, Turn)>;
 pub(super) fn prove(prover: &mut Prover) -> Result<Option<Obstacle>, Error> {
     let mut open = vec![(prover.first_path(), Turn::Bytecode(Vec::new()))];
     while let Some((mut path, turn)) = open.pop() {
-        prover.circuit.known = path.known.clone();
+        prover.turn_to(path.known.clone());
         let outcome = match turn {
             Turn::Bytecode(ways) => prover.lead(&mut path, ways, &mut open),
             Turn::Machine => Ok(()),

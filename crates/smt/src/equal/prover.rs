@@ -15,7 +15,7 @@ use super::path::{Cell, Path, Side, Touched};
 use super::source::{Callee, Op, Site, Source};
 use super::{Budget, Cause, Obstacle, Pair};
 use crate::Error;
-use crate::circuit::{Bit, Circuit, Reach, Word, constant};
+use crate::circuit::{Bit, Circuit, Known, Reach, Word, constant};
 use crate::prove::lift::{Flow, Lifted, register_name};
 
 /// Why a path is not followed further.
@@ -68,7 +68,7 @@ pub(super) struct Prover<'a> {
     /// A stack pointer that was seen, and its distance from the first.
     pub last_depth: Option<(Word, i64)>,
     symbols: Vec<(Target, Word)>,
-    frozen: BTreeMap<MapId, Word>,
+    frozen: BTreeMap<MapId, (Word, usize)>,
     pub fixed: HashMap<Root, Fixed<'a>>,
     /// What the bytecode has computed lately, by the samples of its low half.
     pub results: HashMap<u64, Vec<Word>>,
@@ -200,22 +200,27 @@ impl<'a> Prover<'a> {
         }
     }
 
-    /// Frozen data is wherever the module has a copy of it. `-O1` starts each at a multiple of 8.
+    /// The address of frozen data.
     pub fn frozen(&mut self, map: MapId) -> Word {
-        if let Some(word) = self.frozen.get(&map) {
-            return *word;
-        }
-        let Pair { program, native, .. } = *self.task.pair;
+        let (base, start) = self.frozen.get(&map).copied().unwrap_or_else(|| self.find_frozen(map));
+        self.frozen.insert(map, (base, start));
+        self.circuit.alu(AluOp::Add, Width::W64, &base, &constant(start as u64))
+    }
+
+    /// It is wherever the module has a copy of it. `-O1` starts each at a multiple of 8.
+    fn find_frozen(&mut self, map: MapId) -> (Word, usize) {
+        let Pair { program, native, is_direct, .. } = *self.task.pair;
         let contents = program.object().maps[map].constants().unwrap_or_default();
         let mut copies = memchr::memmem::find_iter(&native.rodata, contents);
-        let word = match copies.find(|start| start % 8 == 0 || !self.task.pair.is_direct) {
-            Some(start) => {
-                let section = self.symbol(Target::Section(Section::Rodata));
-                self.circuit.alu(AluOp::Add, Width::W64, &section, &constant(start as u64))
-            }
-            None => self.new_address(Some(Fixed::Bytes(contents))),
-        };
-        *self.frozen.entry(map).or_insert(word)
+        match copies.find(|start| start % 8 == 0 || !is_direct) {
+            Some(start) => (self.symbol(Target::Section(Section::Rodata)), start),
+            None => (self.new_address(Some(Fixed::Bytes(contents))), 0),
+        }
+    }
+
+    /// Turns to another path, and forgets what was worked out under the last one's assumptions.
+    pub fn turn_to(&mut self, known: Known) {
+        (self.circuit.known, self.last_depth) = (known, None);
     }
 
     pub fn assume(&mut self, bit: Bit) -> Progress {

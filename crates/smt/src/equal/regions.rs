@@ -76,7 +76,7 @@ impl Prover<'_> {
         (path.flags, path.has_moved) = (None, false);
         let (mut open, mut ends, mut is_leaving) = (vec![path], Vec::new(), from.is_some());
         while let Some(mut path) = open.pop() {
-            self.circuit.known = std::mem::take(&mut path.known);
+            self.turn_to(std::mem::take(&mut path.known));
             let outcome = self.follow(cuts, &mut path, std::mem::take(&mut is_leaving), &mut open);
             let is_back = Some((path.bytecode.at, path.machine.at as u32)) <= from;
             let stop = match outcome {
