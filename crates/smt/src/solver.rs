@@ -46,7 +46,7 @@ impl Solver {
         Ok(Self { tactic: "(then simplify bit-blast aig sat)", ..Self::new()? })
     }
 
-    /// One for questions that are mostly gates. Z3's `aig` would not stop at the limit.
+    /// One for questions that are mostly gates.
     pub(crate) fn for_circuits() -> Result<Self, Error> {
         Ok(Self { tactic: "(then simplify propagate-values bit-blast sat)", ..Self::new()? })
     }

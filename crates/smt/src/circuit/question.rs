@@ -182,28 +182,31 @@ impl Writer<'_> {
         }
     }
 
-    /// Bits whose factors are one number shifted by different counts make one word.
+    /// Each factor is taken apart into powers of two that are added or subtracted. Z3 would try every
+    /// value of a product with few unknown bits, and count none of that work.
     fn sum(&self, form: &Form, width: usize) -> String {
         let mask = u64::MAX >> (64 - width);
-        let terms = form.terms.iter().map(|&(bit, factor)| (bit, factor & mask));
-        let mut terms = Vec::from_iter(terms.filter(|term| term.1 != 0));
-        terms.sort_by_key(|term| term.1.trailing_zeros());
-        let mut words: Vec<(u64, Vec<Bit>)> = Vec::new();
-        for (bit, factor) in terms {
-            let place = factor.trailing_zeros() as usize;
-            let fits =
-                |it: &(u64, Vec<Bit>)| it.0 << place & mask == factor && it.1[place] == Bit::ZERO;
-            let index = words.iter().position(fits).unwrap_or_else(|| {
-                let signed = (factor << (64 - width)) as i64 >> (64 - width + place);
-                words.push((signed as u64 & mask, vec![Bit::ZERO; width]));
-                words.len() - 1
-            });
-            words[index].1[place] = bit;
+        let mut columns = [(); 2].map(|()| vec![Vec::new(); width]);
+        for &(bit, factor) in form.terms.iter() {
+            let mut rest = factor & mask;
+            while rest != 0 {
+                let place = rest.trailing_zeros();
+                let subtracts = rest >> place & 3 == 3;
+                columns[usize::from(subtracts)][place as usize].push(bit);
+                rest = if subtracts {
+                    rest.wrapping_add(1 << place) & mask
+                } else {
+                    rest - (1 << place)
+                };
+            }
         }
-        let mut text = format!("(bvadd (_ bv0 {width}) (_ bv{} {width})", form.constant & mask);
-        for (factor, bits) in words {
-            _ = write!(text, " (bvmul (_ bv{factor} {width}) {})", self.vector(&bits));
-        }
-        text + ")"
+        let [added, subtracted] = columns.map(|columns| {
+            let rows = 0..columns.iter().map(Vec::len).max().unwrap_or(0);
+            let row =
+                |row| Vec::from_iter(columns.iter().map(|it| *it.get(row).unwrap_or(&Bit::ZERO)));
+            let words = Vec::from_iter(rows.map(|index: usize| self.vector(&row(index))));
+            format!("(bvadd (_ bv0 {width}) (_ bv0 {width}) {})", words.join(" "))
+        });
+        format!("(bvsub (bvadd (_ bv{} {width}) {added}) {subtracted})", form.constant & mask)
     }
 }

@@ -125,6 +125,15 @@ fn a_question_means_what_its_circuit_does() {
 }
 
 #[test]
+fn a_question_about_a_sum_has_no_product() {
+    let mut circuit = Circuit::new();
+    let x = circuit.word(12);
+    let product = circuit.alu(AluOp::Mul, Width::W64, &x, &constant(0x1234_5677));
+    let question = circuit.question(&[(product[30], Bit::ZERO)], Reach::All).unwrap();
+    assert!(question.contains("bvadd") && !question.contains("bvmul"));
+}
+
+#[test]
 fn long_sums_do_not_depend_on_when_constants_are_added() {
     let (mut circuit, mut expected) = (Circuit::new(), [200u64 * 7; 64]);
     let (mut early, mut late) = (constant(200 * 7), constant(0));

@@ -173,7 +173,9 @@ fn task<'a>(pair: &'a Pair<'a>, function: FuncId) -> Result<Task<'a>, Obstacle> 
         return Err(unsupported(what, Some(at)));
     }
     let source = Source::new(pair, function).map_err(|(at, what)| unsupported(&what, Some(at)))?;
-    let missing = || obstacle(Cause::Mismatch, "it has no code of its own".into(), None);
+    let missing = || {
+        obstacle(Cause::Mismatch, "it has no code of its own, as if it was inlined".into(), None)
+    };
     let start = pair.starts[function].ok_or_else(missing)?;
     Ok(Task { pair, function, start, source, code: Code::new(pair.native, start) })
 }
