@@ -89,11 +89,12 @@ fn an_atomic_operation_must_keep_its_lock_and_its_barrier() {
     let changes: [[&[u8]; 2]; 2] =
         [[&[0xf0, 0x48], &[0x90, 0x48]], [&[0xbf, 0x3b, 0x03, 0xd5], &[0x1f, 0x20, 0x03, 0xd5]]];
     for (arch, [old, new]) in TARGETS.into_iter().zip(changes) {
-        let mut module = compile(&object, arch, Level::Direct);
-        let code = text(&module);
-        let at = code.start + memchr::memmem::find(&module[code], old).unwrap();
-        module[at..at + new.len()].copy_from_slice(new);
-        let obstacle = prove(&module, &object).functions.remove(0).obstacle.unwrap();
+        let (module, verified) = (compile(&object, arch, Level::Direct), kopsc::verify(&object));
+        let mut audited = audit_module(&module).unwrap();
+        let at = memchr::memmem::find(&audited.native.text, old).unwrap();
+        audited.native.text[at..at + new.len()].copy_from_slice(new);
+        let mut report = equivalence::prove(&module, &audited, &verified.unwrap()).unwrap();
+        let obstacle = report.functions.remove(0).obstacle.unwrap();
         assert_eq!(obstacle.cause, Cause::Mismatch, "{arch}: {obstacle:?}");
     }
 }

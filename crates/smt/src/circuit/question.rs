@@ -129,10 +129,12 @@ impl Circuit {
     }
 
     fn gates_of(&self, atom: u32, width: usize) -> usize {
-        // Each run of ones in a factor takes about two additions.
-        let adders = |term: &(Bit, u64)| ((term.1 ^ term.1 << 1) << (64 - width)).count_ones();
         match &self.atoms[atom as usize] {
-            Atom::Sum(form) => 2 * form.terms.iter().map(adders).sum::<u32>() as usize,
+            // Z3's uncounted work on a sum grows faster than its gates.
+            Atom::Sum(form) => {
+                let rows: usize = columns(form, width).iter().map(|it| height(it)).sum();
+                rows * (2 * width + 16 * rows)
+            }
             Atom::Product(_) => 2 * width * width,
             Atom::Quotient(..) => 5 * 64 * 64,
         }
@@ -182,26 +184,10 @@ impl Writer<'_> {
         }
     }
 
-    /// Each factor is taken apart into powers of two that are added or subtracted. Z3 would try every
-    /// value of a product with few unknown bits, and count none of that work.
     fn sum(&self, form: &Form, width: usize) -> String {
         let mask = u64::MAX >> (64 - width);
-        let mut columns = [(); 2].map(|()| vec![Vec::new(); width]);
-        for &(bit, factor) in form.terms.iter() {
-            let mut rest = factor & mask;
-            while rest != 0 {
-                let place = rest.trailing_zeros();
-                let subtracts = rest >> place & 3 == 3;
-                columns[usize::from(subtracts)][place as usize].push(bit);
-                rest = if subtracts {
-                    rest.wrapping_add(1 << place) & mask
-                } else {
-                    rest - (1 << place)
-                };
-            }
-        }
-        let [added, subtracted] = columns.map(|columns| {
-            let rows = 0..columns.iter().map(Vec::len).max().unwrap_or(0);
+        let [added, subtracted] = columns(form, width).map(|columns| {
+            let rows = 0..height(&columns);
             let row =
                 |row| Vec::from_iter(columns.iter().map(|it| *it.get(row).unwrap_or(&Bit::ZERO)));
             let words = Vec::from_iter(rows.map(|index: usize| self.vector(&row(index))));
@@ -209,4 +195,26 @@ impl Writer<'_> {
         });
         format!("(bvsub (bvadd (_ bv{} {width}) {added}) {subtracted})", form.constant & mask)
     }
+}
+
+/// The bits that are added in each place of a sum, and those that are subtracted. Z3 is given no
+/// product by a constant, since it can spend work on one that it does not count.
+fn columns(form: &Form, width: usize) -> [Vec<Vec<Bit>>; 2] {
+    let mask = u64::MAX >> (64 - width);
+    let mut columns = [(); 2].map(|()| vec![Vec::new(); width]);
+    for &(bit, factor) in form.terms.iter() {
+        let mut rest = factor & mask;
+        while rest != 0 {
+            let place = rest.trailing_zeros();
+            let subtracts = rest >> place & 3 == 3;
+            columns[usize::from(subtracts)][place as usize].push(bit);
+            rest =
+                if subtracts { rest.wrapping_add(1 << place) & mask } else { rest - (1 << place) };
+        }
+    }
+    columns
+}
+
+fn height(columns: &[Vec<Bit>]) -> usize {
+    columns.iter().map(Vec::len).max().unwrap_or(0)
 }

@@ -133,6 +133,7 @@ fn a_question_about_a_sum_has_no_product() {
     assert!(question.contains("bvadd") && !question.contains("bvmul"));
 }
 
+/// Nor is Z3 asked about one, since it would not stop.
 #[test]
 fn long_sums_do_not_depend_on_when_constants_are_added() {
     let (mut circuit, mut expected) = (Circuit::new(), [200u64 * 7; 64]);
@@ -145,6 +146,7 @@ fn long_sums_do_not_depend_on_when_constants_are_added() {
         (early, late) = (add(early, x), add(part, constant(7)));
     }
     assert_eq!((early, circuit.sampled(&late)), (late, expected));
+    assert_eq!(circuit.question(&[(late[20], Bit::ZERO)], Reach::All), None);
 }
 
 #[test]

@@ -189,7 +189,7 @@ fn attempt(
     oracle: &mut Oracle,
 ) -> Result<Option<Obstacle>, Error> {
     let bytes = &task.source.frame.memory;
-    let highest = -(i64::from(bytes.end) + 7 & !7);
+    let highest = -((i64::from(bytes.end) + 7) & !7);
     let lowest = match task.source.frame.shared == Default::default() {
         true => highest,
         false => highest.min(-task.code.most_stack().min(MAX_FRAME) - i64::from(bytes.start)),
