@@ -28,6 +28,8 @@ const FILLED_ENTRIES: u32 = 16;
 const PARTS: [&str; 6] = ["result", "packet", "output", "redirect", "ending", "maps or heap"];
 type Digests = [u64; PARTS.len()];
 
+type Packet = Vec<u8>;
+
 /// The child's first byte, if what follows is digests and not a reason.
 const LOADED: u8 = 0;
 
@@ -77,7 +79,7 @@ pub(super) fn run(program: &Verified, audited: &Audited) -> Result<Trial, String
 fn explore(
     program: &Verified,
     interpreter: &Interpreter,
-) -> Result<(Vec<Vec<u8>>, IdVec<FuncId, Coverage>), String> {
+) -> Result<(Vec<Packet>, IdVec<FuncId, Coverage>), String> {
     let mut world =
         World::new(program.object(), Layouts::built_in()).map_err(|it| it.to_string())?;
     let (code, mut source, mut packets, mut steps) = (program.code(), Packets::new(), vec![], 0);
@@ -112,7 +114,7 @@ fn explore(
 
 /// This runs in the child. A failed write shows as a missing run.
 #[allow(unsafe_code)]
-fn natively(program: &Verified, audited: &Audited, packets: &[Vec<u8>], pipe: &mut PipeWriter) {
+fn natively(program: &Verified, audited: &Audited, packets: &[Packet], pipe: &mut PipeWriter) {
     let loaded = World::new(program.object(), audited.description.layouts.clone()).and_then(|it| {
         // SAFETY: the code may well be wrong, but this process is confined and is about to end.
         Ok((unsafe { Image::load(&audited.native, &it.machine) }?, it))
@@ -128,7 +130,7 @@ fn natively(program: &Verified, audited: &Audited, packets: &[Vec<u8>], pipe: &m
 }
 
 fn first_difference(
-    packets: &[Vec<u8>],
+    packets: &[Packet],
     expected: &[Digests],
     actual: &[Digests],
     ending: sandbox::Ending,
@@ -197,7 +199,7 @@ impl<'a> World<'a> {
 
     fn replay(
         &mut self,
-        packets: &[Vec<u8>],
+        packets: &[Packet],
         mut run: impl FnMut(&mut Machine) -> Option<u64>,
         mut report: impl FnMut(Digests),
     ) {

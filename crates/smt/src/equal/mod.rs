@@ -1,6 +1,6 @@
 //! Proves that a function of machine code does what its verified bytecode does.
 //!
-//! Both run on the bits of one [circuit](crate::circuit). They must make the same calls with the same
+//! Both run on the bits of one circuit. They must make the same calls with the same
 //! arguments, store the same bytes between those, and return the same result. Where two values that
 //! must be equal are not the same bits, Z3 decides. `docs/equivalence.md` has the whole claim.
 //!
