@@ -10,7 +10,7 @@ impl Scalar {
         if let (Some(a), Some(b)) = (a.as_constant(), b.as_constant()) {
             return Self::constant(eval::alu(op, width, a, b));
         }
-        let count = || b.and_mask(u64::from(width.bits() - 1));
+        let counts = || shift_counts(width, b);
         let size = width.size();
         // A 32-bit operation is the 64-bit one on extended operands, cut back to 32 bits.
         let wide = match op {
@@ -22,9 +22,9 @@ impl Scalar {
             AluOp::SDiv | AluOp::SMod => {
                 divide_signed(op, &a.sign_extend(size), &b.sign_extend(size))
             }
-            AluOp::Lsh => shift_left(a, &count()),
-            AluOp::Rsh => shift_right(View::U64, &a.truncate(size), &count()),
-            AluOp::Arsh => shift_right(View::S64, &a.sign_extend(size), &count()),
+            AluOp::Lsh => counts().and_then(|by| shift_left(a, by)),
+            AluOp::Rsh => counts().and_then(|by| shift_right(View::U64, &a.truncate(size), by)),
+            AluOp::Arsh => counts().and_then(|by| shift_right(View::S64, &a.sign_extend(size), by)),
         };
         wide.unwrap_or(Self::ANY).truncate(size)
     }
@@ -67,10 +67,6 @@ impl Scalar {
         parts.ranges[view as usize] = room;
         let kept = [View::U32, View::S32].map(|low| parts.congruent(self.range(low), size.bits()));
         parts.finish().filter(|_| !kept.contains(&None)).unwrap_or(Self::ANY)
-    }
-
-    fn and_mask(&self, mask: u64) -> Self {
-        Self::alu(AluOp::And, Width::W64, self, &Self::constant(mask))
     }
 }
 
@@ -152,14 +148,20 @@ fn divide_signed(op: AluOp, a: &Scalar, b: &Scalar) -> Option<Scalar> {
     }))
 }
 
+/// The counts by which `b` may shift. Its range can be looser than its bits, so both are cut.
+fn shift_counts(width: Width, b: &Scalar) -> Option<Range> {
+    let most = u64::from(width.bits() - 1);
+    let masked = Scalar::alu(AluOp::And, Width::W64, b, &Scalar::constant(most));
+    masked.range(View::U64).meet(Range::new(0, most.into()))
+}
+
 /// The bits after a shift by any count in `counts`.
 fn shifted(bits: Bits, counts: Range, shift: impl Fn(u64, u32) -> u64) -> Option<Bits> {
     let each = (counts.lo..=counts.hi).map(|count| bits.permute(|bits| shift(bits, count as u32)));
     each.reduce(Bits::join)
 }
 
-fn shift_left(a: &Scalar, count: &Scalar) -> Option<Scalar> {
-    let counts = count.range(View::U64);
+fn shift_left(a: &Scalar, counts: Range) -> Option<Scalar> {
     let factors = Range::new(1 << counts.lo, 1 << counts.hi);
     let mut parts = Parts::new(shifted(a.bits(), counts, |bits, count| bits << count)?);
     for view in View::ALL {
@@ -172,8 +174,8 @@ fn shift_left(a: &Scalar, count: &Scalar) -> Option<Scalar> {
     parts.finish()
 }
 
-fn shift_right(view: View, a: &Scalar, count: &Scalar) -> Option<Scalar> {
-    let (x, counts) = (a.range(view), count.range(View::U64));
+fn shift_right(view: View, a: &Scalar, counts: Range) -> Option<Scalar> {
+    let x = a.range(view);
     let bits = shifted(a.bits(), counts, |bits, count| (view.read(bits) >> count) as u64)?;
     let mut parts = Parts::new(bits);
     let corners = [x.lo >> counts.lo, x.lo >> counts.hi, x.hi >> counts.lo, x.hi >> counts.hi];

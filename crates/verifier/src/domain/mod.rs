@@ -1,4 +1,7 @@
 //! What the verifier knows about numbers. Nothing here knows of registers or memory.
+//!
+//! `kopsc prove --domain` reads the source of all but `linear` and `relations`, and proves it sound.
+//! A change there may need a change to the hints in `crates/smt/src/domain/claims`.
 
 mod alu;
 mod bits;

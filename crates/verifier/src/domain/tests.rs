@@ -211,3 +211,16 @@ fn views_and_bits_tighten_each_other() {
     assert_eq!(small.truncate(Size::B4).range(View::S64), Range::new(0, 9));
     assert_eq!(even.within(View::U64, Range::point(7)), None);
 }
+
+#[test]
+fn a_count_may_have_a_range_that_is_looser_than_its_bits() {
+    let sparse = Scalar::of_bits(Bits { ones: 0, unknown: 0x8000_0107 });
+    let count = sparse.within(View::U32, Range::new(0, 0xff)).unwrap();
+    assert_eq!((count.bits().possible(), count.range(View::U64).hi), (7, 0xff));
+    for op in [AluOp::Lsh, AluOp::Rsh, AluOp::Arsh] {
+        for (width, by) in WIDTHS.into_iter().flat_map(|width| [(width, 0), (width, 7)]) {
+            let result = Scalar::alu(op, width, &Scalar::constant(0x300), &count);
+            assert!(result.contains(eval::alu(op, width, 0x300, by)), "{op:?} {width:?} {by}");
+        }
+    }
+}
