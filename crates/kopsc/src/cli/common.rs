@@ -11,6 +11,7 @@ use kopsc::{Object, Selection, printable};
 use kopsc_elf::{GlobalError, Unfit};
 
 use super::config::{Config, ConfigArgs};
+use super::numbers::{address, number};
 use super::verdicts::{self, ObjectReport};
 use super::{text_file, types};
 
@@ -211,24 +212,6 @@ fn max_entries(text: &str) -> Result<(String, u32), String> {
     let (name, entries) = text.split_once('=').ok_or("expected MAP=N")?;
     let entries = u32::try_from(number(entries)?).ok().filter(|&entries| entries > 0);
     Ok((name.trim().into(), entries.ok_or("a map has from 1 to 4294967295 entries")?))
-}
-
-/// The value of a global variable.
-pub fn number(value: &str) -> Result<i128, String> {
-    let value = value.trim();
-    let number = match (value, value.strip_prefix("0x").or(value.strip_prefix("0X"))) {
-        ("true", _) => Ok(1),
-        ("false", _) => Ok(0),
-        (_, Some(hex)) => i128::from_str_radix(hex, 16),
-        (_, None) => value.parse(),
-    };
-    number.map_err(|_| "the value must be a whole number, true or false".into())
-}
-
-/// The address of a heap.
-pub fn address(value: &str) -> Result<u64, String> {
-    let address = number(value).ok().and_then(|number| number.try_into().ok());
-    address.ok_or_else(|| "expected an address, such as 0x200000000000".into())
 }
 
 /// Fails if `fitness` lacks something that a flag can give. What no flag mends is a refusal, which

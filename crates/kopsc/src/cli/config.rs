@@ -10,8 +10,8 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::common::number;
 use super::levels::{Layer, Level, Lints};
+use super::numbers::number;
 use super::{paths, text_file, types};
 
 const NAME: &str = "kopsc.toml";

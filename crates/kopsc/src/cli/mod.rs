@@ -17,6 +17,7 @@ pub mod header;
 mod inputs;
 mod levels;
 pub mod load;
+mod numbers;
 mod output;
 mod parallel;
 mod paths;

@@ -168,7 +168,7 @@ fn number(shape: &Shape, json: &Json) -> Result<u64, Misfit> {
         Json::Bool(value) => Some((*value).into()),
         Json::Text(text) => match names.iter().find(|name| name.0 == text.trim()) {
             Some(&(_, value)) => Some(value.cast_signed().into()),
-            None => crate::cli::common::number(text).ok(),
+            None => crate::cli::numbers::number(text).ok(),
         },
         _ => None,
     };
