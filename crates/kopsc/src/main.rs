@@ -41,7 +41,7 @@ enum Command {
     Diff(cli::diff::Args),
     /// Check the machine code of a finished module
     Audit(cli::audit::Args),
-    /// Prove with Z3 that the code of each EInsn operation does what its bytecode does
+    /// Prove with Z3 the code of each EInsn operation, or the verifier's arithmetic
     Prove(cli::prove::Args),
     /// Print kflex.h, the C header for heaps, complete in one file
     Header(cli::header::Args),

@@ -1,8 +1,10 @@
-//! `kopsc prove`, as a user sees it. `kopsc-smt` has the tests of broken emits.
+//! `kopsc prove`, as a user sees it. `kopsc-smt` has the tests of broken emits, and of
+//! wrong transfer functions.
 
 use std::process::Command;
 
 use kopsc::{Arch, Idiom};
+use kopsc_isa::{AluOp, Cond};
 use serde_json::{Value, json};
 
 /// The exit status, standard output and standard error.
@@ -39,6 +41,22 @@ fn every_emit_is_proven_on_both_targets() {
 }
 
 #[test]
+fn the_verifiers_domain_is_proven() {
+    let (status, stdout, stderr) = prove(&["--domain", "--format=json"], "");
+    assert_eq!((status, &*stderr), (0, ""), "{stdout}");
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!(report["version"], 1);
+    let claims = report["claims"].as_array().unwrap();
+    for claim in claims {
+        assert_eq!(json!([claim["verdict"], claim["failure"]]), json!(["proven", null]));
+        assert_ne!(claim["questions"], 0, "{claim}");
+    }
+    let cases = |name| &claims.iter().find(|claim| claim["name"] == name).unwrap()["cases"];
+    assert_eq!(cases("alu"), 2 * AluOp::all().count());
+    assert_eq!(cases("refine"), 4 * Cond::all().count());
+}
+
+#[test]
 fn flags_narrow_it() {
     let (status, stdout, _) = prove(&["--target=aarch64", "--einsn=prefetch,lea"], "");
     let starts: Vec<_> =
@@ -50,9 +68,11 @@ fn flags_narrow_it() {
 
 #[test]
 fn nothing_is_proven_without_z3_or_an_idiom() {
-    for (args, z3, cause) in
-        [("--einsn=all", "/nowhere", "cannot open Z3"), ("--einsn=none", "", "no idiom")]
-    {
+    for (args, z3, cause) in [
+        ("--einsn=all", "/nowhere", "cannot open Z3"),
+        ("--einsn=none", "", "no idiom"),
+        ("--domain", "/nowhere", "cannot open Z3"),
+    ] {
         let (status, stdout, stderr) = prove(&[args], z3);
         assert_eq!((status, &*stdout), (2, ""));
         assert!(stderr.contains(cause), "{stderr}");

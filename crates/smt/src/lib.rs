@@ -3,6 +3,7 @@
 //! [`Terms`] are expressions over 64-bit words, with the meaning that eBPF gives each operation.
 //! A [`Solver`] finds a [`Model`] of them. [`witness`] runs programs on them, and
 //! [`prove`] runs machine code. [`equal`] holds whole functions against their bytecode.
+//! [`domain`] runs the verifier's own source.
 //!
 //! Z3 is opened when the first solver is made, so nothing else pays for it.
 //!
@@ -20,6 +21,7 @@
 //! ```
 
 mod circuit;
+pub mod domain;
 pub mod equal;
 mod model;
 pub mod prove;

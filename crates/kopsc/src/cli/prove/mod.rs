@@ -1,5 +1,7 @@
 //! `kopsc prove`.
 
+mod domain;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -13,7 +15,7 @@ use super::common::{Format, Outcome};
 use super::parallel::Jobs;
 
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("jobs", |arg| arg.help("Prove this many idioms at once [default: one for each CPU]")))]
+#[command(mut_arg("jobs", |arg| arg.help("Prove this many idioms or claims at once [default: one for each CPU]")))]
 pub struct Args {
     /// Prove only the emits for x86_64 or aarch64 [default: both]
     #[arg(long, value_name = "ARCH")]
@@ -22,6 +24,10 @@ pub struct Args {
     /// The idioms to prove: all, or a list such as `rotate,select` or `all,-bulk`
     #[arg(long, value_name = "LIST", default_value = "all", allow_hyphen_values = true)]
     einsn: Policy,
+
+    /// Prove the verifier's arithmetic and branches sound, in the place of the emits
+    #[arg(long, conflicts_with_all = ["target", "einsn"])]
+    domain: bool,
 
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
@@ -32,6 +38,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
+    if args.domain {
+        return domain::run(args.format, &args.jobs);
+    }
     let idioms = Idiom::ALL.into_iter().filter(|&idiom| args.einsn.choice(idiom) != Choice::Never);
     let targets = Arch::ALL.into_iter().filter(|&arch| args.target.is_none_or(|only| only == arch));
     let tasks: Vec<_> =
