@@ -1,0 +1,94 @@
+//! What a function of bytecode means in the kernel, as simple steps.
+
+use foldhash::HashMap;
+use kopsc_isa::{AluOp, Cond, FuncId, InsnId, MapId, Operand, Reg, Size, UnaryOp, Width};
+use kopsc_lower::Frame;
+use kopsc_platform::Import;
+
+use super::memory::Kind;
+
+/// A register, or after those a value that a formula keeps.
+pub(super) type Slot = usize;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Value {
+    Slot(Slot),
+    Const(u64),
+    Cell(Import),
+    /// The address of a map's frozen data.
+    Frozen(MapId),
+}
+
+impl From<Reg> for Value {
+    fn from(reg: Reg) -> Self {
+        Self::Slot(reg.index())
+    }
+}
+
+impl From<Operand> for Value {
+    fn from(operand: Operand) -> Self {
+        match operand {
+            Operand::Reg(reg) => reg.into(),
+            Operand::Imm(imm) => Self::Const(i64::from(imm) as u64),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Site {
+    /// Private bytes of the frame, by their offset from `r10`.
+    Private(i32),
+    Memory(Value, i32, Kind),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Test(pub Cond, pub Width, pub Value, pub Value);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Callee {
+    Import(Import),
+    Function(FuncId),
+    /// Takes an address and an operand, and gives what was there. If that is used, it is a barrier.
+    Atomic(AluOp, Size, bool),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Op {
+    Alu(Slot, AluOp, Width, Value, Value),
+    Unary(Slot, UnaryOp, Value),
+    Load(Slot, Size, Site),
+    /// A load from a base and an offset, which gives 0 if it faults.
+    Probe(Slot, Size, Value, i32),
+    Store(Size, Site, Value),
+    Branch(Test, usize),
+    Jump(usize),
+    /// Each argument comes with its place among them.
+    Call(Slot, Callee, Vec<(usize, Value)>),
+    Exit,
+    /// The fact that a value has no other bits.
+    Within(Value, u64),
+    /// The fact that a test has this outcome.
+    Holds(Test, bool),
+}
+
+/// The steps are in the order of the function's flow, so only a loop's edge leads back.
+pub(super) struct Source {
+    pub ops: Vec<Op>,
+    pub origins: Vec<InsnId>,
+    /// The first step of each instruction.
+    pub starts: HashMap<InsnId, usize>,
+    pub slots: usize,
+    pub frame: Frame,
+}
+
+impl Source {
+    pub fn successors(&self, at: usize) -> impl Iterator<Item = usize> + use<> {
+        let (first, second) = match self.ops[at] {
+            Op::Branch(_, target) => (Some(at + 1), Some(target)),
+            Op::Jump(target) => (Some(target), None),
+            Op::Exit | Op::Holds(Test(_, _, Value::Const(_), Value::Const(_)), _) => (None, None),
+            _ => (Some(at + 1), None),
+        };
+        first.into_iter().chain(second)
+    }
+}
