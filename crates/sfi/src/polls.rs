@@ -26,7 +26,8 @@ const MAX_OPTIONAL_LOOP: u64 = 1 << 10;
 /// A loop of up to this much work is unrolled by a back end that can, with one poll for all copies.
 /// One more branch would take a fifth of the time of a walk along a list.
 const MAX_UNROLLED: u64 = 32;
-const COPIES: u64 = 4;
+/// More copies gain nothing there, and a walk down a tree measures slower with four.
+const COPIES: u64 = 2;
 /// It may miss the cache, and in a process it may be a page's first use.
 const HEAP_ACCESS: u64 = 8;
 const ATOMIC: u64 = 32;
