@@ -176,9 +176,10 @@ impl Function<'_, '_> {
         put!(self.out, "store {}{ty} {value}, {place}", place.volatile());
     }
 
+    /// Even one on the stack is volatile, since programs make one there to get a barrier.
     pub fn atomic(&mut self, at: InsnId, op: AtomicOp, width: Width, address: Address, src: Reg) {
         let (size, place) = (width.size(), self.place(at, address));
-        let (ty, volatile, to) = (int(size), place.volatile(), place.address);
+        let (ty, to) = (int(size), place.address);
         let (value, align) = (self.read(Operand::Reg(src), size), size.bytes());
         let (order, needs_fence) = self.ordering(op.result(src).is_some());
         let old = match op {
@@ -187,18 +188,18 @@ impl Function<'_, '_> {
                 let on_failure = if needs_fence { "monotonic" } else { order };
                 let pair = def!(
                     self.out,
-                    "cmpxchg {volatile}ptr {to}, {ty} {expected}, {ty} {value} {order} {on_failure}, align {align}"
+                    "cmpxchg volatile ptr {to}, {ty} {expected}, {ty} {value} {order} {on_failure}, align {align}"
                 );
                 def!(self.out, "extractvalue {{{ty}, i1}} {pair}, 0")
             }
             AtomicOp::Exchange => def!(
                 self.out,
-                "atomicrmw {volatile}xchg ptr {to}, {ty} {value} {order}, align {align}"
+                "atomicrmw volatile xchg ptr {to}, {ty} {value} {order}, align {align}"
             ),
             AtomicOp::Modify { op, .. } => {
                 def!(
                     self.out,
-                    "atomicrmw {volatile}{} ptr {to}, {ty} {value} {order}, align {align}",
+                    "atomicrmw volatile {} ptr {to}, {ty} {value} {order}, align {align}",
                     op.mnemonic()
                 )
             }

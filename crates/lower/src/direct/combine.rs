@@ -60,7 +60,8 @@ impl Combiner<'_> {
     }
 
     /// Whether a definition would give the same after all the steps so far. Loads from memory that
-    /// others can write stay in order.
+    /// others can write stay in order, and pass no atomic operation: programs make one on their own
+    /// stack to get a barrier.
     fn can_sink(&self, definition: &Definition) -> bool {
         let passes = |load: Access, step: &(Step, RegSet, RegSet)| match load.frame_bytes() {
             Some(bytes) if self.target.is_private(load) => {
@@ -68,8 +69,8 @@ impl Combiner<'_> {
                 !written.filter_map(Access::frame_bytes).any(|other| overlap(&bytes, &other))
             }
             _ => {
-                let is_call = matches!(step.0.op, Op::Call { .. });
-                !is_call && step.0.op.accesses().all(|access| self.target.is_private(access))
+                let is_barrier = matches!(step.0.op, Op::Call { .. } | Op::Atomic { .. });
+                !is_barrier && step.0.op.accesses().all(|access| self.target.is_private(access))
             }
         };
         let later = &self.steps[definition.index + 1..];
