@@ -77,6 +77,11 @@ pub fn recognize<'a>(original: &'a Verified<'a>, settings: Settings) -> Recogniz
 }
 
 impl<'a> Recognized<'a> {
+    /// A program in which no idiom was looked for.
+    pub fn unchanged(original: &'a Verified<'a>) -> Self {
+        Self { original, lowered: None, regions: Vec::new(), sites: Vec::new() }
+    }
+
     /// The program as the object has it.
     pub fn original(&self) -> &'a Verified<'a> {
         self.original

@@ -62,7 +62,10 @@ fn print_function(function: &Function, out: &mut impl Write) -> io::Result<()> {
         Standing::Unchecked => "unchecked",
     };
     let title = if program == name { name.clone() } else { format!("{name} in {program}") };
-    writeln!(out, "{verdict}: {}", printable(&title))?;
+    let is_partial =
+        function.cancellable && matches!(function.verdict, Standing::Proven | Standing::Tested);
+    let scope = if is_partial { ", on runs that are not cancelled" } else { "" };
+    writeln!(out, "{verdict}: {}{scope}", printable(&title))?;
     if let Some(Obstacle { message, insn, offset, .. }) = &function.obstacle {
         let insn = insn.map_or(String::new(), |insn| format!(", near instruction {insn}"));
         let offset = offset.map_or(String::new(), |offset| format!(", at .text+{offset:#x}"));

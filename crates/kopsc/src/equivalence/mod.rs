@@ -52,6 +52,8 @@ pub struct Function {
     pub name: String,
     /// The upshot.
     pub verdict: Standing,
+    /// Whether its runs can be cancelled. Neither a proof nor a test covers one that is.
+    pub cancellable: bool,
     /// The questions that were put to Z3.
     pub questions: u64,
     /// Why it is not proven.
@@ -157,8 +159,9 @@ fn judge(
     let (native, mut functions) = (Native { origins, ..audited.native.clone() }, Vec::new());
     for (index, program) in object.programs.iter().enumerate().filter(|_| foreign.is_none()) {
         let (starts, layouts) = (&starts(&native, index, program), &audited.description.layouts);
+        let needs = &audited.description.programs[index].needs;
         let (index, is_direct) = (index as u32, level == Some(1));
-        let pair = Pair { program, index, native: &native, starts, layouts, is_direct };
+        let pair = Pair { program, index, native: &native, starts, layouts, needs, is_direct };
         let outcomes = kopsc_smt::equal::prove(&pair)?;
         let is_proven = outcomes.iter().all(|outcome| outcome.obstacle.is_none());
         let trial = (!is_proven).then(|| test(program));
@@ -214,6 +217,16 @@ fn function(
             Standing::Unchecked
         }
     };
-    let program = program.program().name.clone();
-    Function { program, name, verdict, questions, obstacle, test, difference, untested }
+    let (cancellable, program) = (program.object().cancels(), program.program().name.clone());
+    Function {
+        program,
+        name,
+        verdict,
+        cancellable,
+        questions,
+        obstacle,
+        test,
+        difference,
+        untested,
+    }
 }

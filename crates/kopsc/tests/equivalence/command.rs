@@ -43,15 +43,23 @@ fn each_proven_function_is_named() {
 }
 
 #[test]
+fn a_proof_with_a_heap_says_what_it_leaves_out() {
+    let module = module("equivalence/heap.c", "counts", HOST, Level::Direct);
+    let (status, out) = audit(&module, "equivalence/heap.c", &[]);
+    assert!(out.contains("proven: counts, on runs that are not cancelled\n"), "{out}");
+    assert_eq!(status, 0);
+}
+
+#[test]
 fn what_has_no_model_is_tested_and_never_called_proven() {
-    let module = module("equivalence/maps.c", "exchange", HOST, Level::Direct);
-    let (status, verdict, function) = audit_json(&module, "equivalence/maps.c", "exchange");
+    let module = module("equivalence/maps.c", "walk", HOST, Level::Direct);
+    let (status, verdict, function) = audit_json(&module, "equivalence/maps.c", "walk");
     assert_eq!((status, verdict, &function["verdict"]), (0, json!("passed"), &json!("tested")));
     assert_eq!(function["obstacle"]["cause"], "unsupported");
     assert_eq!(function["test"]["reached"], function["test"]["instructions"]);
-    let out = audit(&module, "equivalence/maps.c", &["--program", "exchange"]).1;
+    let out = audit(&module, "equivalence/maps.c", &["--program", "walk"]).1;
     assert!(
-        out.contains("tested: exchange\n  not proven: the prover has no model for an atomic"),
+        out.contains("tested: walk\n  not proven: the prover has no model for a callback"),
         "{out}"
     );
 }

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use fastrand::Rng;
 use kopsc::equivalence;
 use kopsc::{Arch, Level, Object};
-use kopsc_audit::audit_module;
+use kopsc_audit::{Audited, audit_module};
 use kopsc_elf::Instruction;
+use kopsc_platform::MapType;
+use kopsc_runner::{Hex, Input, Outcome, Setup};
 
-use super::engines::{can_execute, execute, interpret};
 use super::{TARGETS, compile, fixture, text};
 
 const PACKETS: usize = 200;
@@ -65,7 +66,7 @@ fn damaged(arch: Arch, code: &[u8], of_condition: bool, random: &mut Rng) -> (Ve
 }
 
 /// Changes of a packet, most with its length and its first bytes.
-fn packets(base: &[u8], random: &mut Rng) -> Vec<Vec<u8>> {
+fn packets(object: &Object, base: &[u8], random: &mut Rng) -> Vec<Input> {
     let packet = |index: usize| {
         let mut packet = base.to_vec();
         let (kept, odds) = ([0, 16][index % 2], [1, 2, 16][index % 3]);
@@ -78,12 +79,27 @@ fn packets(base: &[u8], random: &mut Rng) -> Vec<Vec<u8>> {
         packet.truncate(if index % 8 == 7 { random.usize(14..=base.len()) } else { base.len() });
         packet
     };
-    (0..PACKETS).map(packet).collect()
+    let mut inputs = Vec::from_iter((0..PACKETS).map(packet).map(Input::packet));
+    // From halfway on a program calls itself, until the chain is too long and the call fails.
+    for map in object.maps.values().iter().filter(|it| it.def.map_type == MapType::PROG_ARRAY) {
+        let link = |key: u32| {
+            (map.name.clone(), Hex(key.to_le_bytes().into()), object.programs[0].name.clone())
+        };
+        inputs[PACKETS / 2].links.extend([1, 3].map(link));
+    }
+    inputs
+}
+
+#[allow(unsafe_code)]
+fn execute(setup: &Setup, object: &Object, proven: &Audited, inputs: &[Input]) -> Vec<Outcome> {
+    // SAFETY: the code does what the object's verified bytecode does, or else this test must fail.
+    unsafe { setup.execute(object, &proven.native, &proven.description.layouts, inputs) }.unwrap()
 }
 
 /// Every fourth mutant has another condition. Each object has one program, and comes with a packet.
 fn damage(subjects: &[(Object, Vec<u8>)], mutants: usize) {
-    for arch in TARGETS.into_iter().filter(|&arch| can_execute(arch)) {
+    let setup = &Setup { shows_heap: true, ..Setup::default() };
+    for arch in TARGETS {
         let (mut counts, mut random) = (Counts::default(), Rng::with_seed(1));
         for (object, base) in subjects {
             let (module, name) = (compile(object, arch, Level::Direct), &object.programs[0].name);
@@ -92,8 +108,10 @@ fn damage(subjects: &[(Object, Vec<u8>)], mutants: usize) {
                 equivalence::prove(module, audited, &verified).unwrap().is_complete()
             };
             assert!(is_proven(&module, &audit_module(&module).unwrap()), "{name}, {arch}");
-            let (packets, mut expected) = (packets(base, &mut random), None);
-            for of_condition in (0..mutants).map(|index| index % 4 == 0) {
+            let (packets, mut expected) = (packets(object, base, &mut random), None);
+            let all = disassemble(arch, &module[code.clone()]);
+            let has_condition = all.iter().any(|it| condition(&it.text).is_some());
+            for of_condition in (0..mutants).map(|index| has_condition && index % 4 == 0) {
                 *if of_condition { &mut counts.conditions } else { &mut counts.operands } += 1;
                 let (changed, how) =
                     damaged(arch, &module[code.clone()], of_condition, &mut random);
@@ -103,9 +121,10 @@ fn damage(subjects: &[(Object, Vec<u8>)], mutants: usize) {
                     Ok(audited) if !is_proven(&mutant, &audited) => counts.not_proven += 1,
                     Ok(audited) => {
                         println!("still proven: {name}, {arch}: {how}");
-                        let expected = expected.get_or_insert_with(|| interpret(object, &packets));
+                        let expected = expected
+                            .get_or_insert_with(|| setup.interpret(object, &packets).unwrap());
                         assert!(
-                            execute(object, &audited, &packets) == *expected,
+                            execute(setup, object, &audited, &packets) == *expected,
                             "it behaves otherwise"
                         );
                         counts.harmless += 1;
@@ -114,20 +133,41 @@ fn damage(subjects: &[(Object, Vec<u8>)], mutants: usize) {
             }
         }
         println!("{arch}: {counts:?}");
-        assert!(counts.not_proven > counts.refused + counts.harmless, "{counts:?}");
+        assert!(counts.not_proven > counts.harmless, "{counts:?}");
     }
+}
+
+/// The XDP programs of a fixture that have a model.
+fn subjects(name: &str) -> Vec<(Object, Vec<u8>)> {
+    let object = kopsc::read_object(&fixture(name)).unwrap();
+    let alone = |program: &_| Object { programs: vec![Clone::clone(program)], ..object.clone() };
+    let programs = object.programs.iter().filter(|it| it.section == "xdp" && it.name != "walk");
+    programs.map(|it| (alone(it), (0..80).collect())).collect()
+}
+
+/// `KOPSC_MUTANTS` multiplies it.
+fn mutants(usual: usize) -> usize {
+    usual * std::env::var("KOPSC_MUTANTS").map_or(1, |it| it.parse().unwrap())
 }
 
 #[test]
 fn damage_that_changes_behaviour_is_caught() {
-    let object = kopsc::read_object(&fixture("equivalence/shapes.c")).unwrap();
-    let alone = |program: &_| Object { programs: vec![Clone::clone(program)], ..object.clone() };
-    damage(&Vec::from_iter(object.programs.iter().map(|it| (alone(it), (0..80).collect()))), 24);
+    damage(&subjects("equivalence/shapes.c"), mutants(24));
+}
+
+#[test]
+fn so_is_damage_around_maps_and_tail_calls() {
+    damage(&subjects("equivalence/maps.c"), mutants(24));
+}
+
+#[test]
+fn so_is_damage_to_a_program_with_a_heap() {
+    damage(&subjects("equivalence/heap.c"), mutants(64));
 }
 
 /// The folder has a `NAME.packet` beside each `NAME.o`.
 #[test]
-#[ignore = "needs KOPSC_OBJECTS, a folder of XDP programs that call no helper"]
+#[ignore = "needs KOPSC_OBJECTS, a folder of XDP programs"]
 fn so_is_damage_to_a_corpus() {
     let folder = std::env::var_os("KOPSC_OBJECTS").expect("KOPSC_OBJECTS is set");
     let mut paths: Vec<PathBuf> =

@@ -2,7 +2,7 @@
 
 mod command;
 mod damage;
-mod engines;
+mod generated;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use kopsc::equivalence::{self, Cause, Equivalence, Standing};
 use kopsc::{Arch, Cpu, Emit, Level, Object, Options};
 use kopsc_audit::audit_module;
 use kopsc_platform::Profile;
+use kopsc_platform::stub::Needs;
 use kopsc_smt::equal::Pair;
 
 const TARGETS: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
@@ -50,7 +51,9 @@ fn text(module: &[u8]) -> Range<usize> {
 
 #[test]
 fn direct_code_is_proven_with_any_cpu_and_idioms() {
-    for name in ["equivalence/shapes.c", "equivalence/maps.c", "einsn/idioms.c"] {
+    for name in
+        ["equivalence/shapes.c", "equivalence/maps.c", "equivalence/heap.c", "einsn/idioms.c"]
+    {
         let object = kopsc::read_object(&fixture(name)).unwrap();
         for arch in TARGETS {
             for (cpu, idioms) in
@@ -61,7 +64,7 @@ fn direct_code_is_proven_with_any_cpu_and_idioms() {
                 let functions = prove(&compile_with(&object, &options), &object).functions;
                 assert!(functions.len() >= object.programs.len());
                 for function in functions {
-                    let has_no_model = ["exchange", "unrunnable"].contains(&&*function.name);
+                    let has_no_model = ["walk", "unrunnable"].contains(&&*function.program);
                     let cause = function.obstacle.as_ref().map(|obstacle| obstacle.cause);
                     let context = format!("{name}, {arch}, {idioms}: {function:?}");
                     assert_eq!(cause, has_no_model.then_some(Cause::Unsupported), "{context}");
@@ -109,7 +112,8 @@ fn a_load_that_may_fault_needs_its_exception_entry() {
         let mut native = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap().native;
         let is_proven = |native: &_| {
             let (starts, layouts) = (&vec![Some(0)].into(), &options.layouts);
-            let pair = Pair { program, index: 0, native, starts, layouts, is_direct: true };
+            let needs = &kopsc_lower::needs(program);
+            let pair = Pair { program, index: 0, native, starts, layouts, needs, is_direct: true };
             kopsc_smt::equal::prove(&pair).unwrap()[0].obstacle.is_none()
         };
         assert!(is_proven(&native), "{arch}");
@@ -118,10 +122,26 @@ fn a_load_that_may_fault_needs_its_exception_entry() {
     }
 }
 
+#[test]
+fn a_stub_must_make_the_tail_calls_that_are_asked_for() {
+    let mut object = kopsc::read_object(&fixture("equivalence/maps.c")).unwrap();
+    object.programs.retain(|program| program.name == "tail_calls");
+    let (module, verified) = (compile(&object, TARGETS[0], Level::Direct), kopsc::verify(&object));
+    let changes: [fn(&mut Needs); 2] = [|it| it.tail_calls.reverse(), |it| it.state_bytes -= 8];
+    for change in changes {
+        let mut audited = audit_module(&module).unwrap();
+        change(&mut audited.description.programs[0].needs);
+        let mut report = equivalence::prove(&module, &audited, verified.as_ref().unwrap()).unwrap();
+        assert!(report.functions.remove(0).obstacle.unwrap().message.starts_with("its stub"));
+    }
+}
+
 /// Each row is a program, and one that differs from it in a way that few inputs show.
 #[test]
 fn the_code_of_a_near_twin_is_not_proven() {
-    let packet = "ldxw %r2, [%r1+4]; ldxw %r1, [%r1+0]; mov %r3, %r1; add %r3, 32; mov %r0, 1; jgt %r3, %r2, out";
+    let tail = "mov %r1, %r6; lddw %r2, map stages; mov %r3, 1; call tail_call";
+    let maps = ".data words 0000000000000000; .map stages prog_array key=4 value=4 max=2";
+    let packet = "mov %r6, %r1; ldxw %r2, [%r1+4]; ldxw %r1, [%r1+0]; mov %r3, %r1; add %r3, 32; mov %r0, 1; jgt %r3, %r2, out";
     let twins = [
         ("ldxw %r3, [%r1+0]; jne %r3, @, out; mov %r0, 2", ["0x12345678", "0x12345679"]),
         ("ldxdw %r3, [%r1+0]; @ %r3, 77, out; mov %r0, 2", ["jgt", "jge"]),
@@ -136,10 +156,38 @@ fn the_code_of_a_near_twin_is_not_proven() {
             ["stb [%r3+0], 5; stb [%r1+0], 6", "stb [%r1+0], 6; stb [%r3+0], 5"],
         ),
         ("call get_prandom_u32; @; mov %r0, 2", ["call get_prandom_u32", "mov %r0, 0"]),
+        (
+            "ldxb %r3, [%r1+0]; mov %r0, 0; again:; may_goto out; add %r0, @; jne %r0, %r3, again",
+            ["1", "3"],
+        ),
+        (
+            "lddw %r2, value words+0; ldxdw %r3, [%r1+0]; @ [%r2+0], %r3; add %r0, %r3",
+            ["lock xchg", "lock cmpxchg"],
+        ),
+        (
+            "lddw %r2, value words+0; ldxdw %r3, [%r1+0]; mov %r0, @; lock cmpxchg [%r2+0], %r3",
+            ["5", "6"],
+        ),
+        ("lddw %r2, value words+0; ldxdw %r0, [%r1+0]; lock fetch @ [%r2+0], %r0", ["or", "xor"]),
+        // An atomic operation on the stack is a barrier too, and no load may sink past it.
+        (
+            "lddw %r2, value words+0; stdw [%r10-8], 0; @; mov %r0, %r4",
+            [
+                "ldxdw %r4, [%r2+0]; lock fetch add [%r10-8], %r0",
+                "lock fetch add [%r10-8], %r0; ldxdw %r4, [%r2+0]",
+            ],
+        ),
+        // These differ only after a tail call that has failed.
+        (
+            "ldxb %r7, [%r1+0]; ldxb %r8, [%r1+1]; TAIL; @; mov %r0, %r7",
+            ["sub %r7, %r8", "add %r7, %r8"],
+        ),
+        ("ldxb %r7, [%r1+0]; ldxb %r8, [%r1+1]; TAIL; mov %r0, @", ["%r7", "%r8"]),
     ];
     for (body, holes) in twins {
+        let filled = |it| body.replace('@', it).replace("TAIL", tail);
         let [own, twin] =
-            holes.map(|it| assemble(&format!("{packet}; {}; out:; exit", body.replace('@', it))));
+            holes.map(|it| assemble(&format!("{maps}; {packet}; {}; out:; exit", filled(it))));
         for arch in TARGETS {
             for level in [Level::Direct, Level::Optimised] {
                 let module = compile(&own, arch, level);

@@ -19,6 +19,7 @@ impl Prover<'_> {
             Value::Slot(slot) => side.registers[slot],
             Value::Const(value) => constant(value),
             Value::Cell(import) => self.cell(import),
+            Value::First(reg) => self.first[reg],
             Value::Frozen(map) => self.frozen(map),
         }
     }
@@ -80,6 +81,11 @@ impl Prover<'_> {
         self.names.address(&self.circuit, &base).plus(offset.into())
     }
 
+    fn touch(&mut self, side: &Side, touched: &mut Touched, base: Value, offset: i32) -> Address {
+        touched.starts.push((self.value(side, base), offset));
+        self.address(side, base, offset)
+    }
+
     fn load(
         &mut self,
         side: &Side,
@@ -91,7 +97,7 @@ impl Prover<'_> {
             Site::Private(offset) => {
                 return gather(size, |index| Ok(side.frame[&(i64::from(offset) + index)].bits));
             }
-            Site::Memory(base, offset, kind) => (self.address(side, base, offset), kind),
+            Site::Memory(base, offset, kind) => (self.touch(side, touched, base, offset), kind),
         };
         gather(size, |index| {
             let at = start.plus(index);
@@ -118,7 +124,7 @@ impl Prover<'_> {
             }
             Site::Memory(base, offset, kind) => {
                 let (start, value) =
-                    (self.address(side, base, offset), self.circuit.resolved(&value));
+                    (self.touch(side, touched, base, offset), self.circuit.resolved(&value));
                 for (place, bits) in bytes(&value, size) {
                     let at = start.plus(place.into());
                     self.names.store(

@@ -1,37 +1,52 @@
 //! The instructions that a function of machine code can reach.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use kopsc_elf::Native;
+use kopsc_elf::{Native, NativeFunction};
 use kopsc_isa::InsnId;
 
+use crate::prove::Number;
 use crate::prove::lift::{FlagsAfter, Flow, Lifted, lift};
 
 /// How far ahead a reader of the flags is looked for.
 const FLAGS_REACH: usize = 64;
+/// The most jumps in a row that are followed around a poll.
+const MAX_JUMPS: usize = 4;
 
 pub(super) struct Code {
     /// One that has no model is absent, and so is all that lies outside the function.
     pub insns: BTreeMap<u32, Lifted>,
+    /// The branches that go on at one place with or without a call of the poll. They count as jumps,
+    /// and each is here with the target of its call.
+    pub polls: BTreeMap<u32, u32>,
 }
 
 impl Code {
-    pub fn new(native: &Native, start: u32) -> Self {
-        let function = native.functions.iter().find(|function| function.offset == start);
-        let bytes = start..start.saturating_add(function.map_or(0, |function| function.size));
+    pub fn new(native: &Native, start: u32, poll: &Range<u32>) -> Self {
+        let mut functions = native.functions.iter().map(extent);
+        let bytes = functions.find(|bytes| bytes.contains(&start)).unwrap_or_default();
         let mut relocs = native.relocs.clone();
         relocs.sort_by_key(|reloc| reloc.offset);
-        let (mut insns, mut open) = (BTreeMap::new(), vec![start]);
+        let lift = |at| bytes.contains(&at).then(|| lift(native, &relocs, at)).flatten();
+        let (mut insns, mut polls, mut open) = (BTreeMap::new(), BTreeMap::new(), vec![start]);
         while let Some(at) = open.pop() {
-            if bytes.contains(&at)
-                && !insns.contains_key(&at)
-                && let Some(lifted) = lift(native, &relocs, at)
+            if !insns.contains_key(&at)
+                && let Some(mut lifted) = lift(at)
             {
+                if let Some((called, rest)) = around_poll(&lifted, poll, &lift) {
+                    lifted.flow = Flow::Jump(rest);
+                    polls.insert(at, called);
+                }
                 open.extend(successors(&lifted));
                 insns.insert(at, lifted);
             }
         }
-        Self { insns }
+        Self { insns, polls }
+    }
+
+    pub fn writes(&self, reg: Number) -> bool {
+        self.insns.values().any(|insn| insn.registers.iter().any(|it| it.0 == reg))
     }
 
     /// No frame of the function is deeper.
@@ -49,6 +64,27 @@ impl Code {
         };
         std::iter::successors(self.insns.get(&at), next).take(FLAGS_REACH).any(|it| it.reads_flags)
     }
+}
+
+pub(super) fn extent(function: &NativeFunction) -> Range<u32> {
+    function.offset..function.offset.saturating_add(function.size)
+}
+
+/// If one way of a branch calls into the poll and both do nothing else: the target of that call, and
+/// where they go on.
+fn around_poll(
+    branch: &Lifted,
+    poll: &Range<u32>,
+    lift: &dyn Fn(u32) -> Option<Lifted>,
+) -> Option<(u32, u32)> {
+    let (Flow::Branch(_, target), false) = (branch.flow, poll.is_empty()) else { return None };
+    let jump = |&at: &u32| if let Flow::Jump(to) = lift(at)?.flow { Some(to) } else { None };
+    let end = |at| std::iter::successors(Some(at), jump).take(MAX_JUMPS).last();
+    [(target, branch.next), (branch.next, target)].into_iter().find_map(|(due, other)| {
+        let Lifted { flow: Flow::Call(called), next, .. } = lift(end(due)?)? else { return None };
+        let rest = end(other).filter(|&rest| poll.contains(&called) && end(next) == Some(rest))?;
+        Some((called, rest))
+    })
 }
 
 pub(super) fn successors(insn: &Lifted) -> impl Iterator<Item = u32> + use<> {

@@ -8,7 +8,7 @@ use crate::prove::Number;
 /// A function returns its result in register 0.
 pub(super) const RESULT: usize = 0;
 /// ARM64's `x30`.
-const LINK: Number = 30;
+pub(super) const LINK: Number = 30;
 
 #[derive(Clone, Copy)]
 pub(super) struct Convention(pub Arch);
@@ -30,6 +30,21 @@ impl Convention {
         }
     }
 
+    /// The register with the heap's address behind a gate.
+    pub fn heap(self) -> usize {
+        if self.0 == Arch::X86_64 { 12 } else { 27 }
+    }
+
+    /// That with the address of the run's record.
+    pub fn record(self) -> usize {
+        if self.0 == Arch::X86_64 { 13 } else { 28 }
+    }
+
+    /// Those that a call of the poll does not keep.
+    pub fn spoiled_by_poll(self) -> &'static [Number] {
+        if self.0 == Arch::X86_64 { &[] } else { &[16, 17, LINK] }
+    }
+
     pub fn argument(self, place: usize, is_c: bool) -> usize {
         match self.0 {
             _ if !is_c => self.home(Reg::ARGS[place]),
@@ -46,8 +61,8 @@ impl Convention {
         }
     }
 
-    /// Whether a function must return with what it was entered with in a register.
-    pub fn restores(self, reg: Number) -> bool {
-        self.keeps(reg) || reg == LINK
+    /// The registers that a function must return as it got them.
+    pub fn restored(self) -> impl Iterator<Item = Number> {
+        (0..self.registers() as Number).filter(move |&reg| self.keeps(reg) || reg == LINK)
     }
 }

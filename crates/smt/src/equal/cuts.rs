@@ -10,7 +10,7 @@ use kopsc_isa::{AluOp, InsnId};
 
 use super::code::{Code, origin, successors};
 use super::source::{Op, Source};
-use crate::prove::lift::Flow;
+use crate::prove::lift::{Flow, Lifted};
 
 /// The most steps that are searched for a way from one to another, and the most instructions whose
 /// origins are asked.
@@ -32,6 +32,8 @@ struct Guesser<'a> {
     sources: Vec<Vec<usize>>,
     /// The instructions for which the machine code branches.
     kept: BTreeSet<InsnId>,
+    /// The code that counts down to a poll. Its origin may be a branch that has been made already.
+    polling: BTreeSet<u32>,
 }
 
 impl Cuts {
@@ -50,20 +52,31 @@ impl Cuts {
         }
         let branches = code.insns.iter().filter(|(_, insn)| matches!(insn.flow, Flow::Branch(..)));
         let kept = branches.filter_map(|(&at, _)| origin(native, at)).collect();
-        let guesser = Guesser { native, code, source, sources, kept };
+        let polling = code.polls.keys().flat_map(|&poll| {
+            let is_part = move |&(&at, insn): &(&u32, &Lifted)| {
+                insn.flow == Flow::Next && origin(native, at) == origin(native, poll)
+            };
+            code.insns.range(..poll).rev().take_while(is_part).map(|it| *it.0).chain([poll])
+        });
+        let guesser = Guesser { native, code, source, sources, kept, polling: polling.collect() };
         let joins = ways.iter().filter(|(_, ways)| ways.len() > 1);
-        Self {
-            steps: joins.filter_map(|(&at, ways)| Some((at, guesser.step(at, ways)?))).collect(),
-        }
+        let steps = joins.filter_map(|(&at, ways)| Some((at, guesser.step(at, ways)?)));
+        let rounds = code.insns.keys().filter_map(|&at| guesser.round(at));
+        Self { steps: steps.chain(rounds).collect() }
     }
 }
 
 impl Guesser<'_> {
     /// There is none inside the code of one instruction, nor where only a return follows.
     fn step(&self, at: u32, ways: &[Option<InsnId>]) -> Option<usize> {
-        let next =
-            |at: &u32| self.code.insns.get(at).filter(|it| it.flow == Flow::Next).map(|it| it.next);
+        let next = |at: &u32| match self.code.insns.get(at).map(|it| (it.flow, it.next))? {
+            (Flow::Next, next) => Some(next),
+            (Flow::Jump(rest), _) if self.polling.contains(at) => Some(rest),
+            _ => None,
+        };
         let block = std::iter::successors(Some(at), next).take(MAX_SEARCH);
+        let is_poll = |at: &u32| self.polling.contains(at);
+        let block = block.skip_while(is_poll).take_while(|at| !is_poll(at));
         let origins = Vec::from_iter(block.filter_map(|at| origin(self.native, at)));
         let inner = ways[0].filter(|_| ways.iter().all(|&way| way == ways[0]));
         if inner.is_some_and(|it| origins.contains(&it) || self.is_division(it)) {
@@ -72,7 +85,12 @@ impl Guesser<'_> {
         let steps = origins.iter().filter_map(|insn| self.source.starts.get(insn).copied());
         let earlier = |first, step| if self.leads_to(step, first) { step } else { first };
         let mut step = steps.reduce(earlier)?;
-        if matches!(self.source.ops.get(step)?, Op::Exit) {
+        // A request leaves by the same code, after the verdict has been cut to 32 bits.
+        let last = self.code.insns.range(at..).find(|it| it.1.flow != Flow::Next)?.1;
+        let is_shared = self.source.has_requests && last.flow == Flow::Return;
+        if is_shared && origins.iter().all(|&it| it == origins[0])
+            || matches!(self.source.ops.get(step)?, Op::Exit)
+        {
             return None;
         }
         while let [before] = self.sources[step][..]
@@ -82,6 +100,15 @@ impl Guesser<'_> {
             step = before;
         }
         Some(step)
+    }
+
+    /// The start of a loop within one instruction of bytecode, if this instruction jumps back to it.
+    fn round(&self, at: u32) -> Option<(u32, usize)> {
+        let insn = origin(self.native, at)?;
+        let step = *self.source.rounds.get(&insn)?;
+        let head = successors(&self.code.insns[&at]).find(|&to| to < at)?;
+        let mut body = self.code.insns.range(head..at);
+        body.all(|(&at, _)| origin(self.native, at) == Some(insn)).then_some((head, step))
     }
 
     fn is_division(&self, insn: InsnId) -> bool {

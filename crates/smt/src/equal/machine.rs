@@ -1,6 +1,7 @@
 //! Runs the machine's side of a path.
 
 use kopsc_isa::{AluOp, Cond, Size, Width};
+use kopsc_platform::cancel::run;
 
 use super::Cause;
 use super::memory::{Address, Byte, Kind};
@@ -13,6 +14,8 @@ use crate::term::Node;
 
 /// The most results of the bytecode that one of the machine is held against.
 const MAX_TWINS: usize = 3;
+/// The most that are kept of those with the same samples. A long loop can make any number.
+const MAX_ALIKE: usize = 32;
 
 /// The terms of one instruction, as far as they have been worked out.
 struct Values<'a> {
@@ -36,6 +39,8 @@ fn as_word(bit: Bit) -> Word {
 enum Place {
     Private(i64),
     Shared(Kind),
+    /// It may hold anything, whatever is stored there.
+    Countdown,
 }
 
 impl<'a> Prover<'a> {
@@ -69,6 +74,9 @@ impl<'a> Prover<'a> {
                 path.flags = Some(flags.map(|flag| self.truth(&mut values, flag)));
             }
             _ => path.flags = None,
+        }
+        if self.task.code.polls.contains_key(&(path.machine.at as u32)) {
+            self.pass_poll(path)?;
         }
         match insn.flow {
             Flow::Branch(condition, _) => return Ok(Some(self.truth(&mut values, condition))),
@@ -142,13 +150,16 @@ impl<'a> Prover<'a> {
     ) -> Progress {
         let Transfer { root, offset, size, value, is_write } = *transfer;
         let root = self.evaluate(values, root);
-        let start = self.names.address(&self.circuit, &root).plus(offset);
+        let mut start = self.names.address(&self.circuit, &root).plus(offset);
         // An instruction that lowers the stack pointer may store to what it gains.
         let lowest = self.depth(path)?.saturating_add(values.insn.stack_change.min(0));
         if !is_write && self.may_skip(path, values.insn, start, size) {
             let word = self.probe(path, values.insn, start)?;
             values.set(value, word);
             return Ok(());
+        }
+        if self.fixed_byte(start).is_none() && self.place(path, start, lowest).is_err() {
+            start = self.as_bytecode_names_it(path, &root, offset)?.unwrap_or(start);
         }
         if !is_write {
             let word = gather(size, |index| self.load_byte(path, start.plus(index), lowest))?;
@@ -163,9 +174,31 @@ impl<'a> Prover<'a> {
                     _ = path.machine.frame.insert(offset, Cell { bits, place })
                 }
                 Place::Shared(kind) => self.names.store(&mut path.machine.memory, kind, at, bits),
+                Place::Countdown => {}
             }
         }
         Ok(())
+    }
+
+    /// The start of an access of the bytecode that Z3 shows to be at the same address.
+    fn as_bytecode_names_it(
+        &mut self,
+        path: &Path,
+        root: &Word,
+        offset: i64,
+    ) -> Progress<Option<Address>> {
+        let own = self.circuit.alu(AluOp::Add, Width::W64, root, &constant(offset as u64));
+        for (base, offset) in path.touched.starts.iter().rev().take(MAX_ALIKE) {
+            let distance = i64::from(*offset);
+            let theirs = self.circuit.alu(AluOp::Add, Width::W64, base, &constant(distance as u64));
+            let reaches = [Reach::Unshared, Reach::All];
+            if self.oracle.are_equal(&self.circuit, own.into_iter().zip(theirs), &reaches)?
+                == Some(true)
+            {
+                return Ok(Some(self.names.address(&self.circuit, base).plus(distance)));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the bytecode has this load as one that may fault, and a fault goes on at the next instruction.
@@ -197,28 +230,58 @@ impl<'a> Prover<'a> {
         Ok(self.names.probe(&mut self.circuit, &path.machine.memory, at, load.size))
     }
 
-    /// Runs an atomic operation, which must have the bytecode's address and operand. Gives what was
-    /// there. Afterwards memory may hold anything, as after a call.
+    /// Runs an atomic operation, which must have the bytecode's arguments, and gives what the
+    /// [`Callee`](super::source::Callee) does. Afterwards memory may hold anything, as after a call.
     pub fn atomic(
         &mut self,
         path: &mut Path,
         insn: &'a Lifted,
         atomic: Atomic,
-        [address, operand]: [Word; 2],
+        arguments: &[Word],
+        is_private: bool,
     ) -> Progress<Word> {
         let mut values = self.inputs(path, insn);
-        let own = [atomic.address, atomic.operand].map(|term| self.evaluate(&mut values, term));
-        let operands = operand.into_iter().zip(own[1]).take(atomic.size.bits() as usize);
+        let operands = atomic.operands.map(|term| self.evaluate(&mut values, term));
+        let mut first = self.evaluate(&mut values, atomic.address);
+        let result = self.evaluate(&mut values, atomic.old);
+        if is_private {
+            first = self.exchange_private(path, &first, atomic.size, &result)?;
+            values.set(atomic.old, first);
+        }
+        let low = |(a, b): (&Word, Word)| (*a).into_iter().zip(b).take(atomic.size.bits() as usize);
+        let operands = arguments[1..].iter().zip(operands).flat_map(low);
         let what = || "an atomic operation may differ from the bytecode's".into();
-        self.require(address.into_iter().zip(own[0]).chain(operands), what)?;
+        self.require(arguments[0].into_iter().zip(first).chain(operands), what)?;
         self.require_frame(path)?;
         self.agree_on_memory(path)?;
-        let (old, before) = (self.evaluate(&mut values, atomic.old), self.depth(path)?);
+        let before = self.depth(path)?;
         for &(reg, term) in &insn.registers {
             path.machine.registers[usize::from(reg)] = self.evaluate(&mut values, term);
         }
         (path.machine.at, path.flags) = (insn.next as usize, None);
-        self.move_stack(path, before).map(|()| old)
+        self.move_stack(path, before).map(|()| result)
+    }
+
+    /// Both sides make the same of the same, so any `new` value stands for that. Gives the old one.
+    fn exchange_private(
+        &mut self,
+        path: &mut Path,
+        address: &Word,
+        size: Size,
+        new: &Word,
+    ) -> Progress<Word> {
+        let (start, lowest) = (self.names.address(&self.circuit, address), self.depth(path)?);
+        let is_aligned = start.offset % i64::from(size.bytes()) == 0;
+        let old = gather(size, |index| self.load_byte(path, start.plus(index), lowest))?;
+        for (place, bits) in bytes(new, size) {
+            let (Place::Private(offset), true) =
+                (self.place(path, start.plus(place.into()), lowest)?, is_aligned)
+            else {
+                return mismatch("an atomic operation may miss its place in the frame");
+            };
+            path.machine.frame.insert(offset, Cell { bits, place });
+        }
+        Ok(old)
     }
 
     fn load_byte(&mut self, path: &mut Path, at: Address, lowest: i64) -> Progress<Byte> {
@@ -233,6 +296,7 @@ impl<'a> Prover<'a> {
             Place::Shared(kind) => {
                 self.names.load(&mut self.circuit, &path.machine.memory, kind, at)
             }
+            Place::Countdown => [(); 8].map(|()| self.circuit.variable()),
         })
     }
 
@@ -247,6 +311,12 @@ impl<'a> Prover<'a> {
                 false => mismatch("the code touches the stack outside its frame"),
             };
         }
+        if let Some(offset) = self.in_state(path, at) {
+            return Ok(Place::Private(offset));
+        }
+        if self.in_record(at)?.is_some_and(|offset| offset / 8 == run::COUNTDOWN / 8) {
+            return Ok(Place::Countdown);
+        }
         let Some(&kind) = path.touched.bytes.get(&at) else {
             return mismatch("the code may touch memory that the bytecode does not");
         };
@@ -257,7 +327,7 @@ impl<'a> Prover<'a> {
     }
 
     /// The stack pointer, from its first value.
-    fn depth(&mut self, path: &Path) -> Progress<i64> {
+    pub fn depth(&mut self, path: &Path) -> Progress<i64> {
         let sp = &path.machine.registers[self.convention.stack_pointer()];
         if let Some((_, depth)) = self.last_depth.filter(|last| last.0 == *sp) {
             return Ok(depth);
@@ -303,6 +373,7 @@ impl<'a> Prover<'a> {
     pub fn note_result(&mut self, word: &Word) {
         let all = self.results.entry(self.signature(word)).or_default();
         if !all.contains(word) {
+            all.drain(..all.len().saturating_sub(MAX_ALIKE - 1));
             all.push(*word);
         }
     }

@@ -22,6 +22,9 @@ pub(super) enum Kind {
     Value(MapId),
     Constants,
     Record,
+    Heap,
+    /// The record of a run behind a gate.
+    Run,
     /// It may overlap all others.
     Any,
 }

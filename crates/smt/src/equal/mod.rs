@@ -10,13 +10,16 @@
 //! | `bytecode`, `machine` | Running them. |
 //! | `path`, `memory`, `join` | Their state, and one state for several. |
 //! | `prover`, `convention`, `oracle` | What must agree, and whether it does. |
+//! | `gated` | What the parts of a program behind a gate expect of each other. |
 //! | `regions`, `cuts` | The proof by induction, and the guesses that guide it. |
+//! | `resume` | Its step over a tail call. |
 //! | `paths` | The proof by following every path. |
 
 mod bytecode;
 mod code;
 mod convention;
 mod cuts;
+mod gated;
 mod join;
 mod machine;
 mod memory;
@@ -25,17 +28,25 @@ mod path;
 mod paths;
 mod prover;
 mod regions;
+mod resume;
 mod source;
 mod translate;
 
+use std::collections::BTreeSet;
+
 use kopsc_elf::Native;
 use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
+use kopsc_lower::{HelperCall, TailCalls};
 use kopsc_platform::Layouts;
+use kopsc_platform::stub::Needs;
+use kopsc_recognizer::Recognized;
+use kopsc_sfi::{Confined, Sandbox};
 use kopsc_verifier::Verified;
 
 use self::code::Code;
+use self::gated::Gating;
 use self::oracle::Oracle;
-use self::prover::{Prover, Task};
+use self::prover::{Part, Prover, Task};
 use self::source::Source;
 use crate::Error;
 
@@ -56,6 +67,8 @@ pub struct Pair<'a> {
     pub starts: &'a IdVec<FuncId, Option<u32>>,
     /// The offsets in the kernel's structs.
     pub layouts: &'a Layouts,
+    /// What the stub of the program is made from.
+    pub needs: &'a Needs,
     /// Whether to expect the habits of `-O1`.
     pub is_direct: bool,
 }
@@ -118,7 +131,10 @@ const OPTIMISED: [(Method, Budget); 2] = [
 pub fn prove(pair: &Pair) -> Result<Vec<Outcome>, Error> {
     let (code, facts) = (pair.program.code(), &pair.program.facts().insns);
     let reached = code.functions().iter().filter(|(_, function)| facts[function.start].reached);
-    let mut outcomes = reached.map(|(id, _)| function(pair, id)).collect::<Result<Vec<_>, _>>()?;
+    let plan = &kopsc_sfi::confine(Recognized::unchanged(pair.program), Sandbox::default(), false);
+    let gating = &gating(pair, plan);
+    let mut outcomes =
+        reached.map(|(id, _)| function(pair, gating, id)).collect::<Result<Vec<_>, _>>()?;
     // A proof takes each callee to be right, and no function calls itself.
     while let Some((index, obstacle)) = failing_caller(pair, &outcomes) {
         outcomes[index].obstacle = Some(obstacle);
@@ -131,7 +147,14 @@ fn failing_caller(pair: &Pair, outcomes: &[Outcome]) -> Option<(usize, Obstacle)
     let mut proven = outcomes.iter().enumerate().filter(|(_, it)| it.obstacle.is_none());
     proven.find_map(|(index, caller)| {
         code.functions()[caller.function].insns().filter(|&at| facts[at].reached).find_map(|at| {
-            let Insn::CallLocal(callee) = code[at] else { return None };
+            let callee = match code[at] {
+                Insn::CallLocal(callee) => callee,
+                Insn::CallHelper(_) => match HelperCall::new(pair.program, at) {
+                    HelperCall::Loop(callback) => callback?,
+                    _ => return None,
+                },
+                _ => return None,
+            };
             let cause = match outcomes.iter().find(|it| it.function == callee) {
                 Some(outcome) => outcome.obstacle.as_ref()?.cause,
                 None => Cause::Unsupported,
@@ -143,41 +166,88 @@ fn failing_caller(pair: &Pair, outcomes: &[Outcome]) -> Option<(usize, Obstacle)
     })
 }
 
-fn function(pair: &Pair, function: FuncId) -> Result<Outcome, Error> {
-    let task = match task(pair, function) {
-        Ok(task) => task,
-        Err(obstacle) => return Ok(Outcome { function, obstacle: Some(obstacle), questions: 0 }),
-    };
-    let mut outcome = Outcome { function, obstacle: None, questions: 0 };
-    for &(method, budget) in if pair.is_direct { &DIRECT[..] } else { &OPTIMISED[..] } {
-        let mut oracle = Oracle::default();
-        let obstacle = attempt(&task, method, budget, &mut oracle)?;
-        outcome.questions += oracle.questions;
-        match obstacle {
-            Some(obstacle) => _ = outcome.obstacle.get_or_insert(obstacle),
-            None => return Ok(Outcome { obstacle: None, ..outcome }),
+fn mismatch(message: &str) -> Obstacle {
+    Obstacle { cause: Cause::Mismatch, message: message.into(), insn: None, offset: None }
+}
+
+fn unsupported(what: &str, insn: Option<InsnId>) -> Obstacle {
+    let message = format!("the prover has no model for {what}");
+    Obstacle { cause: Cause::Unsupported, message, insn, offset: None }
+}
+
+/// An obstacle here is one to all of the program's functions.
+fn gating<'a>(pair: &Pair, plan: &'a Confined<'a>) -> Result<Option<Gating<'a>>, Obstacle> {
+    match translate::unmodelled_call(pair.program) {
+        Some((at, what)) => Err(unsupported(what, Some(at))),
+        None if !pair.is_direct && pair.program.object().cancels() => {
+            Err(unsupported("heaps and cancellation at -O2", None))
         }
+        None if !plan.is_gated() => Ok(None),
+        None => Gating::new(pair, plan).map(Some).ok_or_else(|| mismatch("it has no gate")),
+    }
+}
+
+fn function(
+    pair: &Pair,
+    gating: &Result<Option<Gating>, Obstacle>,
+    function: FuncId,
+) -> Result<Outcome, Error> {
+    let mut outcome = Outcome { function, obstacle: None, questions: 0 };
+    let gating = gating.as_ref().map_err(Clone::clone);
+    match gating.and_then(|gating| tasks(pair, gating.as_ref(), function)) {
+        Ok(tasks) => {
+            for task in &tasks {
+                if outcome.obstacle.is_none() {
+                    outcome.obstacle = by_any_method(task, &mut outcome.questions)?;
+                }
+            }
+        }
+        Err(obstacle) => outcome.obstacle = Some(obstacle),
     }
     Ok(outcome)
 }
 
-fn task<'a>(pair: &'a Pair<'a>, function: FuncId) -> Result<Task<'a>, Obstacle> {
-    let obstacle = |cause, message, insn| Obstacle { cause, message, insn, offset: None };
-    let unsupported = |what: &str, insn| {
-        obstacle(Cause::Unsupported, format!("the prover has no model for {what}"), insn)
-    };
-    if pair.program.object().cancels() {
-        return Err(unsupported("heaps and cancellation", None));
+/// The obstacle is that of the first.
+fn by_any_method(task: &Task, questions: &mut u64) -> Result<Option<Obstacle>, Error> {
+    let mut first = None;
+    for &(method, budget) in if task.pair.is_direct { &DIRECT[..] } else { &OPTIMISED[..] } {
+        let mut oracle = Oracle::default();
+        let obstacle = attempt(task, method, budget, &mut oracle)?;
+        *questions += oracle.questions;
+        let Some(obstacle) = obstacle else { return Ok(None) };
+        first.get_or_insert(obstacle);
     }
-    if let Some((at, what)) = translate::gate(pair.program) {
-        return Err(unsupported(what, Some(at)));
+    Ok(first)
+}
+
+/// The function's own code, and the gate or the poll that it rests on.
+fn tasks<'a>(
+    pair: &'a Pair<'a>,
+    gating: Option<&'a Gating<'a>>,
+    function: FuncId,
+) -> Result<Vec<Task<'a>>, Obstacle> {
+    let source = Source::new(pair, gating, function);
+    let source = source.map_err(|(at, what)| unsupported(&what, Some(at)))?;
+    if function == FuncId::ENTRY && !serves(pair.needs, &TailCalls::new(pair.program)) {
+        return Err(mismatch("its stub does not make the tail calls that the bytecode does"));
     }
-    let source = Source::new(pair, function).map_err(|(at, what)| unsupported(&what, Some(at)))?;
-    let missing = || {
-        obstacle(Cause::Mismatch, "it has no code of its own, as if it was inlined".into(), None)
+    let own = gating.filter(|_| function == FuncId::ENTRY);
+    let start = own.map(|it| it.body).or(pair.starts[function]);
+    let start = start.ok_or_else(|| mismatch("it has no code of its own, as if it was inlined"))?;
+    let task = |part, start, source| {
+        let poll = gating.filter(|_| part == Part::Function).map_or(0..0, |it| it.poll.clone());
+        let code = Code::new(pair.native, start, &poll);
+        Task { pair, function, start, source, code, part, gating }
     };
-    let start = pair.starts[function].ok_or_else(missing)?;
-    Ok(Task { pair, function, start, source, code: Code::new(pair.native, start) })
+    let mut tasks = vec![task(Part::Function, start, source)];
+    let polls = BTreeSet::from_iter(tasks[0].code.polls.values().copied());
+    tasks.extend(polls.into_iter().map(|start| task(Part::Poll, start, Source::of_poll(pair))));
+    tasks.extend(own.map(|it| task(Part::Gate, it.gate, Source::of_gate(pair, it.plan))));
+    Ok(tasks)
+}
+
+fn serves(stub: &Needs, tails: &TailCalls) -> bool {
+    stub.tail_calls == tails.requests && stub.state_bytes >= tails.state_bytes()
 }
 
 /// Tries each place in the machine's frame for the bytes that pointers reach, from the highest.

@@ -31,6 +31,8 @@ pub(super) struct Side {
 pub(super) struct Touched {
     /// These are there.
     pub bytes: HashMap<Address, Kind>,
+    /// The address of each access, in order.
+    pub starts: Vec<(Word, i32)>,
     /// These loads may fault.
     pub probes: HashSet<(Address, Size)>,
 }

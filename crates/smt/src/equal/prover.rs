@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use kopsc_elf::{Section, Target};
-use kopsc_isa::{AluOp, FuncId, MapId, Reg, Size, Width};
+use kopsc_isa::{AluOp, AtomicOp, FuncId, MapId, Reg, Size, Width};
+use kopsc_platform::stub::Entering;
 use kopsc_platform::{Export, Import};
 
 use super::code::{Code, origin};
 use super::convention::{Convention, RESULT};
+use super::gated::Gating;
 use super::memory::{Address, Byte, Kind, Names, Root};
 use super::oracle::Oracle;
 use super::path::{Cell, Path, Side, Touched};
-use super::source::{Callee, Op, Site, Source};
+use super::source::{Callee, Op, Site, Source, Value};
 use super::{Budget, Cause, Obstacle, Pair};
 use crate::Error;
 use crate::circuit::{Bit, Circuit, Known, Reach, Word, constant};
+use crate::prove::Number;
 use crate::prove::lift::{Flow, Lifted, register_name};
 
 /// Why a path is not followed further.
@@ -51,6 +54,38 @@ pub(super) struct Task<'a> {
     pub start: u32,
     pub source: Source,
     pub code: Code,
+    pub part: Part,
+    pub gating: Option<&'a Gating<'a>>,
+}
+
+/// What code is to its function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Part {
+    Function,
+    Gate,
+    Poll,
+}
+
+impl<'a> Task<'a> {
+    pub fn behind_gate(&self) -> Option<&'a Gating<'a>> {
+        self.gating.filter(|_| self.part != Part::Gate)
+    }
+
+    /// The registers that it must return as it got them.
+    fn restored(&self) -> Vec<Number> {
+        let convention = Convention(self.pair.native.arch);
+        let mut all = Vec::from_iter(convention.restored());
+        match (self.part, self.gating) {
+            (Part::Poll, _) => all.extend((0..convention.registers() as Number).filter(|&reg| {
+                !convention.keeps(reg) && !convention.spoiled_by_poll().contains(&reg)
+            })),
+            (Part::Function, Some(gating)) if self.function == FuncId::ENTRY => {
+                all.retain(|reg| !gating.spoiled.contains(reg));
+            }
+            _ => {}
+        }
+        all
+    }
 }
 
 pub(super) struct Prover<'a> {
@@ -62,7 +97,7 @@ pub(super) struct Prover<'a> {
     budget: Budget,
     pub steps: u64,
     /// The machine's registers at the start.
-    first: Vec<Word>,
+    pub first: Vec<Word>,
     /// The first stack pointer, and where `r10` is taken to point from there.
     pub frame: Address,
     /// A stack pointer that was seen, and its distance from the first.
@@ -79,7 +114,10 @@ impl<'a> Prover<'a> {
     pub fn new(task: &'a Task<'a>, oracle: &'a mut Oracle, budget: Budget, distance: i64) -> Self {
         let (mut circuit, mut names) = (Circuit::new(), Names::default());
         let convention = Convention(task.pair.native.arch);
-        let first = Vec::from_iter((0..convention.registers()).map(|_| circuit.word(64)));
+        let mut first = Vec::from_iter((0..convention.registers()).map(|_| circuit.word(64)));
+        if task.source.has_requests {
+            first[convention.argument(2, true)] = constant(Entering::Start as u64);
+        }
         let frame = names.address(&circuit, &first[convention.stack_pointer()]).plus(distance);
         let (steps, last_depth, symbols, frozen, fixed, results) = Default::default();
         Self {
@@ -118,6 +156,11 @@ impl<'a> Prover<'a> {
     /// A register that bytecode may not read yet can hold anything, so it is given what `-O1` has there.
     pub fn first_path(&mut self) -> Path {
         let Task { pair, function, ref source, start, .. } = *self.task;
+        let is_called = self.task.part == Part::Function && function != FuncId::ENTRY;
+        if let Some(heap) = self.task.gating.and_then(Gating::heap).filter(|_| is_called) {
+            let address = self.cell(heap);
+            self.first[self.convention.heap()] = address;
+        }
         let mut registers = vec![constant(0); source.slots];
         Reg::all().for_each(|reg| registers[reg.index()] = self.first[self.convention.home(reg)]);
         let is_c = function == FuncId::ENTRY || !pair.is_direct;
@@ -134,15 +177,22 @@ impl<'a> Prover<'a> {
         let (bytecode, machine) = (side(0, registers), side(start as usize, self.first.clone()));
         let (known, flags, touched, has_moved, has_left) = Default::default();
         let mut path = Path { known, bytecode, machine, flags, touched, has_moved, has_left };
+        self.note_what_to_restore(&mut path);
         self.zero_frame(&mut path);
         path
     }
 
-    /// What may be read before it is written starts as 0. `-O1` clears the bytes beside that too,
-    /// which the bytecode may as well, since it writes them first.
+    /// The registers that must be restored get slots after the bytecode's own, with what they hold now.
+    pub fn note_what_to_restore(&self, path: &mut Path) {
+        path.bytecode.registers.truncate(self.task.source.slots);
+        let held =
+            self.task.restored().into_iter().map(|reg| path.machine.registers[usize::from(reg)]);
+        path.bytecode.registers.extend(held);
+    }
+
+    /// What may be read before it is written starts as 0.
     fn zero_frame(&mut self, path: &mut Path) {
-        let Task { pair, function, ref source, .. } = *self.task;
-        for op in &source.ops {
+        for op in &self.task.source.ops {
             if let Op::Load(_, size, Site::Private(offset)) = *op {
                 let zero = |place| {
                     (i64::from(offset) + i64::from(place), Cell { bits: [Bit::ZERO; 8], place })
@@ -150,6 +200,12 @@ impl<'a> Prover<'a> {
                 path.bytecode.frame.extend((0..size.bytes() as u8).map(zero));
             }
         }
+        self.zero_shared_bytes(path);
+    }
+
+    /// `-O1` clears the bytes beside those too, which the bytecode may as well, since it writes them first.
+    pub fn zero_shared_bytes(&mut self, path: &mut Path) {
+        let Task { pair, function, ref source, .. } = *self.task;
         let spare = if pair.is_direct { 7 } else { 0 };
         let runs = pair.program.facts().frames[function].read_first.runs();
         let bytes = runs.into_iter().flat_map(|run| run.start & !spare..(run.end + spare) & !spare);
@@ -266,17 +322,24 @@ impl<'a> Prover<'a> {
     pub fn meet(&mut self, path: &mut Path, insn: &'a Lifted) -> Progress<bool> {
         let Task { pair, ref source, .. } = *self.task;
         let (dst, arguments, is_c) = match (&source.ops[path.bytecode.at], insn.flow) {
-            (Op::Exit, Flow::Return) => return self.leave(path).map(|()| false),
+            (Op::Exit, Flow::Return) => return self.leave(path, Reg::R0.into()).map(|()| false),
             (
-                &Op::Call(dst, Callee::Atomic(op, size, fetches), ref arguments),
+                &Op::Call(
+                    dst,
+                    callee @ (Callee::Atomic(op, size) | Callee::PrivateAtomic(op, size)),
+                    ref arguments,
+                ),
                 Flow::Atomic(it),
-            ) if (op, size) == (it.op, it.size) && (it.is_ordered || !fetches) => {
-                let expected = [0, 1].map(|place| self.value(&path.bytecode, arguments[place].1));
-                path.bytecode.registers[dst] = self.atomic(path, insn, it, expected)?;
+            ) if size == it.size && (op == it.op || with_barrier(op) == it.op) => {
+                let values = arguments.iter().map(|it| self.value(&path.bytecode, it.1));
+                let (values, is_private) =
+                    (Vec::from_iter(values), matches!(callee, Callee::PrivateAtomic(..)));
+                path.bytecode.registers[dst] = self.atomic(path, insn, it, &values, is_private)?;
                 (path.bytecode.at, path.has_moved) = (path.bytecode.at + 1, true);
                 return Ok(true);
             }
-            (Op::Call(_, Callee::Atomic(..), _), _) | (_, Flow::Atomic(_)) => {
+            (Op::Call(_, Callee::Atomic(..) | Callee::PrivateAtomic(..), _), _)
+            | (_, Flow::Atomic(_)) => {
                 return mismatch("the atomic operations differ from the bytecode's");
             }
             (Op::Call(dst, Callee::Import(own), arguments), Flow::Import(it)) if *own == it => {
@@ -285,7 +348,15 @@ impl<'a> Prover<'a> {
             (Op::Call(dst, Callee::Function(own), arguments), Flow::Call(to))
                 if pair.starts[*own] == Some(to) =>
             {
+                self.require_pinned(path)?;
                 (*dst, arguments, !pair.is_direct)
+            }
+            (Op::Call(dst, Callee::Body, arguments), Flow::Call(to)) => {
+                let Some(gating) = self.task.gating.filter(|it| it.body == to) else {
+                    return mismatch("the gate does not call the program");
+                };
+                self.lend_record(path, gating)?;
+                (*dst, arguments, true)
             }
             (Op::Exit, _) => return mismatch("the code makes a call where the bytecode returns"),
             _ => return mismatch("the code does not make the call that the bytecode does"),
@@ -313,16 +384,16 @@ impl<'a> Prover<'a> {
         Ok(true)
     }
 
-    fn leave(&mut self, path: &mut Path) -> Progress {
+    pub fn leave(&mut self, path: &mut Path, result: Value) -> Progress {
         let (expected, actual) =
-            (path.bytecode.registers[Reg::R0.index()], path.machine.registers[RESULT]);
+            (self.value(&path.bytecode, result), path.machine.registers[RESULT]);
         let what = || "the result may differ from the bytecode's".into();
         self.require(expected.into_iter().zip(actual), what)?;
         let convention = self.convention;
-        for (reg, last) in (0..).zip(&path.machine.registers).filter(|it| convention.restores(it.0))
-        {
+        let firsts = &path.bytecode.registers[self.task.source.slots..];
+        for (reg, &first) in self.task.restored().into_iter().zip(firsts) {
             let what = || format!("`{}` may not be restored", register_name(convention.0, reg));
-            self.require(self.first[usize::from(reg)].into_iter().zip(*last), what)?;
+            self.require(first.into_iter().zip(path.machine.registers[usize::from(reg)]), what)?;
         }
         if !self.task.pair.is_direct {
             path.bytecode.memory.drop_frame(self.frame.root);
@@ -349,6 +420,10 @@ impl<'a> Prover<'a> {
         let insn = insn.or(self.task.source.origins.get(path.bytecode.at).copied());
         Ok(Some(Obstacle { cause, message, insn, offset: Some(offset) }))
     }
+}
+
+fn with_barrier(op: AtomicOp) -> AtomicOp {
+    if let AtomicOp::Modify { op, .. } = op { AtomicOp::Modify { op, fetch: true } } else { op }
 }
 
 /// The bytes of a word, from the lowest.

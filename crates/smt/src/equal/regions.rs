@@ -10,8 +10,8 @@ use super::code::origin;
 use super::cuts::{Cut, Cuts};
 use super::join::{covers, merge};
 use super::path::Path;
-use super::prover::{Progress, Prover, Stop, mismatch};
-use super::source::Op;
+use super::prover::{Part, Progress, Prover, Stop, mismatch};
+use super::source::{Callee, Op};
 use crate::Error;
 use crate::circuit::{Bit, Reach};
 use crate::prove::lift::Flow;
@@ -113,9 +113,13 @@ impl Prover<'_> {
             let insn = self.instruction(last).inspect_err(|_| path.machine.at = last)?;
             match (cut, insn.flow) {
                 (Some(step), _) => self.advance(path, &|at| at == step)?,
+                (_, Flow::Branch(..)) if self.task.part == Part::Function => {
+                    let goals = self.branches_for(last as u32, path.bytecode.at);
+                    self.advance(path, &|at| goals.contains(&at))?;
+                }
                 (_, Flow::Branch(..)) => {
-                    let goal = self.branch_for(last as u32, path.bytecode.at);
-                    self.advance(path, &|at| at == goal)?;
+                    let is_goal = |at| matches!(ops[at], Op::Branch(..) | Op::Call(..) | Op::Exit);
+                    self.advance(path, &is_goal)?;
                 }
                 _ => self.advance(path, &|at| matches!(ops[at], Op::Call(..) | Op::Exit))?,
             }
@@ -130,8 +134,15 @@ impl Prover<'_> {
                 (_, Flow::Branch(_, target)) => {
                     return self.fork(path, [insn.next, target], open).map(|()| false);
                 }
-                _ if self.meet(path, insn)? => {}
-                _ => return Ok(false),
+                _ => {}
+            }
+            if let (Op::Call(dst, Callee::Stub(back), request), Flow::Return) =
+                (&ops[path.bytecode.at], insn.flow)
+            {
+                return self.request(path, (request[0].1, *dst, *back), open).map(|()| false);
+            }
+            if !self.meet(path, insn)? {
+                return Ok(false);
             }
         }
     }
@@ -155,17 +166,24 @@ impl Prover<'_> {
         }
     }
 
-    /// The step that a branch of the machine is said to stand for. The bytecode is at `now`, which
-    /// may be inside the same instruction.
-    fn branch_for(&self, offset: u32, now: usize) -> usize {
+    /// The steps that a branch of the machine is said to stand for one of. The bytecode is at `now`.
+    fn branches_for(&self, offset: u32, now: usize) -> Vec<usize> {
         let source = &self.task.source;
-        let Some(insn) = origin(self.task.pair.native, offset) else { return now };
-        let Some(&start) = source.starts.get(&insn) else { return now };
-        let own = |from| (from..source.ops.len()).take_while(move |&at| source.origins[at] == insn);
-        let is_branch = |&at: &usize| matches!(source.ops[at], Op::Branch(..));
+        let insn = origin(self.task.pair.native, offset);
+        let Some((insn, &start)) = insn.and_then(|it| Some((it, source.starts.get(&it)?))) else {
+            return vec![now];
+        };
+        let is_own = |&at: &usize| source.origins[at] == insn;
+        let first = if is_own(&now) { now.min(start) } else { start };
+        let own = (first..source.ops.len()).take_while(is_own);
         let is_work = |&at: &usize| !matches!(source.ops[at], Op::Within(..) | Op::Holds(..));
-        let found = own(now).find(is_branch).or_else(|| own(start).find(is_branch));
-        found.or_else(|| own(start).find(is_work)).unwrap_or(now)
+        let branches =
+            Vec::from_iter(own.clone().filter(|&at| matches!(source.ops[at], Op::Branch(..))));
+        if branches.is_empty() {
+            vec![own.into_iter().find(is_work).unwrap_or(now)]
+        } else {
+            branches
+        }
     }
 
     /// Leaves both ways of the machine's branch in `open`.

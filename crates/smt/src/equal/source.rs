@@ -1,7 +1,7 @@
 //! What a function of bytecode means in the kernel, as simple steps.
 
 use foldhash::HashMap;
-use kopsc_isa::{AluOp, Cond, FuncId, InsnId, MapId, Operand, Reg, Size, UnaryOp, Width};
+use kopsc_isa::{AluOp, AtomicOp, Cond, FuncId, InsnId, MapId, Operand, Reg, Size, UnaryOp, Width};
 use kopsc_lower::Frame;
 use kopsc_platform::Import;
 
@@ -10,11 +10,20 @@ use super::memory::Kind;
 /// A register, or after those a value that a formula keeps.
 pub(super) type Slot = usize;
 
+/// How often `may_goto` may still fall through.
+pub(super) const MAY_GOTO: Slot = Reg::COUNT;
+/// The address of the state for tail calls, or 0 once the stub makes no more.
+pub(super) const STATE: Slot = MAY_GOTO + 1;
+/// The slots from here on last for one instruction.
+pub(super) const TEMPORARIES: Slot = STATE + 1;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Value {
     Slot(Slot),
     Const(u64),
     Cell(Import),
+    /// What a register of the machine held at the start.
+    First(usize),
     /// The address of a map's frozen data.
     Frozen(MapId),
 }
@@ -48,8 +57,15 @@ pub(super) struct Test(pub Cond, pub Width, pub Value, pub Value);
 pub(super) enum Callee {
     Import(Import),
     Function(FuncId),
-    /// Takes an address and an operand, and gives what was there. If that is used, it is a barrier.
-    Atomic(AluOp, Size, bool),
+    /// The entry, from its gate.
+    Body,
+    /// Takes an address and its operands, and gives what was there.
+    Atomic(AtomicOp, Size),
+    /// Takes what some private bytes hold and its operands, and gives what they hold afterwards.
+    PrivateAtomic(AtomicOp, Size),
+    /// Returns its argument to the [stub](kopsc_platform::stub), and gives why that enters again. The
+    /// steps up to the given one stand for the way back to the call.
+    Stub(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -77,6 +93,10 @@ pub(super) struct Source {
     pub origins: Vec<InsnId>,
     /// The first step of each instruction.
     pub starts: HashMap<InsnId, usize>,
+    /// For each instruction that has a loop of its own, the first step of a round.
+    pub rounds: HashMap<InsnId, usize>,
+    /// Whether it may ask its stub for a tail call.
+    pub has_requests: bool,
     pub slots: usize,
     pub frame: Frame,
 }

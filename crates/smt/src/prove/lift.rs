@@ -4,7 +4,7 @@
 //! instruction may branch, and its accesses are only listed, since any two names may be one byte.
 
 use kopsc_elf::{Native, Reloc, Target};
-use kopsc_isa::{AluOp, Size};
+use kopsc_isa::{AtomicOp, Size};
 use kopsc_platform::{Arch, Import};
 
 use super::flags::Flags;
@@ -48,17 +48,16 @@ pub(crate) enum FlagsAfter {
     Set([Term; 4]),
 }
 
-/// `*address = *address op operand`, all at once.
+/// What the bytecode's operation of that name does. One that gives a result is a full barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Atomic {
-    pub op: AluOp,
+    pub op: AtomicOp,
     pub size: Size,
     pub address: Term,
-    pub operand: Term,
+    /// The source, and what a compare-and-exchange expects.
+    pub operands: [Term; 2],
     /// A variable for what was there.
     pub old: Term,
-    /// Whether it is a full barrier.
-    pub is_ordered: bool,
 }
 
 /// Where control goes. Places are offsets in the text.

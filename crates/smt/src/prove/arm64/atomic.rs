@@ -1,6 +1,6 @@
-//! Atomic sums and logic: one instruction, or the usual loop, which counts as one.
+//! Atomic operations: one instruction, or the usual loop, which counts as one.
 
-use kopsc_isa::{AluOp, Width};
+use kopsc_isa::{AluOp, AtomicOp, Width};
 use yaxpeax_arm::armv8::a64::{Operand, SizeCode};
 
 use super::Machine;
@@ -8,8 +8,20 @@ use crate::Term;
 use crate::prove::lift::Atomic;
 
 const DMB_ISH: u32 = 0xd503_3bbf;
-/// `cbnz w0`, to three instructions before.
-const RETRY: u32 = 0x35ff_ffa0;
+/// `b.ne`, past the store, the retry and the barrier.
+const GIVE_UP: u32 = 0x5400_0081;
+const ZERO_REGISTER: u16 = 31;
+
+/// An operation with its registers.
+struct Form {
+    op: AtomicOp,
+    source: u16,
+    expected: u16,
+    old: u16,
+    /// The others that it writes.
+    scratch: Vec<u16>,
+    length: u32,
+}
 
 fn field(word: u32, shift: u32) -> u16 {
     (word >> shift) as u16 & 31
@@ -24,53 +36,83 @@ impl Machine<'_> {
     pub(super) fn atomic(&mut self, words: &[u32]) -> Option<(Atomic, u32)> {
         let &first = words.first()?;
         let width = if first >> 30 & 1 == 1 { Width::W64 } else { Width::W32 };
-        let (op, source, is_ordered, length) = match *words {
-            // `ldadd`, `ldclr`, `ldeor` and `ldset`.
-            _ if first & 0xbf20_cc00 == 0xb820_0000 => {
-                let op = [AluOp::Add, AluOp::And, AluOp::Xor, AluOp::Or][first as usize >> 12 & 3];
-                (op, field(first, 16), first >> 22 & 3 == 3 && field(first, 0) != 31, 1)
-            }
-            [_, compute, store, retry, ref rest @ ..] if first & 0xbfff_fc00 == 0x885f_7c00 => {
-                let op = self.exclusive([first, compute, store, retry])?;
-                let is_ordered = store >> 15 & 1 == 1 && rest.first() == Some(&DMB_ISH);
-                (op, field(compute, 16), is_ordered, 4 + u32::from(is_ordered))
-            }
-            _ => return None,
-        };
+        let Form { op, source, expected, old, scratch, length } =
+            in_one(first).or_else(|| in_a_loop(words))?;
         let address = self.read(Operand::RegisterOrSP(SizeCode::X, field(first, 5)))?;
-        let mut operand = self.read(register(source))?;
-        if (op, length) == (AluOp::And, 1) {
-            operand = self.invert(operand);
+        let mut operands = [self.read(register(source))?, self.read(register(expected))?];
+        if length == 1 && matches!(op, AtomicOp::Modify { op: AluOp::And, .. }) {
+            operands[0] = self.invert(operands[0]);
         }
-        let old = self.state.terms.variable(width.bits());
-        self.write(register(field(first, 0)), old)?;
-        Some((Atomic { op, size: width.size(), address, operand, old, is_ordered }, length))
+        let mut spoil = |reg, bits| -> Option<Term> {
+            let any = self.state.terms.variable(bits);
+            self.write(register(reg), any).map(|()| any)
+        };
+        scratch.into_iter().try_for_each(|reg| spoil(reg, 64).map(drop))?;
+        let old = spoil(old, width.bits())?;
+        Some((Atomic { op, size: width.size(), address, operands, old }, length))
     }
+}
 
-    /// `ldxr old, [base]; OP new, old, source; stxr status, new, [base]; cbnz status` back, where no
-    /// register that is written has another use.
-    fn exclusive(&mut self, [load, compute, store, retry]: [u32; 4]) -> Option<AluOp> {
-        let op = match compute & 0x7fe0_fc00 {
-            0x0b00_0000 => AluOp::Add,
-            0x0a00_0000 => AluOp::And,
-            0x2a00_0000 => AluOp::Or,
-            0x4a00_0000 => AluOp::Xor,
-            _ => return None,
-        };
-        let (old, base, new) = (field(load, 0), field(load, 5), field(compute, 0));
-        let (source, status, is_wide) = (field(compute, 16), field(store, 16), load >> 30 & 1);
-        let is_own = |reg| {
-            reg != 31
-                && [old, base, new, source, status].iter().filter(|&&it| it == reg).count() == 1
-        };
-        let is_loop = (compute >> 31, field(compute, 5)) == (is_wide, old)
-            && store & 0xffe0_7c00 == 0x8800_7c00 | is_wide << 30
-            && (field(store, 0), field(store, 5)) == (new, base)
-            && retry == RETRY | u32::from(status)
-            && [old, new, status].into_iter().all(is_own);
-        is_loop.then_some(())?;
-        let any = self.state.terms.variable(64);
-        self.write(register(new), any)?;
-        self.write(register(status), Term::ZERO).map(|()| op)
+/// A load into the zero register does not acquire.
+fn in_one(word: u32) -> Option<Form> {
+    let (mut source, mut old) = (field(word, 16), field(word, 0));
+    let op = match word & 0xbfe0_fc00 {
+        // `ldadd`, `ldclr`, `ldeor` and `ldset`.
+        _ if word & 0xbf20_cc00 == 0xb820_0000 => AtomicOp::Modify {
+            op: [AluOp::Add, AluOp::And, AluOp::Xor, AluOp::Or][word as usize >> 12 & 3],
+            fetch: word >> 22 & 3 == 3 && old != ZERO_REGISTER,
+        },
+        // `swpal` and `casal`.
+        0xb8e0_8000 if old != ZERO_REGISTER => AtomicOp::Exchange,
+        0x88e0_fc00 if source != ZERO_REGISTER => {
+            (source, old) = (old, source);
+            AtomicOp::CompareExchange
+        }
+        _ => return None,
+    };
+    Some(Form { op, source, expected: old, old, scratch: Vec::new(), length: 1 })
+}
+
+/// `ldxr old, [base]; ...; stxr status, new, [base]; cbnz status` back, where no register that is
+/// written has another use. In between comes `OP new, old, source`, or `cmp old, expected` and a way
+/// out, or nothing. It is a barrier if the store releases and `dmb ish` follows.
+fn in_a_loop(words: &[u32]) -> Option<Form> {
+    let load = *words.first().filter(|&load| load & 0xbfff_fc00 == 0x885f_7c00)?;
+    let (old, base, is_wide) = (field(load, 0), field(load, 5), load >> 30 & 1);
+    let place =
+        words.iter().position(|store| store & 0xffe0_7c00 == 0x8800_7c00 | is_wide << 30)?;
+    let [store, retry, ref rest @ ..] = words[place..] else { return None };
+    let (new, status) = (field(store, 0), field(store, 16));
+    let is_ordered = store >> 15 & 1 == 1 && rest.first() == Some(&DMB_ISH);
+    let takes_old = |word: u32| (word >> 31, field(word, 5)) == (is_wide, old);
+    let (op, source, expected, scratch) = match words[1..place] {
+        [] if is_ordered => (AtomicOp::Exchange, new, ZERO_REGISTER, vec![status]),
+        [compute] if takes_old(compute) && field(compute, 0) == new => {
+            let op = AtomicOp::Modify { op: computation(compute)?, fetch: is_ordered };
+            (op, field(compute, 16), ZERO_REGISTER, vec![status, new])
+        }
+        [cmp, GIVE_UP] if is_ordered && takes_old(cmp) && cmp & 0x7fe0_fc1f == 0x6b00_001f => {
+            (AtomicOp::CompareExchange, new, field(cmp, 16), vec![status])
+        }
+        _ => return None,
+    };
+    let all = [&[old, base, source, expected][..], &scratch].concat();
+    let is_own = |reg| reg != ZERO_REGISTER && all.iter().filter(|&&it| it == reg).count() == 1;
+    let back = (place as u32 + 1).wrapping_neg() & 0x7_ffff;
+    let is_loop = field(store, 5) == base
+        && retry == 0x3500_0000 | back << 5 | u32::from(status)
+        && is_own(old)
+        && scratch.iter().copied().all(is_own);
+    let length = place as u32 + 2 + u32::from(is_ordered);
+    is_loop.then_some(Form { op, source, expected, old, scratch, length })
+}
+
+fn computation(word: u32) -> Option<AluOp> {
+    match word & 0x7fe0_fc00 {
+        0x0b00_0000 => Some(AluOp::Add),
+        0x0a00_0000 => Some(AluOp::And),
+        0x2a00_0000 => Some(AluOp::Or),
+        0x4a00_0000 => Some(AluOp::Xor),
+        _ => None,
     }
 }

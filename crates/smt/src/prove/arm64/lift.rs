@@ -11,8 +11,8 @@ use crate::prove::flags::Flags;
 use crate::prove::lift::{Flow, relocation};
 use crate::prove::state::State;
 
-/// `nop`, `bti c`, `paciasp` and `autiasp`. The audit sees to it that the last two come in pairs.
-const HINTS: [u32; 4] = [0xd503_201f, 0xd503_245f, 0xd503_233f, 0xd503_23bf];
+/// `nop`, `yield`, `bti c`, `paciasp` and `autiasp`. The audit sees to it that the last two come in pairs.
+const HINTS: [u32; 5] = [0xd503_201f, 0xd503_203f, 0xd503_245f, 0xd503_233f, 0xd503_23bf];
 const RET: u32 = 0xd65f_03c0;
 const BL: u32 = 0x9400_0000;
 /// `mrs x0, tpidr_el1`.
@@ -30,7 +30,7 @@ pub(in crate::prove) fn lift(
     let bytes = text.get(at as usize..)?.first_chunk().filter(|_| at.is_multiple_of(4))?;
     let (word, next) = (u32::from_le_bytes(*bytes), at.checked_add(4)?);
     let mut machine = Machine { state, flags: Some(flags) };
-    let words = text[at as usize..].as_chunks().0.iter().take(5);
+    let words = text[at as usize..].as_chunks().0.iter().take(6);
     if let Some((atomic, length)) =
         machine.atomic(&Vec::from_iter(words.map(|&it| u32::from_le_bytes(it))))
     {

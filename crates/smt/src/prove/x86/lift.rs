@@ -1,17 +1,16 @@
-//! What only a whole function has: branches, calls, locks, relocations and padding.
+//! What only a whole function has: branches, calls, relocations and padding.
 
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
 };
 use kopsc_elf::{Reloc, RelocKind, Section, Target};
-use kopsc_isa::{AluOp, Cond};
+use kopsc_isa::Cond;
 use kopsc_platform::{Export, Import};
 
-use super::operand::size_of;
 use super::{Machine, RCX};
 use crate::Term;
 use crate::prove::flags::Flags;
-use crate::prove::lift::{Atomic, Flow, relocation};
+use crate::prove::lift::{Flow, relocation};
 use crate::prove::state::State;
 
 const MOV_ECX: u8 = 0xb9;
@@ -37,8 +36,8 @@ pub(in crate::prove) fn lift(
         (amd.code() == insn.code()).then_some(())?;
         return Some((next, machine.flow(&insn, reloc)?, machine.flags));
     }
-    if insn.has_lock_prefix() && reloc.is_none() {
-        return Some((next, Flow::Atomic(machine.atomic(&insn)?), None));
+    if let Some((atomic, end)) = machine.atomic(&insn, code) {
+        return relocation(relocs, at, end)?.is_none().then_some((end, Flow::Atomic(atomic), None));
     }
     if let Some(reloc) = reloc {
         let field = at + decoder.get_constant_offsets(&insn).displacement_offset() as u32;
@@ -47,7 +46,7 @@ pub(in crate::prove) fn lift(
     if let (true, [.., MOV_ECX, a, b, c, d]) = (insn.has_rep_prefix(), before) {
         machine.guess_count(u32::from_le_bytes([*a, *b, *c, *d]))?;
     }
-    if !matches!(insn.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) {
+    if !matches!(insn.mnemonic(), Mnemonic::Nop | Mnemonic::Pause | Mnemonic::Endbr64) {
         machine.step(&insn)?;
     }
     Some((next, Flow::Next, machine.flags))
@@ -88,26 +87,6 @@ impl Machine<'_> {
             }
             _ => None,
         }
-    }
-
-    fn atomic(&mut self, insn: &Instruction) -> Option<Atomic> {
-        let op = match insn.mnemonic() {
-            _ if insn.has_segment_prefix() || insn.has_rep_prefix() || insn.has_repne_prefix() => {
-                return None;
-            }
-            Mnemonic::Add | Mnemonic::Xadd | Mnemonic::Inc => AluOp::Add,
-            Mnemonic::And => AluOp::And,
-            Mnemonic::Or => AluOp::Or,
-            Mnemonic::Xor => AluOp::Xor,
-            _ => return None,
-        };
-        let (size, address) = (size_of(insn, 0)?, self.address(insn)?);
-        let operand = if insn.op_count() == 1 { Term::ONE } else { self.read(insn, 1)? };
-        let old = self.state.terms.variable(size.bits());
-        if insn.mnemonic() == Mnemonic::Xadd {
-            self.write(insn, 1, old)?;
-        }
-        Some(Atomic { op, size, address, operand, old, is_ordered: true })
     }
 
     /// The relocation must fill the displacement from `rip`, which starts at `field`. This CPU's

@@ -1,6 +1,7 @@
 //! The meaning of the x86-64 instructions that compiled code uses, after Intel's manual. Where that leaves
 //! any flag undefined, all are. The direction flag is clear, as the C convention has it.
 
+mod atomic;
 mod divide;
 mod lift;
 mod operand;
@@ -74,7 +75,9 @@ impl Machine<'_> {
             _ if has_prefix => None,
             (Code::Movsq_m64_m64 | Code::Stosq_m64_RAX, true) => self.repeat(insn),
             (_, true) => None,
-            (Code::Push_r64, _) => self.read(insn, 0).map(|value| self.push(value)),
+            (Code::Push_r64 | Code::Pushq_imm8, _) => {
+                self.read(insn, 0).map(|value| self.push(value))
+            }
             (Code::Pop_r64, _) => self.pop(insn),
             (Code::Prefetcht0_m8, _) => Some(()),
             (Code::Cdq, _) => self.spread_sign(Width::W32),

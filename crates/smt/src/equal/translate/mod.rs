@@ -1,17 +1,24 @@
 //! Makes the [`Source`] of a function: of its instructions, the formulas that Linux puts in the place
 //! of some, and the verifier's facts.
 
-use foldhash::HashMap;
+mod calls;
+mod formula;
+mod gate;
+mod heap;
+mod tail;
+
 use kopsc_isa::{
-    Address, AluOp, AtomicOp, Cond, FuncId, Insn, InsnId, MapId, Reg, Size, UnaryOp, Wide, Width,
+    Address, AluOp, AtomicOp, Cond, FuncId, Insn, InsnId, Reg, Size, UnaryOp, Wide, Width,
 };
-use kopsc_lower::{ARM64_KERNEL_BIT, Frame, HelperCall, X86_KERNEL_END, field_formula, rewrite};
-use kopsc_platform::{Arch, Export, Formula, Import, Storage, Var};
+use kopsc_lower::{ARM64_KERNEL_BIT, Frame, HelperCall, TailCalls, X86_KERNEL_END, field_formula};
+use kopsc_platform::{Arch, Import};
 use kopsc_verifier::{InsnFacts, Memory, Verified};
 
 use super::Pair;
+use super::convention::Convention;
+use super::gated::Gating;
 use super::memory::Kind;
-use super::source::{Callee, Op, Site, Slot, Source, Test, Value};
+use super::source::{Callee, Op, Site, Slot, Source, TEMPORARIES, Test, Value};
 
 const COPY: UnaryOp = UnaryOp::ZeroExtend(Size::B8);
 const NEVER: Op = Op::Holds(Test(Cond::Eq, Width::W64, Value::Const(0), Value::Const(0)), false);
@@ -19,15 +26,18 @@ const RESULT: Slot = Reg::R0.index();
 
 struct Builder<'a> {
     pair: &'a Pair<'a>,
+    gating: Option<&'a Gating<'a>>,
     source: Source,
+    /// Empty but in the entry.
+    tails: TailCalls,
     /// The steps that jump to an instruction.
     jumps: Vec<(usize, InsnId)>,
     at: InsnId,
     next_slot: Slot,
 }
 
-/// The first call for which all of a program's code is put behind a gate.
-pub(super) fn gate(program: &Verified) -> Option<(InsnId, &'static str)> {
+/// The first call that has no model, and that changes how all of a program's functions are run.
+pub(super) fn unmodelled_call(program: &Verified) -> Option<(InsnId, &'static str)> {
     let reached =
         program.code().insns().iter().filter(|&(at, _)| program.facts().insns[at].reached);
     let mut calls =
@@ -41,14 +51,22 @@ pub(super) fn gate(program: &Verified) -> Option<(InsnId, &'static str)> {
 
 impl Source {
     /// The error names an instruction, and what about it has no model.
-    pub fn new(pair: &Pair, function: FuncId) -> Result<Self, (InsnId, String)> {
-        let (flow, frame) = (pair.program.flow(function), Frame::new(pair.program, function));
-        let (ops, origins, starts) = Default::default();
-        let source = Self { ops, origins, starts, slots: Reg::COUNT, frame };
-        let mut builder = Builder { pair, source, jumps: Vec::new(), at: InsnId(0), next_slot: 0 };
+    pub fn new(
+        pair: &Pair,
+        gating: Option<&Gating>,
+        function: FuncId,
+    ) -> Result<Self, (InsnId, String)> {
+        let (flow, mut builder) = (pair.program.flow(function), Builder::new(pair, function));
+        (builder.gating, builder.source.frame) = (gating, Frame::new(pair.program, function));
+        if function == FuncId::ENTRY {
+            builder.tails = TailCalls::new(pair.program);
+            builder.source.has_requests = !builder.tails.sites.is_empty();
+        }
+        builder.allow_may_goto(function);
+        builder.start_with_state();
         for block in flow.blocks.values() {
             for at in block.insns() {
-                (builder.at, builder.next_slot) = (at, Reg::COUNT);
+                (builder.at, builder.next_slot) = (at, TEMPORARIES);
                 builder.source.starts.insert(at, builder.source.ops.len());
                 builder.instruction().map_err(|what| (at, what))?;
             }
@@ -66,7 +84,29 @@ impl Source {
     }
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(pair: &'a Pair<'a>, function: FuncId) -> Self {
+        let (ops, origins, starts, rounds, has_requests, frame) = Default::default();
+        let source =
+            Source { ops, origins, starts, rounds, has_requests, slots: TEMPORARIES, frame };
+        let (at, (gating, tails, jumps)) =
+            (pair.program.code().functions()[function].start, Default::default());
+        Self { pair, gating, source, tails, jumps, at, next_slot: TEMPORARIES }
+    }
+
+    fn convention(&self) -> Convention {
+        Convention(self.pair.native.arch)
+    }
+
+    /// An argument of C, as it was at the start.
+    fn argument(&self, place: usize) -> Value {
+        Value::First(self.convention().argument(place, true))
+    }
+
+    fn binary(&mut self, op: AluOp, a: Value, b: Value) -> Value {
+        self.compute(|dst| Op::Alu(dst, op, Width::W64, a, b))
+    }
+
     fn push(&mut self, op: Op) -> usize {
         self.source.origins.push(self.at);
         self.source.ops.push(op);
@@ -126,7 +166,7 @@ impl Builder<'_> {
                 self.operand_facts([Some(src), None]);
                 Op::Unary(dst.index(), op, src.into())
             }
-            (Insn::Set { dst, value }, _) => self.wide(dst.index(), value)?,
+            (Insn::Set { dst, value }, _) => self.wide(dst.index(), value),
             (Insn::Load { size, signed, dst, address }, _) => {
                 let (slot, site) = (dst.index(), self.site(address));
                 let load = match facts.may_fault {
@@ -150,18 +190,22 @@ impl Builder<'_> {
                 return Ok(());
             }
             (Insn::CallHelper(_) | Insn::CallKernel(_), _) => Op::Unary(RESULT, COPY, self.call()?),
-            (Insn::CallLocal(callee), _) => {
-                let live = program.live_registers(callee, kopsc_isa::Flow::ENTRY);
-                let read = Reg::ARGS.into_iter().enumerate().filter(|it| live.contains(it.1));
-                let arguments = read.map(|(place, reg)| (place, reg.into())).collect();
-                Op::Call(RESULT, Callee::Function(callee), arguments)
+            (Insn::CallLocal(callee), _) => self.call_local(callee, &Reg::ARGS.map(Value::from)),
+            (Insn::Exit, _) => {
+                self.narrow_verdict();
+                Op::Exit
             }
-            (Insn::Exit, _) => Op::Exit,
             (Insn::Atomic { op, width, address, src }, _) => {
-                self.atomic(op, width, address, src)?
+                self.atomic(op, width.size(), address, src);
+                return Ok(());
             }
-            (Insn::MayGoto { .. }, _) => return Err("`may_goto`".into()),
-            (Insn::LoadPacket { .. }, _) => return Err("a legacy packet load".into()),
+            (Insn::MayGoto { target }, _) => {
+                self.may_goto(target);
+                return Ok(());
+            }
+            (Insn::LoadPacket { size, index, offset }, _) => {
+                return self.load_packet(size, index, offset);
+            }
             (Insn::Filler | Insn::Unmodelled(_), _) => return Err(format!("`{insn}`")),
         };
         self.push(op);
@@ -192,34 +236,40 @@ impl Builder<'_> {
         }
     }
 
-    fn wide(&self, dst: Slot, value: Wide) -> Result<Op, String> {
+    fn wide(&self, dst: Slot, value: Wide) -> Op {
         let (base, offset) = match value {
-            Wide::Const(value) => return Ok(Op::Unary(dst, COPY, Value::Const(value))),
+            Wide::Const(value) => return Op::Unary(dst, COPY, Value::Const(value)),
             Wide::Map(map) => (Value::Cell(Import::Map(map)), 0),
             Wide::Extern(id) => (Value::Cell(Import::Symbol(id)), 0),
             Wide::MapValue(map, offset) => match self.pair.program.object().maps[map].constants() {
                 Some(_) => (Value::Frozen(map), offset),
                 None => (Value::Cell(Import::Storage(map)), offset),
             },
-            Wide::Function(_) => return Err("a callback".into()),
+            // Each call knows its callback, so any number but 0 would do.
+            Wide::Function(_) => return Op::Unary(dst, COPY, Value::Const(u64::MAX)),
         };
-        Ok(Op::Alu(dst, AluOp::Add, Width::W64, base, Value::Const(offset.into())))
+        Op::Alu(dst, AluOp::Add, Width::W64, base, Value::Const(offset.into()))
     }
 
-    fn site(&self, address: Address) -> Site {
+    fn in_frame(&self, offset: i32) -> Site {
+        match self.source.frame.is_shared(offset) {
+            true => Site::Memory(Reg::FP.into(), offset, Kind::Stack),
+            false => Site::Private(offset),
+        }
+    }
+
+    fn site(&mut self, address: Address) -> Site {
         let facts = self.facts();
         let kind = match facts.memory.one() {
-            Some(Memory::Frame { offset, .. }) if self.source.frame.is_shared(offset) => {
-                return Site::Memory(Reg::FP.into(), offset, Kind::Stack);
-            }
-            Some(Memory::Frame { offset, .. }) => return Site::Private(offset),
+            Some(Memory::Frame { offset, .. }) => return self.in_frame(offset),
             Some(Memory::Stack) => Kind::Stack,
             Some(Memory::Context(_)) => Kind::Context,
             Some(Memory::Packet) => Kind::Packet,
             Some(Memory::Value) => facts.map.one().map_or(Kind::Any, Kind::Value),
             Some(Memory::Constants) => Kind::Constants,
             Some(Memory::Record) => Kind::Record,
-            Some(Memory::Heap) | None => Kind::Any,
+            Some(Memory::Heap) => return self.in_heap(address),
+            None => Kind::Any,
         };
         Site::Memory(address.base.into(), address.offset.into(), kind)
     }
@@ -238,60 +288,43 @@ impl Builder<'_> {
         })
     }
 
-    fn atomic(&mut self, op: AtomicOp, width: Width, at: Address, src: Reg) -> Result<Op, String> {
-        let (op, fetch) = match op {
-            AtomicOp::Modify { op, fetch } if !fetch || op == AluOp::Add => (op, fetch),
-            AtomicOp::Modify { .. } => return Err("atomic logic that gives a result".into()),
-            _ => return Err("an atomic exchange".into()),
-        };
-        let Site::Memory(base, offset, _) = self.site(at) else {
-            return Err("an atomic operation on the stack".into());
-        };
-        let offset = Value::Const(i64::from(offset) as u64);
-        let address = self.compute(|dst| Op::Alu(dst, AluOp::Add, Width::W64, base, offset));
-        let dst = if fetch { src.index() } else { self.slot() };
-        Ok(Op::Call(
-            dst,
-            Callee::Atomic(op, width.size(), fetch),
-            vec![(0, address), (1, src.into())],
-        ))
-    }
-
-    fn call(&mut self) -> Result<Value, String> {
-        let Pair { program, index, layouts, .. } = *self.pair;
-        let row = match HelperCall::new(program, self.at) {
-            HelperCall::ArrayLookup { map, storage } => return Ok(self.lookup(map, storage)),
-            HelperCall::Call { row, callback: None } => row,
-            HelperCall::Call { .. } | HelperCall::Loop(_) => return Err("a callback".into()),
-            HelperCall::Tail => return Err("a tail call".into()),
-            HelperCall::Throw => return Err("an exception".into()),
-            _ => return Err("a service of the heap".into()),
-        };
-        let formula = rewrite::call(program, index, self.at, row, layouts);
-        let inputs = Reg::ARGS.map(|reg| self.compute(|dst| Op::Unary(dst, COPY, reg.into())));
-        Ok(self.formula(&formula.map_err(|missing| missing.to_string())?, &inputs, Kind::Any))
-    }
-
-    /// The address of an array's value is never 0.
-    fn lookup(&mut self, map: MapId, storage: Storage) -> Value {
-        let def = &self.pair.program.object().maps[map].def;
-        let site = self.site(Address { base: Reg::ARGS[1], offset: 0 });
-        let key = self.compute(|dst| Op::Load(dst, Size::B4, site));
-        let stride = if storage == Storage::Flat { def.stride() as i64 } else { 8 };
-        let offset = Formula::argument(0).alu(AluOp::Mul, stride);
-        let mut address = Formula::Cell(Import::Storage(map)).alu(AluOp::Add, offset);
-        if storage == Storage::PerCpu {
-            address = Formula::ThisCpu(address.load(Size::B8, 0).into());
-        }
-        let is_present = Test(Cond::Lt, Width::W64, key, Value::Const(def.max_entries.into()));
-        self.either(is_present, |this, is_present| {
-            if !is_present {
-                return Value::Const(0);
+    fn atomic(&mut self, op: AtomicOp, size: Size, at: Address, src: Reg) {
+        let expected = (op == AtomicOp::CompareExchange).then_some(Reg::R0.into());
+        let arguments =
+            |first| [first, src.into()].into_iter().chain(expected).enumerate().collect();
+        let old = match self.site(at) {
+            Site::Memory(base, offset, _) => {
+                let offset = Value::Const(i64::from(offset) as u64);
+                let address = self.binary(AluOp::Add, base, offset);
+                self.compute(|dst| Op::Call(dst, Callee::Atomic(op, size), arguments(address)))
             }
-            let address = this.formula(&address, &[key], Kind::Any);
-            this.push(Op::Holds(Test(Cond::Eq, Width::W64, address, Value::Const(0)), false));
-            address
-        })
+            site @ Site::Private(_) => {
+                let (old, callee) = (
+                    self.compute(|dst| Op::Load(dst, size, site)),
+                    Callee::PrivateAtomic(op, size),
+                );
+                let new = self.compute(|dst| Op::Call(dst, callee, arguments(old)));
+                self.push(Op::Store(size, site, new));
+                old
+            }
+        };
+        if let Some(reg) = op.result(src) {
+            self.set(reg.index(), old);
+        }
+    }
+
+    fn set(&mut self, dst: Slot, value: Value) {
+        self.push(Op::Unary(dst, COPY, value));
+    }
+
+    /// A branch on 64 bits, whose target is left to [`land`](Self::land).
+    fn leave_if(&mut self, cond: Cond, a: Value, b: Value) -> usize {
+        self.push(Op::Branch(Test(cond, Width::W64, a, b), 0))
+    }
+
+    /// Makes these steps lead to the next one.
+    fn land(&mut self, steps: impl IntoIterator<Item = usize>) {
+        steps.into_iter().for_each(|step| self.aim(step, self.source.ops.len()));
     }
 
     fn slot(&mut self) -> Slot {
@@ -317,53 +350,5 @@ impl Builder<'_> {
         let last = self.push(Op::Unary(dst, COPY, then));
         self.aim(skip, last + 1);
         Value::Slot(dst)
-    }
-
-    fn formula(&mut self, formula: &Formula, inputs: &[Value], kind: Kind) -> Value {
-        self.part(formula, &(0..).map(Var).zip(inputs.iter().copied()).collect(), kind)
-    }
-
-    fn part(&mut self, formula: &Formula, vars: &HashMap<Var, Value>, kind: Kind) -> Value {
-        let count = match formula {
-            Formula::If(..) => 2,
-            Formula::Let(..) => 1,
-            _ => usize::MAX,
-        };
-        let operands = formula.operands().into_iter().take(count);
-        let values = Vec::from_iter(operands.map(|operand| self.part(operand, vars, kind)));
-        let wide = |op, b| move |dst, a| Op::Alu(dst, op, Width::W64, a, b);
-        match *formula {
-            Formula::Const(number) => Value::Const(number as u64),
-            Formula::Var(var) => vars.get(&var).copied().unwrap_or(Value::Const(0)),
-            Formula::Cell(import) => Value::Cell(import),
-            Formula::Load(size, _, offset) => {
-                self.compute(|dst| Op::Load(dst, size, Site::Memory(values[0], offset, kind)))
-            }
-            Formula::Store(size, _, offset, _) => {
-                self.push(Op::Store(size, Site::Memory(values[0], offset, kind), values[1]));
-                Value::Const(0)
-            }
-            Formula::Alu(op, ..) => self.compute(|dst| wide(op, values[1])(dst, values[0])),
-            Formula::Unary(op, _) => self.compute(|dst| Op::Unary(dst, op, values[0])),
-            Formula::ThisCpu(_) => {
-                let offset = Value::Cell(Import::Export(Export::ThisCpuOffset));
-                self.compute(|dst| wide(AluOp::Add, offset)(dst, values[0]))
-            }
-            Formula::If(cond, ref parts) => {
-                let test = Test(cond, Width::W64, values[0], values[1]);
-                self.either(test, |this, holds| {
-                    this.part(&parts[3 - usize::from(holds)], vars, kind)
-                })
-            }
-            Formula::Let(var, _, ref body) => {
-                let mut inner = vars.clone();
-                inner.insert(var, values[0]);
-                self.part(body, &inner, kind)
-            }
-            Formula::Call(import, _) => {
-                let arguments = values.into_iter().enumerate().collect();
-                self.compute(|dst| Op::Call(dst, Callee::Import(import), arguments))
-            }
-        }
     }
 }
