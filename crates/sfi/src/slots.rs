@@ -117,7 +117,8 @@ impl Slots {
         (first..).step_by(kind.bytes() as usize).take(count)
     }
 
-    pub(crate) fn layout(&self) -> Vec<Release> {
+    /// The kind of each slot, in the record's order.
+    pub fn layout(&self) -> Vec<Release> {
         self.counts.iter().flat_map(|(&kind, &count)| std::iter::repeat_n(kind, count)).collect()
     }
 }

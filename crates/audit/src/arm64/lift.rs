@@ -4,9 +4,12 @@ use kopsc_elf::{Native, Reloc, Target};
 
 use super::insn::{self, Access, Action, BTI_C, FP, Insn, LR, PACIASP, RECORD, SP};
 use super::{LSE, reloc_at};
-use crate::Problem;
 use crate::auditor::Auditor;
+use crate::sealed::point::WRONG_POINT;
 use crate::sealed::step::{Convention, Effect, Flow, Place, Reg, Source, Step};
+use crate::{Problem, holder};
+
+const POINT: u32 = 16;
 
 pub(crate) const CONVENTION: Convention = Convention {
     sp: SP as Reg,
@@ -15,6 +18,7 @@ pub(crate) const CONVENTION: Convention = Convention {
     first_argument: 0,
     fourth_argument: 3,
     record: RECORD as Reg,
+    point: POINT as Reg,
     // x19 to x29.
     saved: 0x3ff8_0000,
     kept_by_poll: !(1 << 16 | 1 << 17 | 1 << 18),
@@ -29,6 +33,20 @@ pub(crate) fn lift(auditor: &mut Auditor, at: u32) -> Result<Step, Problem> {
     let effects = if reloc.is_some() { unknown(&insn).collect() } else { effects(word, &insn) };
     let flow = flow(at, word, &insn, reloc);
     Ok(Step { size: 4, is_landing_pad: matches!(word, BTI_C | PACIASP), effects, flow })
+}
+
+/// The code that a pad sets first, and where it goes on: it has a `movz`, perhaps a jump, and a `movk`.
+pub(crate) fn point(native: &Native, start: i64) -> Result<(u32, i64), Problem> {
+    let read = |at: i64| holder(native, at).and_then(|_| word_at(native, at as u32).ok());
+    let half = |at, form: u32| {
+        let word = read(at).filter(|word| word & 0xffe0_001f == form | POINT);
+        word.map(|word| word >> 5 & 0xffff).ok_or(WRONG_POINT)
+    };
+    let mut second = start + 4;
+    if let Action::Jump(distance) = insn::decode(read(second).ok_or(WRONG_POINT)?)?.action {
+        second += distance;
+    }
+    Ok((half(second, 0x72a0_0000)? << 16 | half(start, 0x5280_0000)?, second + 4))
 }
 
 pub(super) fn word_at(native: &Native, at: u32) -> Result<u32, Problem> {

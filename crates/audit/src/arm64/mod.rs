@@ -1,5 +1,6 @@
 //! Follows the paths of one ARM64 function, with the state of its frame at each instruction.
 
+mod arrivals;
 mod frame;
 mod insn;
 mod lift;
@@ -10,9 +11,10 @@ use kopsc_elf::{Native, NativeFunction, Reloc, Section, Target};
 use kopsc_platform::Import;
 use kopsc_platform::cancel::Pad;
 
+pub(crate) use self::arrivals::arrivals;
 use self::frame::Frame;
 use self::insn::{Access, Action, BTI_C, FP, Insn, PACIASP, RECORD, SP};
-pub(crate) use self::lift::{CONVENTION, lift};
+pub(crate) use self::lift::{CONVENTION, lift, point};
 pub(crate) use self::operations::operations;
 pub(crate) use self::text::{check_text, cpu_offset_reads};
 use crate::auditor::Auditor;

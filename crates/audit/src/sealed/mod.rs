@@ -6,7 +6,8 @@
 //! behind: on x86-64 through the frames that it drops, and then together with the gate's own paths.
 //! Those must all return with the stack balanced and the caller's registers as they were, where a
 //! call of the body spoils every register that anything behind the gate writes. A path that came by
-//! an escape must also have called [`Service::Cancelled`], or return 1 from a callback's gate.
+//! an escape must also have called [`Service::Cancelled`], or return 1 from a callback's gate. It
+//! enters the gate at its *landing*, just after its first return, with the point of its own site.
 //!
 //! An exception entry that only skips its instruction is no escape, and may be anywhere.
 //!
@@ -14,6 +15,7 @@
 //!
 //! [`Service::Cancelled`]: kopsc_platform::cancel::Service::Cancelled
 
+pub(crate) mod point;
 mod state;
 pub(crate) mod step;
 mod table;

@@ -29,6 +29,8 @@ pub(super) enum Value {
     Deeper,
     /// What the body has left in the word at this offset in the record, which is part of a slot.
     Held(u32),
+    /// The code of the site from which the run unwinds.
+    Point,
 }
 
 #[derive(Clone, PartialEq, Eq)]

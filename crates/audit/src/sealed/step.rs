@@ -14,6 +14,8 @@ pub(crate) struct Convention {
     pub fourth_argument: Reg,
     /// That in which a body gets the record.
     pub record: Reg,
+    /// That in which unwinding carries the point.
+    pub point: Reg,
     /// Those that a C function keeps.
     pub saved: u32,
     pub kept_by_poll: u32,

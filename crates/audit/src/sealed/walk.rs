@@ -7,6 +7,7 @@ use kopsc_elf::Slot;
 use kopsc_platform::cancel::{Service, run};
 use kopsc_platform::{Arch, Import};
 
+use super::point::WRONG_POINT;
 use super::state::{State, Value};
 use super::step::{Convention, Effect, Flow, Reg, Step};
 use super::{Arrival, MAY_FAULT, escapes, fixup, pad_function, table};
@@ -30,6 +31,8 @@ struct Walk<'a, 'b> {
     record: Option<Reg>,
     /// The offset of the call of the body.
     body_call: Option<u32>,
+    /// Where unwinding enters a gate, and how deep the stack is at the call of the body.
+    landing: (i64, u32),
     /// The object table of an entry's gate, if it has one.
     slots: Option<&'b [Slot]>,
     summary: Summary,
@@ -65,6 +68,7 @@ pub(crate) fn check(
         role,
         record,
         body_call: None,
+        landing: (-1, 0),
         slots: table::table(native, start).filter(|_| role == Role::EntryGate),
         summary: Summary { reads_record: true, ..summary },
         states: HashMap::new(),
@@ -80,7 +84,12 @@ pub(crate) fn check(
     if role == Role::CallbackGate {
         state.set_word(walk.outer_gate(), Value::OuterGate);
     }
-    walk.go(None, Node { at: start.into(), is_unwinding: false }, state);
+    let mut at = start.into();
+    if role == Role::Poll && native.arch == Arch::Aarch64 {
+        at = arm64::point(native, at).map_err(here)?.1;
+        state.registers[convention.point] = Value::Point;
+    }
+    walk.go(None, Node { at, is_unwinding: false }, state).map_err(here)?;
     while let Some(node) = walk.pending.pop() {
         walk.visit(node).map_err(|failure| match failure {
             Failure::Here(problem) => Violation::at(native, node.at as u32, problem),
@@ -129,7 +138,31 @@ impl Walk<'_, '_> {
         Err("is a gate without a body")
     }
 
-    fn go(&mut self, from: Option<Node>, to: Node, state: State) {
+    /// The place after the first return from this offset on.
+    fn past_return(&mut self, mut at: u32) -> Result<u32, Problem> {
+        while holder(self.auditor.native, at.into()) == Some(self.function) {
+            let step = self.lift(self.function, at)?;
+            at += step.size;
+            if matches!(step.flow, Flow::Return) {
+                break;
+            }
+        }
+        Ok(at)
+    }
+
+    fn check_landing(&self, at: i64, state: &State) -> Result<(), Problem> {
+        let is_deeper = state.registers[self.convention.sp] == Value::Deeper;
+        if at != self.landing.0 || !is_deeper && state.depth(self.convention)? != self.landing.1 {
+            return Err("enters its gate elsewhere than at the landing");
+        }
+        (state.registers[self.convention.point] == Value::Point).then_some(()).ok_or(WRONG_POINT)
+    }
+
+    fn go(&mut self, from: Option<Node>, to: Node, state: State) -> Result<(), Problem> {
+        let is_own = |node: Node| holder(self.auditor.native, node.at) == Some(self.function);
+        if to.is_unwinding && is_own(to) && !from.is_some_and(is_own) {
+            self.check_landing(to.at, &state)?;
+        }
         self.sources.entry(to).or_default().extend(from);
         let is_new = match self.states.entry(to) {
             Entry::Occupied(mut seen) => seen.get_mut().join(&state),
@@ -139,6 +172,7 @@ impl Walk<'_, '_> {
             }
         };
         self.pending.extend(is_new.then_some(to));
+        Ok(())
     }
 
     /// The first node from which no path returns or escapes.
@@ -179,6 +213,10 @@ impl Walk<'_, '_> {
         match step.flow {
             Flow::Next => {}
             Flow::Jump(to) if self.role == Role::Poll && holder(native, to) != Some(function) => {
+                if native.arch == Arch::Aarch64 && state.registers[convention.point] != Value::Point
+                {
+                    return Err(WRONG_POINT.into());
+                }
                 self.summary.sites.push(site(SiteKind::Exit(to as u32)));
                 self.summary.written |= state.changed();
                 self.ends.push(node);
@@ -197,7 +235,7 @@ impl Walk<'_, '_> {
                                 tested,
                             );
                         }
-                        self.go(Some(node), Node { at: to, ..node }, taken);
+                        self.go(Some(node), Node { at: to, ..node }, taken)?;
                     }
                 }
             }
@@ -219,8 +257,7 @@ impl Walk<'_, '_> {
                 return Ok(self.check_return(node, &state)?);
             }
         }
-        self.go(Some(node), next, state);
-        Ok(())
+        Ok(self.go(Some(node), next, state)?)
     }
 
     fn is_taken(&self, state: &State, (tested, if_zero): (Reg, bool)) -> Option<bool> {
@@ -238,8 +275,7 @@ impl Walk<'_, '_> {
         let mut state = self.states[&node].clone();
         // A debt to a word that has no memory is void.
         state.owed.clone_from(&after.owed);
-        self.go(Some(node), Node { at: to.into(), ..node }, state);
-        Ok(())
+        self.go(Some(node), Node { at: to.into(), ..node }, state)
     }
 
     /// A call that spoils `written` besides what C lets it.
@@ -304,19 +340,20 @@ impl Walk<'_, '_> {
         self.call(state, summaries().fold(0, |all, summary| all | summary.written))?;
         let escapes = Vec::from_iter(behind.iter().flat_map(|&index| escapes(auditor, index)));
         let arrivals = match is_arm64 {
-            true => escapes.iter().map(|it| Arrival { at: it.to.into(), depth: None }).collect(),
-            false => x86::descend(self.auditor, (self.function, site), &behind, &escapes)
-                .map_err(Failure::Elsewhere)?,
+            true => arm64::arrivals(self.auditor, &behind, &escapes),
+            false => x86::descend(self.auditor, (self.function, site), &behind, &escapes),
         };
-        for Arrival { at, depth } in arrivals {
+        self.landing = (self.past_return(site.end)?.into(), site.depth);
+        for Arrival { at, depth } in arrivals.map_err(Failure::Elsewhere)? {
             let mut state = state.clone();
+            state.registers[convention.point] = Value::Point;
             state.owed.extend(slots.iter().map(|slot| slot.offset));
             let top = depth.map(|depth| Value::At((convention.sp, -i64::from(depth))));
             state.set_stack_pointer(convention, top.unwrap_or(Value::Deeper));
             if let Some([fp, _]) = convention.frame_record {
                 state.registers[fp] = Value::Unknown;
             }
-            self.go(None, Node { at, is_unwinding: true }, state);
+            self.go(None, Node { at, is_unwinding: true }, state)?;
         }
         let faults = escapes.iter().filter(|escape| escape.site.kind == SiteKind::Access);
         self.auditor.findings.followed.extend(faults.map(|escape| escape.site.offset));

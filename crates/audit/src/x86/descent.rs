@@ -3,15 +3,18 @@
 //! A path knows whose frame is on top of the stack, how deep it is, and the calls of that function
 //! whose return address may lie under it. Those are a range of the calls in the order of their
 //! addresses, which a comparison of the return address with a place in the text cuts in two.
-//! Dropping the return address goes on in the frame of each caller that is left.
+//! Dropping the return address goes on in the frame of each caller that is left. By then the point
+//! must be set, and it stays so.
 
 use std::collections::HashMap;
 
 use iced_x86::{Code, ConditionCode, Instruction, OpKind, Register};
+use kopsc_platform::cancel::Cause;
 
 use super::insn::{self, Transfer};
 use super::{CONVENTION, RETURN_ADDRESS};
 use crate::auditor::{Auditor, Role};
+use crate::sealed::point::{self, WRONG_POINT};
 use crate::sealed::{Arrival, Escape, pad_function};
 use crate::summary::Site;
 use crate::{Problem, Violation};
@@ -24,6 +27,17 @@ struct Path {
     /// The start and the end of the range.
     calls: (usize, usize),
     known: Known,
+    point: Carried,
+}
+
+/// What the point's register holds.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Carried {
+    /// It has yet to be set for the site at this offset.
+    Due(u32),
+    /// The return address of a poll tells the site. This is the code so far, or 0.
+    Polled(u32),
+    Right,
 }
 
 /// What the last instruction has left.
@@ -62,7 +76,9 @@ pub(crate) fn descend(
     calls.values_mut().for_each(|calls| calls.sort_by_key(|call| call.1.end));
     let mut descent = Descent { auditor, gate, calls, pending: Vec::new(), arrivals: Vec::new() };
     for escape in escapes {
-        descent.enter(escape.to.into(), escape.function, escape.site.depth);
+        let is_poll = descent.auditor.role(escape.function) == Role::Poll;
+        let point = if is_poll { Carried::Polled(0) } else { Carried::Due(escape.site.offset) };
+        descent.enter(escape.to.into(), escape.function, escape.site.depth, point);
     }
     // A path that is taken from `pending` has a lower frame or fewer calls than the one that left
     // it there. So a loop shows as one path that meets itself.
@@ -84,9 +100,9 @@ pub(crate) fn descend(
 }
 
 impl Descent<'_, '_> {
-    fn enter(&mut self, at: i64, function: usize, depth: u32) {
+    fn enter(&mut self, at: i64, function: usize, depth: u32, point: Carried) {
         let calls = (0, self.calls[&function].len());
-        self.pending.push(Path { at, function, depth, calls, known: Known::Nothing });
+        self.pending.push(Path { at, function, depth, calls, known: Known::Nothing, point });
     }
 
     fn step(&mut self, path: Path) -> Result<Option<Path>, Problem> {
@@ -100,6 +116,7 @@ impl Descent<'_, '_> {
         let first = insn.op0_register();
         let is_free = first.is_gpr()
             && first.full_register() != Register::RSP
+            && first.number() != CONVENTION.point
             && CONVENTION.saved >> first.number() & 1 == 0;
         let known = match (insn::transfer(native, &insn)?, insn.code(), path.known) {
             (Transfer::Jump(at), ..) => return Ok(Some(Path { at, ..next })),
@@ -109,7 +126,16 @@ impl Descent<'_, '_> {
             (_, Code::Add_rm64_imm8 | Code::Add_rm64_imm32, _) if first == Register::RSP => {
                 return self.drop_bytes(next, insn.immediate(1) as i64);
             }
-            (_, Code::Mov_r32_imm32, _) if is_free => Known::Nothing,
+            (_, Code::Mov_r32_imm32, _) if first.number() == CONVENTION.point => {
+                let point = match (path.point, insn.immediate32()) {
+                    (Carried::Due(site), code) => {
+                        point::check(native, site, Cause::Fault, code).map(|()| Carried::Right)?
+                    }
+                    (Carried::Polled(_), code) => Carried::Polled(code),
+                    (Carried::Right, _) => return Err(WRONG_POINT),
+                };
+                return Ok(Some(Path { point, ..next }));
+            }
             (_, Code::Lea_r64_m, _) if is_free => insn::code_address(native, &insn)
                 .map_or(Known::Nothing, |place| Known::Place(first, place)),
             (_, Code::Cmp_rm64_r64, Known::Place(register, place))
@@ -155,10 +181,17 @@ impl Descent<'_, '_> {
         for index in path.calls.0..path.calls.1 {
             let (caller, site) = self.calls[&path.function][index];
             let depth = site.depth.checked_sub(beyond).ok_or(UNBALANCED)?;
+            match path.point {
+                Carried::Due(_) => return Err(WRONG_POINT),
+                Carried::Polled(code) => {
+                    point::check(self.auditor.native, site.offset, Cause::Time, code)?;
+                }
+                Carried::Right => {}
+            }
             self.auditor.descended.push(super::Descended { at: path.at, call: site.offset, depth });
             match caller == self.gate {
                 true => self.arrivals.push(Arrival { at: path.at, depth: Some(depth) }),
-                false => self.enter(path.at, caller, depth),
+                false => self.enter(path.at, caller, depth, Carried::Right),
             }
         }
         Ok(None)

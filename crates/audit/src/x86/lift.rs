@@ -17,6 +17,7 @@ pub(crate) const CONVENTION: Convention = Convention {
     first_argument: 7,
     fourth_argument: 1,
     record: 13,
+    point: 0,
     // rbx, rbp, and r12 to r15.
     saved: 0xf028,
     kept_by_poll: 0xffff,

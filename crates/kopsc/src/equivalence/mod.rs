@@ -52,7 +52,7 @@ pub struct Function {
     pub name: String,
     /// The upshot.
     pub verdict: Standing,
-    /// Whether its runs can be cancelled. Neither a proof nor a test covers one that is.
+    /// Whether its runs can be cancelled. Of one that is, a proof covers only the gate and the poll.
     pub cancellable: bool,
     /// The questions that were put to Z3.
     pub questions: u64,
@@ -155,8 +155,10 @@ fn judge(
     test: impl Fn(&kopsc_verifier::Verified) -> Result<Trial, String>,
 ) -> Result<Equivalence, Error> {
     let (level, origins) = inspect::hints(module, audited.native.text.len())?;
-    let foreign = identity::difference(module, object.object);
     let (native, mut functions) = (Native { origins, ..audited.native.clone() }, Vec::new());
+    // Given the origins, the audit also sees which instruction each cancellation is blamed on.
+    let misplaced = || kopsc_audit::audit(&native).err().map(|it| format!("by its listing, {it}"));
+    let foreign = identity::difference(module, object.object).or_else(misplaced);
     for (index, program) in object.programs.iter().enumerate().filter(|_| foreign.is_none()) {
         let (starts, layouts) = (&starts(&native, index, program), &audited.description.layouts);
         let needs = &audited.description.programs[index].needs;

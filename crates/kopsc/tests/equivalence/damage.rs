@@ -26,7 +26,7 @@ struct Counts {
     harmless: usize,
 }
 
-fn disassemble(arch: Arch, code: &[u8]) -> Vec<Instruction> {
+pub fn disassemble(arch: Arch, code: &[u8]) -> Vec<Instruction> {
     match arch {
         Arch::X86_64 => kopsc_jit_x86::text::disassemble(code, 0, &[]),
         Arch::Aarch64 => kopsc_jit_arm64::text::disassemble(code, 0, &[]),
@@ -34,7 +34,7 @@ fn disassemble(arch: Arch, code: &[u8]) -> Vec<Instruction> {
 }
 
 /// The name of a conditional instruction without its condition, and that.
-fn condition(text: &str) -> Option<(&str, &str)> {
+pub fn condition(text: &str) -> Option<(&str, &str)> {
     let name = text.split(' ').next()?;
     let stems = ["j", "cmov", "set", "b.", "cb", "tb"].into_iter().filter(|_| name != "jmp");
     let in_name = stems.clone().find_map(|stem| Some((stem, name.strip_prefix(stem)?)));

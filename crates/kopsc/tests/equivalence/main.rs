@@ -3,6 +3,7 @@
 mod command;
 mod damage;
 mod generated;
+mod unwinding;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

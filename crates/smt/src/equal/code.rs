@@ -7,7 +7,7 @@ use kopsc_elf::{Native, NativeFunction};
 use kopsc_isa::InsnId;
 
 use crate::prove::Number;
-use crate::prove::lift::{FlagsAfter, Flow, Lifted, lift};
+use crate::prove::lift::{FlagsAfter, Flow, Lifted, Meaning, lift};
 
 /// How far ahead a reader of the flags is looked for.
 const FLAGS_REACH: usize = 64;
@@ -23,13 +23,14 @@ pub(super) struct Code {
 }
 
 impl Code {
-    pub fn new(native: &Native, start: u32, poll: &Range<u32>) -> Self {
+    /// The first of `starts` tells the function.
+    pub fn new(native: &Native, starts: &[u32], poll: &Range<u32>) -> Self {
         let mut functions = native.functions.iter().map(extent);
-        let bytes = functions.find(|bytes| bytes.contains(&start)).unwrap_or_default();
+        let bytes = functions.find(|bytes| bytes.contains(&starts[0])).unwrap_or_default();
         let mut relocs = native.relocs.clone();
         relocs.sort_by_key(|reloc| reloc.offset);
         let lift = |at| bytes.contains(&at).then(|| lift(native, &relocs, at)).flatten();
-        let (mut insns, mut polls, mut open) = (BTreeMap::new(), BTreeMap::new(), vec![start]);
+        let (mut insns, mut polls, mut open) = (BTreeMap::new(), BTreeMap::new(), starts.to_vec());
         while let Some(at) = open.pop() {
             if !insns.contains_key(&at)
                 && let Some(mut lifted) = lift(at)
@@ -37,6 +38,9 @@ impl Code {
                 if let Some((called, rest)) = around_poll(&lifted, poll, &lift) {
                     lifted.flow = Flow::Jump(rest);
                     polls.insert(at, called);
+                }
+                if matches!(lifted.flow, Flow::Jump(to) if !bytes.contains(&to)) {
+                    lifted.flow = Flow::Leave;
                 }
                 open.extend(successors(&lifted));
                 insns.insert(at, lifted);
@@ -47,6 +51,16 @@ impl Code {
 
     pub fn writes(&self, reg: Number) -> bool {
         self.insns.values().any(|insn| insn.registers.iter().any(|it| it.0 == reg))
+    }
+
+    pub fn reads(&self, reg: Number) -> bool {
+        let mut inputs = self.insns.values().flat_map(|insn| &insn.inputs);
+        inputs.any(|input| matches!(input.1, Meaning::Register(it) if it == reg))
+    }
+
+    /// The place after its first return.
+    pub fn past_return(&self) -> Option<u32> {
+        self.insns.values().find(|insn| insn.flow == Flow::Return).map(|insn| insn.next)
     }
 
     /// No frame of the function is deeper.
@@ -92,7 +106,7 @@ pub(super) fn successors(insn: &Lifted) -> impl Iterator<Item = u32> + use<> {
         Flow::Next | Flow::Call(_) | Flow::Import(_) | Flow::Atomic(_) => (Some(insn.next), None),
         Flow::Jump(to) => (Some(to), None),
         Flow::Branch(_, to) => (Some(insn.next), Some(to)),
-        Flow::Return => (None, None),
+        Flow::Return | Flow::Leave => (None, None),
     };
     first.into_iter().chain(second)
 }

@@ -40,6 +40,11 @@ impl Convention {
         if self.0 == Arch::X86_64 { 13 } else { 28 }
     }
 
+    /// That in which unwinding brings the point to a gate.
+    pub fn point(self) -> usize {
+        if self.0 == Arch::X86_64 { 0 } else { 16 }
+    }
+
     /// Those that a call of the poll does not keep.
     pub fn spoiled_by_poll(self) -> &'static [Number] {
         if self.0 == Arch::X86_64 { &[] } else { &[16, 17, LINK] }

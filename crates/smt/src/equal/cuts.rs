@@ -64,6 +64,17 @@ impl Cuts {
         let rounds = code.insns.keys().filter_map(|&at| guesser.round(at));
         Self { steps: steps.chain(rounds).collect() }
     }
+
+    /// A gate has no origins. Each branch of its landing skips what the source's next one does.
+    pub fn of_gate(code: &Code, source: &Source, landing: u32) -> Self {
+        let ops = source.ops.iter().skip_while(|op| !matches!(op, Op::Call(..)));
+        let steps = ops.filter_map(|op| if let Op::Branch(_, to) = op { Some(*to) } else { None });
+        let target = |it: (_, &Lifted)| match it.1.flow {
+            Flow::Branch(_, to) => Some(to),
+            _ => None,
+        };
+        Self { steps: code.insns.range(landing..).filter_map(target).zip(steps).collect() }
+    }
 }
 
 impl Guesser<'_> {

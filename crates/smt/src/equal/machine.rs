@@ -6,7 +6,7 @@ use kopsc_platform::cancel::run;
 use super::Cause;
 use super::memory::{Address, Byte, Kind};
 use super::path::{Cell, Path};
-use super::prover::{Progress, Prover, Stop, Task, bytes, gather, mismatch};
+use super::prover::{Part, Progress, Prover, Stop, Task, bytes, gather, mismatch};
 use crate::Term;
 use crate::circuit::{Bit, Reach, Word, constant, low_bytes};
 use crate::prove::lift::{Atomic, FlagsAfter, Flow, Lifted, Meaning, Transfer};
@@ -314,7 +314,8 @@ impl<'a> Prover<'a> {
         if let Some(offset) = self.in_state(path, at) {
             return Ok(Place::Private(offset));
         }
-        if self.in_record(at)?.is_some_and(|offset| offset / 8 == run::COUNTDOWN / 8) {
+        let is_countdown = self.in_record(at)?.is_some_and(|it| it / 8 == run::COUNTDOWN / 8);
+        if is_countdown && self.task.part != Part::Poll {
             return Ok(Place::Countdown);
         }
         let Some(&kind) = path.touched.bytes.get(&at) else {

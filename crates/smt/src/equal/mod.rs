@@ -44,6 +44,7 @@ use kopsc_sfi::{Confined, Sandbox};
 use kopsc_verifier::Verified;
 
 use self::code::Code;
+use self::convention::Convention;
 use self::gated::Gating;
 use self::oracle::Oracle;
 use self::prover::{Part, Prover, Task};
@@ -136,34 +137,40 @@ pub fn prove(pair: &Pair) -> Result<Vec<Outcome>, Error> {
     let mut outcomes =
         reached.map(|(id, _)| function(pair, gating, id)).collect::<Result<Vec<_>, _>>()?;
     // A proof takes each callee to be right, and no function calls itself.
-    while let Some((index, obstacle)) = failing_caller(pair, &outcomes) {
+    while let Some((index, obstacle)) = failing_caller(pair, plan, &outcomes) {
         outcomes[index].obstacle = Some(obstacle);
     }
     Ok(outcomes)
 }
 
-fn failing_caller(pair: &Pair, outcomes: &[Outcome]) -> Option<(usize, Obstacle)> {
+fn failing_caller(pair: &Pair, plan: &Confined, outcomes: &[Outcome]) -> Option<(usize, Obstacle)> {
     let (code, facts) = (pair.program.code(), &pair.program.facts().insns);
     let mut proven = outcomes.iter().enumerate().filter(|(_, it)| it.obstacle.is_none());
     proven.find_map(|(index, caller)| {
-        code.functions()[caller.function].insns().filter(|&at| facts[at].reached).find_map(|at| {
-            let callee = match code[at] {
-                Insn::CallLocal(callee) => callee,
-                Insn::CallHelper(_) => match HelperCall::new(pair.program, at) {
-                    HelperCall::Loop(callback) => callback?,
-                    _ => return None,
-                },
-                _ => return None,
-            };
+        let reached = code.functions()[caller.function].insns().filter(|&at| facts[at].reached);
+        let calls = reached.filter_map(|at| Some((callee(pair.program, at)?, Some(at))));
+        let verdict = plan.on_cancel().filter(|_| caller.function == FuncId::ENTRY);
+        calls.chain(verdict.map(|it| (it, None))).find_map(|(callee, insn)| {
             let cause = match outcomes.iter().find(|it| it.function == callee) {
                 Some(outcome) => outcome.obstacle.as_ref()?.cause,
                 None => Cause::Unsupported,
             };
             let name = pair.program.function_name(callee);
             let message = format!("it calls `{name}`, which is not proven");
-            Some((index, Obstacle { cause, message, insn: Some(at), offset: None }))
+            Some((index, Obstacle { cause, message, insn, offset: None }))
         })
     })
+}
+
+fn callee(program: &Verified, at: InsnId) -> Option<FuncId> {
+    match program.code()[at] {
+        Insn::CallLocal(callee) => Some(callee),
+        Insn::CallHelper(_) => match HelperCall::new(program, at) {
+            HelperCall::Loop(callback) => callback,
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 fn mismatch(message: &str) -> Obstacle {
@@ -234,15 +241,23 @@ fn tasks<'a>(
     let own = gating.filter(|_| function == FuncId::ENTRY);
     let start = own.map(|it| it.body).or(pair.starts[function]);
     let start = start.ok_or_else(|| mismatch("it has no code of its own, as if it was inlined"))?;
-    let task = |part, start, source| {
+    let task = |part, starts: &[u32], source| {
         let poll = gating.filter(|_| part == Part::Function).map_or(0..0, |it| it.poll.clone());
-        let code = Code::new(pair.native, start, &poll);
-        Task { pair, function, start, source, code, part, gating }
+        let code = Code::new(pair.native, starts, &poll);
+        Task { pair, function, start: starts[0], source, code, part, gating }
     };
-    let mut tasks = vec![task(Part::Function, start, source)];
+    let mut tasks = vec![task(Part::Function, &[start], source)];
     let polls = BTreeSet::from_iter(tasks[0].code.polls.values().copied());
-    tasks.extend(polls.into_iter().map(|start| task(Part::Poll, start, Source::of_poll(pair))));
-    tasks.extend(own.map(|it| task(Part::Gate, it.gate, Source::of_gate(pair, it.plan))));
+    tasks.extend(polls.into_iter().map(|start| task(Part::Poll, &[start], Source::of_poll(pair))));
+    let Some(own) = own else { return Ok(tasks) };
+    tasks.push(task(Part::Gate, &[own.gate, own.landing], Source::of_gate(pair, own.plan)));
+    if let Some((start, function)) = own.verdict.zip(own.plan.on_cancel()) {
+        let convention = Convention(pair.native.arch);
+        if gated::reads(pair.native, start, &[convention.heap(), convention.record()]) {
+            return Err(mismatch("what gives the verdict of a cancelled run needs the run"));
+        }
+        tasks.push(task(Part::Verdict, &[start], Source::of_verdict(pair, function)));
+    }
     Ok(tasks)
 }
 

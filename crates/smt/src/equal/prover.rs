@@ -19,7 +19,7 @@ use super::{Budget, Cause, Obstacle, Pair};
 use crate::Error;
 use crate::circuit::{Bit, Circuit, Known, Reach, Word, constant};
 use crate::prove::Number;
-use crate::prove::lift::{Flow, Lifted, register_name};
+use crate::prove::lift::{Atomic, Flow, Lifted, register_name};
 
 /// Why a path is not followed further.
 pub(super) enum Stop {
@@ -64,11 +64,13 @@ pub(super) enum Part {
     Function,
     Gate,
     Poll,
+    /// What a gate calls it by, for the verdict of a cancelled run.
+    Verdict,
 }
 
 impl<'a> Task<'a> {
     pub fn behind_gate(&self) -> Option<&'a Gating<'a>> {
-        self.gating.filter(|_| self.part != Part::Gate)
+        self.gating.filter(|_| matches!(self.part, Part::Function | Part::Poll))
     }
 
     /// The registers that it must return as it got them.
@@ -323,14 +325,7 @@ impl<'a> Prover<'a> {
         let Task { pair, ref source, .. } = *self.task;
         let (dst, arguments, is_c) = match (&source.ops[path.bytecode.at], insn.flow) {
             (Op::Exit, Flow::Return) => return self.leave(path, Reg::R0.into()).map(|()| false),
-            (
-                &Op::Call(
-                    dst,
-                    callee @ (Callee::Atomic(op, size) | Callee::PrivateAtomic(op, size)),
-                    ref arguments,
-                ),
-                Flow::Atomic(it),
-            ) if size == it.size && (op == it.op || with_barrier(op) == it.op) => {
+            (&Op::Call(dst, callee, ref arguments), Flow::Atomic(it)) if performs(it, callee) => {
                 let values = arguments.iter().map(|it| self.value(&path.bytecode, it.1));
                 let (values, is_private) =
                     (Vec::from_iter(values), matches!(callee, Callee::PrivateAtomic(..)));
@@ -338,25 +333,34 @@ impl<'a> Prover<'a> {
                 (path.bytecode.at, path.has_moved) = (path.bytecode.at + 1, true);
                 return Ok(true);
             }
-            (Op::Call(_, Callee::Atomic(..) | Callee::PrivateAtomic(..), _), _)
+            (Op::Call(_, Callee::Atomic(..) | Callee::PrivateAtomic(..) | Callee::Pay, _), _)
             | (_, Flow::Atomic(_)) => {
                 return mismatch("the atomic operations differ from the bytecode's");
             }
             (Op::Call(dst, Callee::Import(own), arguments), Flow::Import(it)) if *own == it => {
-                (*dst, arguments, true)
+                (*dst, &arguments[..], true)
             }
             (Op::Call(dst, Callee::Function(own), arguments), Flow::Call(to))
                 if pair.starts[*own] == Some(to) =>
             {
                 self.require_pinned(path)?;
-                (*dst, arguments, !pair.is_direct)
+                (*dst, &arguments[..], !pair.is_direct)
             }
-            (Op::Call(dst, Callee::Body, arguments), Flow::Call(to)) => {
-                let Some(gating) = self.task.gating.filter(|it| it.body == to) else {
+            (Op::Call(dst, Callee::Body(_), all), Flow::Call(to)) => {
+                let gating = self.task.gating.filter(|it| it.body == to);
+                let (Some(gating), [arguments @ .., countdown]) = (gating, &all[..]) else {
                     return mismatch("the gate does not call the program");
                 };
-                self.lend_record(path, gating)?;
+                self.lend_record(path, gating, countdown.1)?;
                 (*dst, arguments, true)
+            }
+            (Op::Call(dst, Callee::Verdict, arguments), Flow::Call(to))
+                if self.task.gating.is_some_and(|it| it.verdict == Some(to)) =>
+            {
+                (*dst, &arguments[..], true)
+            }
+            (Op::Call(_, Callee::Unwind, _), Flow::Leave) => {
+                return self.agree_on_memory(path).map(|()| false);
             }
             (Op::Exit, _) => return mismatch("the code makes a call where the bytecode returns"),
             _ => return mismatch("the code does not make the call that the bytecode does"),
@@ -422,8 +426,20 @@ impl<'a> Prover<'a> {
     }
 }
 
-fn with_barrier(op: AtomicOp) -> AtomicOp {
-    if let AtomicOp::Modify { op, .. } = op { AtomicOp::Modify { op, fetch: true } } else { op }
+/// Whether the machine's operation is the one that is asked for, with at least its order.
+fn performs(atomic: Atomic, callee: Callee) -> bool {
+    let (op, size) = match callee {
+        Callee::Atomic(op, size) | Callee::PrivateAtomic(op, size) => (op, size),
+        Callee::Pay if atomic.releases => {
+            (AtomicOp::Modify { op: AluOp::Add, fetch: false }, Size::B8)
+        }
+        _ => return false,
+    };
+    let with_barrier = match op {
+        AtomicOp::Modify { op, .. } => AtomicOp::Modify { op, fetch: true },
+        _ => op,
+    };
+    size == atomic.size && [op, with_barrier].contains(&atomic.op)
 }
 
 /// The bytes of a word, from the lowest.

@@ -21,7 +21,10 @@ type Head = (Path, usize);
 
 pub(super) fn prove(prover: &mut Prover) -> Result<Option<Obstacle>, Error> {
     let task = prover.task;
-    let cuts = Cuts::new(task.pair.native, &task.code, &task.source, task.start);
+    let cuts = match task.gating.filter(|_| task.part == Part::Gate) {
+        Some(gating) => Cuts::of_gate(&task.code, &task.source, gating.landing),
+        None => Cuts::new(task.pair.native, &task.code, &task.source, task.start),
+    };
     // The paths that come forward to each cut, each with the cut that it comes from.
     let mut arrivals: BTreeMap<Cut, Vec<(Option<Cut>, Path)>> = BTreeMap::new();
     let mut heads: BTreeMap<Cut, Head> = BTreeMap::new();
@@ -141,8 +144,13 @@ impl Prover<'_> {
             {
                 return self.request(path, (request[0].1, *dst, *back), open).map(|()| false);
             }
+            let (call, record) =
+                (&ops[path.bytecode.at], path.machine.registers[self.convention.record()]);
             if !self.meet(path, insn)? {
                 return Ok(false);
+            }
+            if let Op::Call(dst, Callee::Body(landing), _) = *call {
+                open.extend(self.cancelled(path, &record, dst, landing));
             }
         }
     }

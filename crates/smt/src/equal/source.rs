@@ -57,10 +57,17 @@ pub(super) struct Test(pub Cond, pub Width, pub Value, pub Value);
 pub(super) enum Callee {
     Import(Import),
     Function(FuncId),
-    /// The entry, from its gate.
-    Body,
+    /// The entry, from its gate. It takes the countdown after its arguments. If it is cancelled, the
+    /// given step comes next, with the point as the result and the record as the private bytes.
+    Body(usize),
+    /// What a gate asks for the verdict of a cancelled run.
+    Verdict,
+    /// The pads, from a poll that cancels its run. They do not return.
+    Unwind,
     /// Takes an address and its operands, and gives what was there.
     Atomic(AtomicOp, Size),
+    /// Takes the address of a debt's word, and what it adds after all earlier accesses.
+    Pay,
     /// Takes what some private bytes hold and its operands, and gives what they hold afterwards.
     PrivateAtomic(AtomicOp, Size),
     /// Returns its argument to the [stub](kopsc_platform::stub), and gives why that enters again. The

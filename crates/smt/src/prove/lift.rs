@@ -58,6 +58,8 @@ pub(crate) struct Atomic {
     pub operands: [Term; 2],
     /// A variable for what was there.
     pub old: Term,
+    /// Whether its store comes after all earlier accesses.
+    pub releases: bool,
 }
 
 /// Where control goes. Places are offsets in the text.
@@ -71,6 +73,8 @@ pub(crate) enum Flow {
     Import(Import),
     Atomic(Atomic),
     Return,
+    /// Jumps out of its function.
+    Leave,
 }
 
 pub(crate) struct Lifted {

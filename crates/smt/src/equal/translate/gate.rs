@@ -1,33 +1,35 @@
 //! What a gate and the poll must do, and the slots of the run's record.
 
-use kopsc_isa::{Cond, FuncId, Reg, Size, Width};
+use kopsc_isa::{Cond, FuncId, Reg, Size, UnaryOp};
 use kopsc_platform::Import;
-use kopsc_platform::cancel::{Release, Service};
+use kopsc_platform::cancel::{Release, Service, run};
 use kopsc_sfi::{Confined, SlotOp};
 
 use super::calls::number;
-use super::{Builder, RESULT};
+use super::{Builder, COPY, RESULT};
 use crate::equal::Pair;
 use crate::equal::memory::Kind;
-use crate::equal::source::{Callee, Op, Site, Source, Test, Value};
+use crate::equal::source::{Callee, Op, Site, Source, Value};
 
 impl Source {
-    /// The body gets all three arguments that a stub may give. A cancelled run ends by the same code
-    /// as that of a stopped program, which has no model if it calls the program's own callback.
+    /// The body gets all three arguments that a stub may give. A cancelled run ends as that of a
+    /// stopped program does.
     pub fn of_gate(pair: &Pair, plan: &Confined) -> Self {
         let mut builder = Builder::new(pair, FuncId::ENTRY);
         let control = Site::Memory(Value::Cell(Import::Control(pair.index)), 0, Kind::Any);
         let countdown = builder.compute(|dst| Op::Load(dst, Size::B8, control));
-        if plan.on_cancel().is_some() {
-            builder.goes_on(countdown);
-        } else {
-            let goes_on = builder.leave_if(Cond::SGe, countdown, number(0));
-            builder.set(RESULT, Value::Const((pair.program.cancelled_verdict() as u32).into()));
-            builder.push(Op::Exit);
-            builder.land([goes_on]);
-        }
-        let arguments = (0..3).map(|place| (place, builder.argument(place))).collect();
-        builder.push(Op::Call(RESULT, Callee::Body, arguments));
+        let is_stopped = builder.leave_if(Cond::SLt, countdown, number(0));
+        let arguments = (0..3).map(|place| builder.argument(place)).chain([countdown]);
+        let body = Callee::Body(builder.source.ops.len() + 2);
+        builder.push(Op::Call(RESULT, body, arguments.enumerate().collect()));
+        builder.push(Op::Exit);
+        builder.unwind(plan);
+        builder.land([is_stopped]);
+        let verdict = Value::Const((pair.program.cancelled_verdict() as u32).into());
+        builder.push(match plan.on_cancel() {
+            Some(_) => Op::Call(RESULT, Callee::Verdict, vec![(0, verdict)]),
+            None => Op::Unary(RESULT, COPY, verdict),
+        });
         builder.push(Op::Exit);
         builder.source
     }
@@ -35,15 +37,50 @@ impl Source {
     pub fn of_poll(pair: &Pair) -> Self {
         let mut builder = Builder::new(pair, FuncId::ENTRY);
         let countdown = builder.service(Service::Poll, &[builder.record()]);
-        builder.goes_on(countdown);
+        builder.push(Op::Store(Size::B8, builder.in_record(run::COUNTDOWN), countdown));
+        let cancels = builder.leave_if(Cond::SLt, countdown, number(0));
+        builder.push(Op::Exit);
+        builder.land([cancels]);
+        builder.push(Op::Call(RESULT, Callee::Unwind, Vec::new()));
+        builder.push(Op::Exit);
+        builder.source
+    }
+
+    pub fn of_verdict(pair: &Pair, function: FuncId) -> Self {
+        let mut builder = Builder::new(pair, FuncId::ENTRY);
+        let call = builder.call_local(function, &[builder.argument(0)]);
+        builder.push(call);
+        builder.push(Op::Unary(RESULT, UnaryOp::ZeroExtend(Size::B4), Reg::R0.into()));
         builder.push(Op::Exit);
         builder.source
     }
 }
 
 impl Builder<'_> {
-    fn goes_on(&mut self, countdown: Value) {
-        self.push(Op::Holds(Test(Cond::SLt, Width::W64, countdown, number(0)), false));
+    /// Releases what each slot holds, and reports the first point. No host reads the record then.
+    fn unwind(&mut self, plan: &Confined) {
+        let word = |this: &mut Self, offset: u32| {
+            this.compute(|dst| Op::Load(dst, Size::B8, Site::Private(offset as i32)))
+        };
+        let (point, first) = (Value::Slot(RESULT), word(self, run::POINT));
+        let is_set = self.leave_if(Cond::Ne, first, number(0));
+        self.push(Op::Store(Size::B8, Site::Private(run::POINT as i32), point));
+        self.land([is_set]);
+        let helpers_of = self.pair.program.object().first_like(self.pair.program.program());
+        let mut offset = run::SLOTS;
+        for slot in plan.slots.layout() {
+            let held = word(self, offset);
+            let is_empty = self.leave_if(Cond::Eq, held, number(0));
+            let (callee, second) = match slot.import(helpers_of) {
+                Some(import) => (Callee::Import(import), number(0)),
+                None => (Callee::Pay, word(self, offset + 8)),
+            };
+            self.compute(|dst| Op::Call(dst, callee, vec![(0, held), (1, second)]));
+            self.land([is_empty]);
+            offset += slot.bytes();
+        }
+        let first = word(self, run::POINT);
+        self.service(Service::Cancelled, &[first]);
     }
 
     fn record(&self) -> Value {

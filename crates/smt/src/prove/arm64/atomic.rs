@@ -21,6 +21,7 @@ struct Form {
     /// The others that it writes.
     scratch: Vec<u16>,
     length: u32,
+    releases: bool,
 }
 
 fn field(word: u32, shift: u32) -> u16 {
@@ -36,7 +37,7 @@ impl Machine<'_> {
     pub(super) fn atomic(&mut self, words: &[u32]) -> Option<(Atomic, u32)> {
         let &first = words.first()?;
         let width = if first >> 30 & 1 == 1 { Width::W64 } else { Width::W32 };
-        let Form { op, source, expected, old, scratch, length } =
+        let Form { op, source, expected, old, scratch, length, releases } =
             in_one(first).or_else(|| in_a_loop(words))?;
         let address = self.read(Operand::RegisterOrSP(SizeCode::X, field(first, 5)))?;
         let mut operands = [self.read(register(source))?, self.read(register(expected))?];
@@ -49,7 +50,7 @@ impl Machine<'_> {
         };
         scratch.into_iter().try_for_each(|reg| spoil(reg, 64).map(drop))?;
         let old = spoil(old, width.bits())?;
-        Some((Atomic { op, size: width.size(), address, operands, old }, length))
+        Some((Atomic { op, size: width.size(), address, operands, old, releases }, length))
     }
 }
 
@@ -70,7 +71,9 @@ fn in_one(word: u32) -> Option<Form> {
         }
         _ => return None,
     };
-    Some(Form { op, source, expected: old, old, scratch: Vec::new(), length: 1 })
+    // Bit 22 of `casal` acquires, and it is matched with both orders.
+    let releases = word >> 22 & 1 == 1;
+    Some(Form { op, source, expected: old, old, scratch: Vec::new(), length: 1, releases })
 }
 
 /// `ldxr old, [base]; ...; stxr status, new, [base]; cbnz status` back, where no register that is
@@ -83,13 +86,16 @@ fn in_a_loop(words: &[u32]) -> Option<Form> {
         words.iter().position(|store| store & 0xffe0_7c00 == 0x8800_7c00 | is_wide << 30)?;
     let [store, retry, ref rest @ ..] = words[place..] else { return None };
     let (new, status) = (field(store, 0), field(store, 16));
-    let is_ordered = store >> 15 & 1 == 1 && rest.first() == Some(&DMB_ISH);
+    let releases = store >> 15 & 1 == 1;
+    let is_ordered = releases && rest.first() == Some(&DMB_ISH);
     let takes_old = |word: u32| (word >> 31, field(word, 5)) == (is_wide, old);
     let (op, source, expected, scratch) = match words[1..place] {
         [] if is_ordered => (AtomicOp::Exchange, new, ZERO_REGISTER, vec![status]),
         [compute] if takes_old(compute) && field(compute, 0) == new => {
             let op = AtomicOp::Modify { op: computation(compute)?, fetch: is_ordered };
-            (op, field(compute, 16), ZERO_REGISTER, vec![status, new])
+            // With no result, the new value may take the place of the old.
+            let scratch = if new == old && !is_ordered { vec![status] } else { vec![status, new] };
+            (op, field(compute, 16), ZERO_REGISTER, scratch)
         }
         [cmp, GIVE_UP] if is_ordered && takes_old(cmp) && cmp & 0x7fe0_fc1f == 0x6b00_001f => {
             (AtomicOp::CompareExchange, new, field(cmp, 16), vec![status])
@@ -104,7 +110,7 @@ fn in_a_loop(words: &[u32]) -> Option<Form> {
         && is_own(old)
         && scratch.iter().copied().all(is_own);
     let length = place as u32 + 2 + u32::from(is_ordered);
-    is_loop.then_some(Form { op, source, expected, old, scratch, length })
+    is_loop.then_some(Form { op, source, expected, old, scratch, length, releases })
 }
 
 fn computation(word: u32) -> Option<AluOp> {

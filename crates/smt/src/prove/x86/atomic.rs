@@ -73,7 +73,7 @@ impl Machine<'_> {
             }
             _ => {}
         }
-        Some(Atomic { op, size, address, operands: [source, expected], old })
+        Some(Atomic { op, size, address, operands: [source, expected], old, releases: true })
     }
 
     /// `mov old, [place]; mov new, old; OP new, source; lock cmpxchg [place], new; jne` to the second,
@@ -110,6 +110,6 @@ impl Machine<'_> {
         self.write(load, 0, old)?;
         self.write(&copy, 0, any)?;
         let op = AtomicOp::Modify { op, fetch: true };
-        Some((Atomic { op, size, address, operands, old }, retry.next_ip()))
+        Some((Atomic { op, size, address, operands, old, releases: true }, retry.next_ip()))
     }
 }
