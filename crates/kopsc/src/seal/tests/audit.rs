@@ -16,6 +16,7 @@ const POLL: &str = "kops_0_p.poll";
 const NOT_RESTORED: &str = "returns without having restored a register";
 const UNBALANCED: &str = "returns with its stack unbalanced";
 const NO_ENTRY: &str = "may fault, yet has no exception entry";
+const WRONG_POINT: &str = "unwinds with another point than its own";
 const FOREIGN: &str = "is reached from behind a gate that is not its own";
 
 /// Two programs with the same frames.
@@ -106,7 +107,11 @@ fn exception_entries_are_complete_and_lead_to_their_own_gate() {
         let foreign = faults.iter().find(|fault| fault.offset > second).unwrap().fixup;
         assert_eq!(code.problem(|native| native.faults[0].fixup = foreign), FOREIGN);
         let outside = code.problem(|native| native.faults[0].fixup = native.text.len() as u32);
-        assert_eq!(outside, "is outside the function, yet can be reached");
+        let expected = match code.0.arch {
+            Arch::X86_64 => "is outside the function, yet can be reached",
+            Arch::Aarch64 => WRONG_POINT,
+        };
+        assert_eq!(outside, expected);
         let twice = code.problem(|native| native.faults.insert(0, faults[0]));
         assert_eq!(twice, "has an exception entry out of order");
         let stray = kopsc_elf::FaultSite { offset: 0, ..faults[0] };
@@ -243,6 +248,8 @@ fn arm64_pads_find_the_innermost_gate() {
         code.without(code.first(PADS, "mov w0")),
         "lets its helper go on after a cancellation"
     );
-    let endless = code.problem_with(code.first(PADS, "mov w16"), &0x1400_0000_u32.to_le_bytes());
+    assert_eq!(code.without(code.first(PADS, "mov w16")), WRONG_POINT);
+    let point_end = code.first(PADS, "movk w16").end;
+    let endless = code.problem_with(point_end..point_end + 4, &0x1400_0000_u32.to_le_bytes());
     assert_eq!(endless, "unwinds without end");
 }
