@@ -17,7 +17,7 @@ use crate::MAX_SYMBOL_LEN;
 const WORK_PER_BYTE: usize = 32;
 
 type Bytes<'a> = EndianSlice<'a, RunTimeEndian>;
-pub(super) type Entry<'u, 'a> = gimli::DebuggingInformationEntry<'u, 'u, Bytes<'a>>;
+pub(super) type Entry<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
 
 /// As much as comes before any damage.
 pub(super) fn info(file: &[u8]) -> Info {
@@ -69,8 +69,8 @@ impl<'a> UnitReader<'a> {
         self.spend(bytes.len()).and(text)
     }
 
-    pub fn name(&mut self, entry: &Entry<'_, 'a>) -> Option<Arc<str>> {
-        self.string(entry.attr_value(gimli::DW_AT_name).ok()??).map(Arc::from)
+    pub fn name(&mut self, entry: &Entry<'a>) -> Option<Arc<str>> {
+        self.string(entry.attr_value(gimli::DW_AT_name)?).map(Arc::from)
     }
 
     fn lines(&mut self, info: &mut Info) -> Option<()> {
@@ -99,17 +99,17 @@ impl<'a> UnitReader<'a> {
     fn scopes(&mut self, scopes: &mut Vec<Scope>) -> Option<()> {
         let mut entries = self.unit.unit.entries();
         // The scopes around the entry, each with its depth.
-        let (mut open, mut depth) = (Vec::<(isize, usize)>::new(), 0);
+        let mut open = Vec::<(isize, usize)>::new();
         let mut has_frame_pointer = false;
-        while let Some((step, entry)) = entries.next_dfs().ok()? {
+        while let Some(entry) = entries.next_dfs().ok()? {
             self.spend(1)?;
-            depth += step;
+            let depth = entry.depth();
             while let Some((_, index)) = open.pop_if(|scope| scope.0 >= depth) {
                 scopes[index].end = scopes.len();
             }
             match entry.tag() {
                 gimli::DW_TAG_subprogram => {
-                    let base = entry.attr(gimli::DW_AT_frame_base).ok()?;
+                    let base = entry.attr(gimli::DW_AT_frame_base);
                     let base = base.and_then(|base| self.home(base.exprloc_value()?));
                     has_frame_pointer = base == Some(Home::Register(Reg::FP, 0));
                 }
@@ -132,8 +132,8 @@ impl<'a> UnitReader<'a> {
         Some(())
     }
 
-    fn ranges(&mut self, entry: &Entry<'_, 'a>) -> Option<Vec<Range<u64>>> {
-        if let Some(list) = entry.attr_value(gimli::DW_AT_ranges).ok()? {
+    fn ranges(&mut self, entry: &Entry<'a>) -> Option<Vec<Range<u64>>> {
+        if let Some(list) = entry.attr_value(gimli::DW_AT_ranges) {
             let (mut ranges, mut list) = (Vec::new(), self.unit.attr_ranges(list).ok()??);
             while let Some(range) = list.next().ok()? {
                 self.spend(size_of::<Range<u64>>())?;
@@ -141,15 +141,15 @@ impl<'a> UnitReader<'a> {
             }
             return Some(ranges);
         }
-        let address = |name| self.unit.attr_address(entry.attr_value(name).ok()??).ok()?;
+        let address = |name| self.unit.attr_address(entry.attr_value(name)?).ok()?;
         let start = address(gimli::DW_AT_low_pc)?;
         let by_length = || start.checked_add(number(entry, gimli::DW_AT_high_pc)?);
         let whole = start..address(gimli::DW_AT_high_pc).or_else(by_length)?;
         Some(vec![whole])
     }
 
-    fn call(&mut self, entry: &Entry<'_, 'a>) -> Option<InlinedCall> {
-        let file = self.files.get(&match entry.attr_value(gimli::DW_AT_call_file).ok()?? {
+    fn call(&mut self, entry: &Entry<'a>) -> Option<InlinedCall> {
+        let file = self.files.get(&match entry.attr_value(gimli::DW_AT_call_file)? {
             AttributeValue::FileIndex(index) => index,
             _ => return None,
         });
@@ -163,8 +163,8 @@ impl<'a> UnitReader<'a> {
         Some(InlinedCall { function: self.name(&function)?, file, line, column })
     }
 
-    fn variable(&mut self, entry: &Entry<'_, 'a>, has_frame_pointer: bool) -> Option<Variable> {
-        let location = entry.attr_value(gimli::DW_AT_location).ok()??;
+    fn variable(&mut self, entry: &Entry<'a>, has_frame_pointer: bool) -> Option<Variable> {
+        let location = entry.attr_value(gimli::DW_AT_location)?;
         let mut homes = Vec::new();
         if let Some(expression) = location.exprloc_value() {
             homes.push((0..u64::MAX, self.home(expression)?));

@@ -39,7 +39,7 @@ impl Layout {
 
 impl<'a> UnitReader<'a> {
     /// The type of a variable.
-    pub(super) fn layout(&mut self, variable: &Entry<'_, 'a>) -> Arc<Layout> {
+    pub(super) fn layout(&mut self, variable: &Entry<'a>) -> Arc<Layout> {
         self.type_of(variable, true, MAX_DEPTH).unwrap_or_default()
     }
 
@@ -93,11 +93,11 @@ impl<'a> UnitReader<'a> {
 }
 
 pub(super) fn number(entry: &Entry, name: gimli::DwAt) -> Option<u64> {
-    entry.attr(name).ok()??.udata_value()
+    entry.attr(name)?.udata_value()
 }
 
 pub(super) fn reference(entry: &Entry, name: gimli::DwAt) -> Option<UnitOffset> {
-    match entry.attr_value(name).ok()?? {
+    match entry.attr_value(name)? {
         gimli::AttributeValue::UnitRef(offset) => Some(offset),
         _ => None,
     }

@@ -230,6 +230,27 @@ fn damaged_debug_information_leaves_the_verdict() {
 }
 
 #[test]
+fn so_does_an_index_whose_offset_overflows() {
+    let whole = fs::read(Project::with_parser(&[]).path("prog.o")).unwrap();
+    let elf = goblin::elf::Elf::parse(&whole).unwrap();
+    let [abbreviations, unit] = [".debug_abbrev", ".debug_info"].map(|name| {
+        let header = elf.section_headers.iter().find(|it| &elf.shdr_strtab[it.sh_name] == name);
+        header.unwrap().sh_offset as usize
+    });
+    // `DW_AT_low_pc` as `DW_FORM_addrx`, and `DW_AT_name` as `DW_FORM_strx`.
+    for [attribute, form] in [[0x11, 0x1b], [0x03, 0x1a]] {
+        let mut bytes = whole.clone();
+        bytes[abbreviations..][..8].copy_from_slice(&[1, 0x11, 0, attribute, form, 0, 0, 0]);
+        // After the header comes the unit's own entry, with an index of all ones.
+        bytes[unit + 12..][..11].copy_from_slice(&[&[1][..], &[0xff; 9], &[1]].concat());
+        let object = kopsc::Object::read(&bytes).unwrap();
+        assert!(
+            kopsc::explain(&object)[0].diagnostics[0].render(false).starts_with("error[K0101]")
+        );
+    }
+}
+
+#[test]
 fn source_text_stays_text() {
     let project = Project::new();
     project.build(
