@@ -198,8 +198,13 @@ impl Machine<'_> {
         let (to, value) = match op {
             Op::Copy { to, from } => (to, self.read(from)),
             Op::Binary { op, to, a, b } => {
+                let is_indexed = matches!((a, b), (Source::Reg(_), Source::Reg(_)));
                 let (a, b) = (self.read(a), self.read(b));
-                let value = a.apply(op, &b);
+                let mut value = a.apply(op, &b);
+                // Even a known index gives no fixed place: a check may keep it from ever getting here.
+                if is_indexed && self.on_stack(&value).is_some() {
+                    value.exact = None;
+                }
                 let is_from_stack = self.on_stack(&a).or(self.on_stack(&b)).is_some();
                 self.state.is_frame_lent |= is_from_stack && self.on_stack(&value).is_none();
                 (to, value)
