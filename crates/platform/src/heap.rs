@@ -27,7 +27,8 @@ pub const MAX_BYTES: u64 = 1 << 40;
 /// which is a full barrier. If it succeeds, the run owes the word that `debt` is added to it. There
 /// is no cancellation point between the two, and unwinding pays what is owed.
 pub const CLAIM: HelperId = HelperId(0x4b46_0001);
-/// `(word)`: pays a debt to this word, atomically and after all earlier accesses.
+/// `(word)`: pays a debt to this word, atomically and after all earlier accesses. Of several it is that
+/// in the first slot, and a claim takes the first slot that is empty.
 pub const SETTLE: HelperId = HelperId(0x4b46_0002);
 /// `()`: tells the processor that the program spins.
 pub const RELAX: HelperId = HelperId(0x4b46_0003);

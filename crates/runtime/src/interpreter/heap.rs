@@ -13,6 +13,8 @@ pub(super) struct Debt {
     /// The offset of its word.
     offset: u64,
     amount: u64,
+    /// Which of the record's slots for debts compiled code keeps it in. They are listed in that order.
+    slot: usize,
 }
 
 /// The name of a call of [`kopsc_platform::heap`], and the registers that it reads.
@@ -76,7 +78,9 @@ impl Run<'_> {
                 return Err(bad("the arena"));
             }
             CLAIM => {
-                let debt = Debt { claimed_at: at, offset: word, amount: r4 };
+                let slot =
+                    self.debts.iter().zip(0..).take_while(|(it, slot)| it.slot == *slot).count();
+                let debt = Debt { claimed_at: at, offset: word, amount: r4, slot };
                 Some(self.claim(debt, r2, r3)?.into())
             }
             SETTLE => self.settle_word(word).map(|()| None)?,
@@ -96,7 +100,7 @@ impl Run<'_> {
         let succeeds = read(word) == old;
         if succeeds {
             write(word, new);
-            self.debts.push(debt);
+            self.debts.insert(debt.slot, debt);
         }
         Ok(succeeds)
     }
