@@ -113,6 +113,8 @@ fn a_difference_that_an_address_can_explain_is_told_apart() {
         format!("{spill}; stb [%r10-8], 0; ldxdw %r6, [%r10-8]"),
         format!("{spill}; {output}; call ringbuf_output"),
         "mov %r6, %r2; call local callee".into(),
+        "mov %r3, %r1; lddw %r1, value format+0; mov %r2, 5; call trace_printk".into(),
+        "mov %r3, %r10; lddw %r1, value format+0; mov %r2, 5; call trace_printk".into(),
     ];
     let harmless = [
         "mov %r6, %r3; sub %r6, %r2".into(),
@@ -124,7 +126,7 @@ fn a_difference_that_an_address_can_explain_is_told_apart() {
     ];
     let folder = tempfile::tempdir().unwrap();
     let program = |(index, middle): (usize, &String)| {
-        let start = ".map ring ringbuf max=4096; ldxw %r2, [%r1+0]; ldxw %r3, [%r1+4]; mov %r6, 0";
+        let start = ".map ring ringbuf max=4096; .rodata format 2570493400; ldxw %r2, [%r1+0]; ldxw %r3, [%r1+4]; mov %r6, 0";
         let end = "mov %r0, 3; mul %r0, 5; add %r0, %r6; exit";
         let callee = "callee:; mov %r6, 0; mov %r7, 0; mov %r0, 0; exit";
         write(

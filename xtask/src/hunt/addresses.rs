@@ -186,6 +186,7 @@ impl<'a> Watch<'a> {
         require(args.all(|(arg, reg)| match arg {
             Arg::Number | Arg::Size(_) | Arg::RecordSize | Arg::HeapValue => self.of(reg) == NUMBER,
             Arg::Unused | Arg::CallbackData => true,
+            Arg::Optional if shows_host(self.regs[reg]) => false,
             _ => self.of(reg).is_whole && !self.has_spills_from(self.regs[reg]),
         }))
     }
@@ -202,6 +203,12 @@ impl<'a> Watch<'a> {
         self.taints[Reg::R0.index()] = Some(NUMBER);
         Ok(())
     }
+}
+
+/// Whether a format that prints four bytes from there shows the host's own: a context, or what lies
+/// past a frame.
+fn shows_host(start: u64) -> bool {
+    matches!(Interpreter::as_address(start), Some((Region::Context, ..) | (Region::Stack, _, -3..)))
 }
 
 fn overlaps(word: u64, start: u64, bytes: u64) -> bool {
