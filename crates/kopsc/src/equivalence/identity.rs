@@ -1,6 +1,6 @@
-//! Whether a module's programs, maps and symbols are an object's. Code names them only by number.
+//! Whether a module's programs, maps, heap and symbols are an object's. Code names them only by number.
 
-use kopsc_elf::{Extern, KernelSymbol, Map, Module, ModuleMap, Object};
+use kopsc_elf::{Extern, Heap, KernelSymbol, Map, Module, ModuleHeap, ModuleMap, Object};
 use kopsc_platform::{MapDef, MapType};
 
 /// The first that is not, as a sentence without a stop.
@@ -25,9 +25,13 @@ pub(super) fn difference(module: &[u8], object: &Object) -> Option<String> {
     });
     let maps = own.maps.iter().zip(object.maps.values());
     let maps = maps.map(|(own, it)| ("map", it.name.as_str(), is_same_map(&module, own, it)));
+    let heaps = own.heap.iter().zip(&object.heap);
+    let heaps = heaps.map(|(own, it)| {
+        ("heap", object.maps[it.map].name.as_str(), is_same_heap(&module, own, it))
+    });
     let symbols = own.symbols.iter().zip(object.externs.values());
     let symbols = symbols.map(|(own, it)| ("symbol", it.name(), is_same_symbol(own, it)));
-    let (what, name, _) = programs.chain(maps).chain(symbols).find(|row| !row.2)?;
+    let (what, name, _) = programs.chain(maps).chain(heaps).chain(symbols).find(|row| !row.2)?;
     Some(format!("the {what} `{name}` is not the same in the module"))
 }
 
@@ -41,6 +45,15 @@ fn is_same_map(module: &Module, own: &ModuleMap, map: &Map) -> bool {
         && own.def == MapDef { max_entries, ..map.def.clone() }
         && own.frozen == map.constants().is_some()
         && module.contents(own).filter(is_set) == contents.filter(is_set)
+}
+
+/// A module has no list of the locks.
+fn is_same_heap(module: &Module, own: &ModuleHeap, heap: &Heap) -> bool {
+    let &Heap { map, kind, size, address, base, ref contents, ref fixed, ref globals, locks: _ } =
+        heap;
+    (own.map, own.kind, own.size, own.address, own.base) == (map, kind, size, address, base)
+        && (&own.fixed, &own.globals) == (fixed, globals)
+        && module.heap_contents().eq(contents.iter().map(|(offset, run)| (*offset, &run[..])))
 }
 
 fn is_same_symbol(own: &KernelSymbol, symbol: &Extern) -> bool {

@@ -12,6 +12,7 @@ use goblin::elf::Elf;
 use kopsc::equivalence::{self, Cause, Equivalence, Standing};
 use kopsc::{Arch, Cpu, Emit, Level, Object, Options};
 use kopsc_audit::audit_module;
+use kopsc_elf::Heap;
 use kopsc_platform::Profile;
 use kopsc_platform::stub::Needs;
 use kopsc_smt::equal::Pair;
@@ -52,9 +53,13 @@ fn text(module: &[u8]) -> Range<usize> {
 
 #[test]
 fn direct_code_is_proven_with_any_cpu_and_idioms() {
-    for name in
-        ["equivalence/shapes.c", "equivalence/maps.c", "equivalence/heap.c", "einsn/idioms.c"]
-    {
+    for name in [
+        "equivalence/shapes.c",
+        "equivalence/maps.c",
+        "equivalence/heap.c",
+        "equivalence/points.c",
+        "einsn/idioms.c",
+    ] {
         let object = kopsc::read_object(&fixture(name)).unwrap();
         for arch in TARGETS {
             for (cpu, idioms) in
@@ -134,6 +139,29 @@ fn a_stub_must_make_the_tail_calls_that_are_asked_for() {
         change(&mut audited.description.programs[0].needs);
         let mut report = equivalence::prove(&module, &audited, verified.as_ref().unwrap()).unwrap();
         assert!(report.functions.remove(0).obstacle.unwrap().message.starts_with("its stub"));
+    }
+}
+
+#[test]
+fn the_heap_must_be_the_objects_and_start_as_it_does() {
+    let mut object = kopsc::read_object(&fixture("equivalence/points.c")).unwrap();
+    object.programs.retain(|program| program.name == "locks");
+    let changes: [fn(&mut Heap); 5] = [
+        |it| *it.contents.last_mut().unwrap().1.last_mut().unwrap() ^= 2,
+        |it| it.contents.last_mut().unwrap().0 += 8,
+        |it| it.fixed.end += 1 << 16,
+        |it| it.address *= 2,
+        |it| it.globals[0].offset += 8,
+    ];
+    for arch in TARGETS {
+        let module = compile(&object, arch, Level::Direct);
+        assert!(prove(&module, &object).is_complete(), "{arch}");
+        for change in changes {
+            let mut other = object.clone();
+            change(other.heap.as_mut().unwrap());
+            let foreign = prove(&module, &other).foreign;
+            assert!(foreign.is_some_and(|it| it.starts_with("the heap `")), "{arch}");
+        }
     }
 }
 
