@@ -3,6 +3,7 @@
 mod command;
 mod damage;
 mod generated;
+mod points;
 mod unwinding;
 
 use std::ops::Range;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kopsc_isa::Size;
 
-use super::memory::Address;
+use super::memory::{Address, Kind};
 use super::path::{Cell, Path, Side, Touched};
 use super::prover::{Progress, Prover, bytes, gather, mismatch};
 use super::source::{Op, Site, Test, Value};
@@ -35,6 +35,7 @@ impl Prover<'_> {
         self.spend()?;
         let (is_certain, mut unused) = (touched.is_some(), Touched::default());
         let touched = touched.unwrap_or(&mut unused);
+        self.note_slots(side, touched);
         side.at += 1;
         match self.task.source.ops[side.at - 1] {
             Op::Alu(dst, op, width, a, b) => {
@@ -53,6 +54,10 @@ impl Prover<'_> {
                 let at = self.address(side, base, offset);
                 touched.probes.insert((at, size));
                 side.registers[dst] = self.names.probe(&mut self.circuit, &side.memory, at, size);
+            }
+            Op::Touch(address) => {
+                self.load(side, touched, Size::B1, Site::Memory(address, 0, Kind::Heap))?;
+                touched.owed.push(self.value(side, address));
             }
             Op::Store(size, site, value) => self.store(side, touched, size, site, value),
             Op::Jump(target) => side.at = target,
@@ -143,10 +148,12 @@ impl Prover<'_> {
     /// It runs twice, so that the bytecode computes with all the facts that the machine will have.
     pub fn advance(&mut self, path: &mut Path, is_goal: &dyn Fn(usize) -> bool) -> Progress {
         let (start, facts) = (path.bytecode.clone(), self.circuit.known.len());
+        let owed = path.touched.owed.len();
         self.results.clear();
         self.advance_once(path, is_goal)?;
         if self.circuit.known.len() != facts {
             path.bytecode = start;
+            path.touched.owed.truncate(owed);
             self.results.clear();
             self.advance_once(path, is_goal)?;
         }
@@ -203,7 +210,7 @@ impl Prover<'_> {
             let mut next = Vec::new();
             match ops[at] {
                 _ if has_looped || is_goal(at) => break,
-                Op::Call(..) | Op::Exit | Op::Store(_, Site::Memory(..), _) => break,
+                Op::Call(..) | Op::Exit | Op::Touch(_) | Op::Store(_, Site::Memory(..), _) => break,
                 Op::Branch(test, target) => {
                     let holds = self.test(&side, test);
                     for (way, to) in [(holds, target), (!holds, at + 1)] {

@@ -119,12 +119,13 @@ impl Prover<'_> {
         let record = self.convention.record();
         self.require_in(path, record, Value::First(record), "the record")?;
         self.require_frame(path)?;
+        self.require_slots(path)?;
         self.spoil(path, self.convention.spoiled_by_poll());
         path.flags = None;
         Ok(())
     }
 
-    fn spoil(&mut self, path: &mut Path, registers: &[Number]) {
+    pub fn spoil(&mut self, path: &mut Path, registers: &[Number]) {
         for &reg in registers {
             path.machine.registers[usize::from(reg)] = self.circuit.word(64);
         }

@@ -161,6 +161,18 @@ impl<'a> Prover<'a> {
         if self.fixed_byte(start).is_none() && self.place(path, start, lowest).is_err() {
             start = self.as_bytecode_names_it(path, &root, offset)?.unwrap_or(start);
         }
+        if self.may_be_heap(path, start, size) {
+            self.require_slots(path)?;
+            if !is_write {
+                let distance = constant(offset as u64);
+                path.touched.loaded.push(self.circuit.alu(
+                    AluOp::Add,
+                    Width::W64,
+                    &root,
+                    &distance,
+                ));
+            }
+        }
         if !is_write {
             let word = gather(size, |index| self.load_byte(path, start.plus(index), lowest))?;
             values.set(value, word);

@@ -63,10 +63,15 @@ struct Run {
     bytes: BTreeMap<i64, Byte>,
 }
 
+/// The bytes that have been stored to the record of a run, by their offsets.
+pub(super) type Slots = BTreeMap<i64, Byte>;
+
 #[derive(Clone, Default)]
 pub(super) struct Memory {
     base: Version,
     runs: BTreeMap<Kind, Run>,
+    /// These are among the `runs` too, until a store of any kind makes those a part of the `base`.
+    pub slots: Slots,
 }
 
 /// Gives equal things one name, on both sides.
@@ -91,7 +96,7 @@ impl Names {
     /// Memory of which nothing is known.
     pub fn any_memory(&mut self) -> Memory {
         self.count += 1;
-        Memory { base: Version(self.count), runs: BTreeMap::new() }
+        Memory { base: Version(self.count), ..Memory::default() }
     }
 
     fn version(&mut self, making: Making) -> Version {
@@ -146,11 +151,12 @@ impl Names {
 
     pub fn store(&mut self, memory: &mut Memory, kind: Kind, at: Address, byte: Byte) {
         let bytes = BTreeMap::from([(at.offset, byte)]);
+        memory.slots.extend((kind == Kind::Run).then_some((at.offset, byte)));
         let before = match (kind, memory.runs.get_mut(&kind)) {
             (Kind::Any | Kind::Constants, _) => {
                 let before = self.whole(memory);
-                let base = self.version(Making::Stores(before, at.root, bytes));
-                return *memory = Memory { base, runs: BTreeMap::new() };
+                memory.base = self.version(Making::Stores(before, at.root, bytes));
+                return memory.runs.clear();
             }
             (_, Some(run)) if run.root == at.root => return run.bytes.extend(bytes),
             (_, Some(run)) => self.after(run),

@@ -11,6 +11,7 @@
 //! | `path`, `memory`, `join` | Their state, and one state for several. |
 //! | `prover`, `convention`, `oracle` | What must agree, and whether it does. |
 //! | `gated` | What the parts of a program behind a gate expect of each other. |
+//! | `points` | What must be so wherever a run can fault or be cancelled. |
 //! | `regions`, `cuts` | The proof by induction, and the guesses that guide it. |
 //! | `resume` | Its step over a tail call. |
 //! | `paths` | The proof by following every path. |
@@ -26,6 +27,7 @@ mod memory;
 mod oracle;
 mod path;
 mod paths;
+mod points;
 mod prover;
 mod regions;
 mod resume;

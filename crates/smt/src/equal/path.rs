@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use kopsc_isa::Size;
 
-use super::memory::{Address, Byte, Kind, Memory};
+use super::memory::{Address, Byte, Kind, Memory, Slots};
 use crate::circuit::{Bit, Known, Word};
 
 /// A private byte of a frame.
@@ -35,6 +35,12 @@ pub(super) struct Touched {
     pub starts: Vec<(Word, i32)>,
     /// These loads may fault.
     pub probes: HashSet<(Address, Size)>,
+    /// The addresses in the heap that the machine must load from too.
+    pub owed: Vec<Word>,
+    /// Those that it has loaded from.
+    pub loaded: Vec<Word>,
+    /// The slots as they were before each instruction that changes them.
+    pub held: Vec<Slots>,
 }
 
 /// Stands for each pair of states that some values of the variables give, if those keep the

@@ -309,6 +309,7 @@ impl<'a> Prover<'a> {
 
     /// Requires that both sides have stored the same, and goes on with memory that may hold anything.
     pub fn agree_on_memory(&mut self, path: &mut Path) -> Progress {
+        self.require_touches(path)?;
         let Some(pairs) = path.bytecode.memory.pairs(&path.machine.memory) else {
             return mismatch("the stores may differ from the bytecode's");
         };
@@ -329,7 +330,11 @@ impl<'a> Prover<'a> {
                 let values = arguments.iter().map(|it| self.value(&path.bytecode, it.1));
                 let (values, is_private) =
                     (Vec::from_iter(values), matches!(callee, Callee::PrivateAtomic(..)));
+                let start = path.machine.at as u32;
                 path.bytecode.registers[dst] = self.atomic(path, insn, it, &values, is_private)?;
+                if matches!(callee, Callee::Pay) {
+                    self.allow_fault(path, start, insn)?;
+                }
                 (path.bytecode.at, path.has_moved) = (path.bytecode.at + 1, true);
                 return Ok(true);
             }

@@ -82,6 +82,8 @@ pub(super) enum Op {
     Load(Slot, Size, Site),
     /// A load from a base and an offset, which gives 0 if it faults.
     Probe(Slot, Size, Value, i32),
+    /// A load of a byte in the heap, which is made only so that no helper faults on its page.
+    Touch(Value),
     Store(Size, Site, Value),
     Branch(Test, usize),
     Jump(usize),

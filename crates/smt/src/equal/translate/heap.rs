@@ -62,18 +62,14 @@ impl<'a> Builder<'a> {
             let end = self.binary(AluOp::Add, start, size);
             let last = self.binary(AluOp::Sub, end, number(1));
             if most <= PAGE_BYTES {
-                self.touch(start);
+                self.push(Op::Touch(start));
             } else {
                 self.touch_pages(start, last)?;
             }
-            self.touch(last);
+            self.push(Op::Touch(last));
             self.land(is_empty);
         }
         Ok(())
-    }
-
-    fn touch(&mut self, address: Value) {
-        self.compute(|dst| Op::Load(dst, Size::B1, Site::Memory(address, 0, Kind::Heap)));
     }
 
     fn touch_pages(&mut self, start: Value, last: Value) -> Result<(), String> {
@@ -82,7 +78,7 @@ impl<'a> Builder<'a> {
         if self.source.rounds.insert(self.at, round).is_some() {
             return Err("a call with two large buffers in the heap".into());
         }
-        self.touch(page);
+        self.push(Op::Touch(page));
         let next = self.binary(AluOp::Add, page, Value::Const(PAGE_BYTES));
         self.set(slot, next);
         let again = self.leave_if(Cond::Lt, page, last);
