@@ -213,3 +213,24 @@ fn a_payment_that_faults_must_go_on_as_one_that_does_not() {
         }
     }
 }
+
+/// Unwinding would come to the place after it.
+#[test]
+fn a_return_that_no_path_reaches_still_tells_the_landing() {
+    for arch in TARGETS {
+        let mut subject = Subject::new("holds", Cpu::baseline(arch));
+        let code = subject.code(subject.function(None));
+        let is = |it: &&Instruction, names: [&str; 2]| {
+            names.contains(&it.text.split(' ').next().unwrap())
+        };
+        let call = code.iter().find(|it| is(it, ["call", "bl"])).unwrap();
+        let exit = code.iter().find(|it| is(it, ["jmp", "ret"])).unwrap();
+        let epilogue = bytes(call).end..exit.offset;
+        let moved = subject.text(epilogue.clone()).to_vec();
+        let free = subject.detour(epilogue.clone(), &moved);
+        assert_eq!(subject.obstacle(), None, "{arch}");
+        let ret: &[u8] = if subject.is_x86() { &[0xc3] } else { &[0xc0, 0x03, 0x5f, 0xd6] };
+        subject.text(free..epilogue.end)[..ret.len()].copy_from_slice(ret);
+        subject.assert_refused("the bytecode does");
+    }
+}

@@ -25,11 +25,7 @@ pub(super) struct Code {
 impl Code {
     /// The first of `starts` tells the function.
     pub fn new(native: &Native, starts: &[u32], poll: &Range<u32>) -> Self {
-        let mut functions = native.functions.iter().map(extent);
-        let bytes = functions.find(|bytes| bytes.contains(&starts[0])).unwrap_or_default();
-        let mut relocs = native.relocs.clone();
-        relocs.sort_by_key(|reloc| reloc.offset);
-        let lift = |at| bytes.contains(&at).then(|| lift(native, &relocs, at)).flatten();
+        let (bytes, lift) = function_at(native, starts[0]);
         let (mut insns, mut polls, mut open) = (BTreeMap::new(), BTreeMap::new(), starts.to_vec());
         while let Some(at) = open.pop() {
             if !insns.contains_key(&at)
@@ -58,11 +54,6 @@ impl Code {
         inputs.any(|input| matches!(input.1, Meaning::Register(it) if it == reg))
     }
 
-    /// The place after its first return.
-    pub fn past_return(&self) -> Option<u32> {
-        self.insns.values().find(|insn| insn.flow == Flow::Return).map(|insn| insn.next)
-    }
-
     /// No frame of the function is deeper.
     pub fn most_stack(&self) -> i64 {
         let drops = self.insns.values().map(|insn| insn.stack_change.min(0).saturating_neg());
@@ -82,6 +73,24 @@ impl Code {
 
 pub(super) fn extent(function: &NativeFunction) -> Range<u32> {
     function.offset..function.offset.saturating_add(function.size)
+}
+
+/// The bytes of the function that has an offset, and what lifts an instruction among them.
+fn function_at(native: &Native, at: u32) -> (Range<u32>, impl Fn(u32) -> Option<Lifted>) {
+    let mut functions = native.functions.iter().map(extent);
+    let bytes = functions.find(|bytes| bytes.contains(&at)).unwrap_or_default();
+    let mut relocs = native.relocs.clone();
+    relocs.sort_by_key(|reloc| reloc.offset);
+    (bytes.clone(), move |at| bytes.contains(&at).then(|| lift(native, &relocs, at)).flatten())
+}
+
+/// The place at which the audit makes unwinding enter a gate: after the first return that follows its
+/// first call. That is in the order of the text, whether a path leads there or not.
+pub(super) fn landing(native: &Native, gate: u32) -> Option<u32> {
+    let (_, lift) = function_at(native, gate);
+    let insns = std::iter::successors(lift(gate), |insn| lift(insn.next));
+    let mut rest = insns.skip_while(|insn| !matches!(insn.flow, Flow::Call(_)));
+    rest.find(|insn| insn.flow == Flow::Return).map(|insn| insn.next)
 }
 
 /// If one way of a branch calls into the poll and both do nothing else: the target of that call, and

@@ -15,7 +15,7 @@ use kopsc_platform::cancel::run;
 use kopsc_sfi::Confined;
 
 use super::Pair;
-use super::code::{Code, extent};
+use super::code::{Code, extent, landing};
 use super::convention::{Convention, LINK};
 use super::memory::Address;
 use super::path::{Cell, Path};
@@ -57,7 +57,7 @@ impl<'a> Gating<'a> {
         let (body, poll) =
             (find(&own.body)?.start, find(&format!("{}.{POLL}", own.symbol)).unwrap_or_default());
         let verdict = own.on_cancel.as_deref().and_then(find).map(|it| it.start);
-        let landing = Code::new(native, &[gate], &(0..0)).past_return()?;
+        let landing = landing(native, gate)?;
         let code = Code::new(native, &[body], &poll);
         let is_own = |&reg: &Number| reg != LINK && usize::from(reg) != convention.stack_pointer();
         let spoiled =
