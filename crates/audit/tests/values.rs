@@ -10,6 +10,7 @@ use kopsc_isa::MapId;
 use kopsc_platform::{Arch, Export, Import};
 
 const HEAP: Heap = Heap { storage: Import::Storage(MapId(0)), span: 1 << 32 };
+const CALLERS_FRAME: &str = "writes its caller's frame";
 const NOT_RESTORED: &str = "returns without having restored a register";
 
 /// Of an entry with this code between its landing pad and its return.
@@ -70,7 +71,64 @@ fn no_store_reaches_the_return_address() {
         (Arch::Aarch64, "add x1, sp, 8; str x0, [x1]"),
     ];
     for (arch, body) in bodies {
-        assert_eq!(follow(arch, body), Err("writes its caller's frame"), "{body}");
+        assert_eq!(follow(arch, body), Err(CALLERS_FRAME), "{body}");
+    }
+}
+
+/// Stores with a known index, and the harm that each does. A branch may take the place of `SKIP`.
+const INDEXED: [(Arch, &str, &str); 5] = [
+    (Arch::X86_64, "push rbx; SKIP; mov ecx, 1; mov [rsp+8*rcx], rax; 1: pop rbx", CALLERS_FRAME),
+    (Arch::X86_64, "push rbx; SKIP; mov ecx, 0; mov [rsp+8*rcx], rax; 1: pop rbx", NOT_RESTORED),
+    (Arch::Aarch64, "SKIP; mov x1, 1; str x0, [sp, x1, lsl 3]; 1:", CALLERS_FRAME),
+    (
+        Arch::Aarch64,
+        "str x19, [sp, -16]!; SKIP; mov x1, 8; add x1, sp, x1; str x0, [x1, -8]; 1: ldr x19, [sp], 16",
+        NOT_RESTORED,
+    ),
+    (
+        Arch::Aarch64,
+        "paciasp; stp x29, x30, [sp, -16]!; SKIP; mov x1, 8; str x0, [sp, x1]
+        1: ldp x29, x30, [sp], 16; autiasp",
+        NOT_RESTORED,
+    ),
+];
+
+/// A conditional branch, but for its label.
+fn branch(arch: Arch) -> &'static str {
+    if arch == Arch::X86_64 { "test edi, edi; je" } else { "cbz x0," }
+}
+
+#[test]
+fn a_known_index_gives_a_fixed_place_on_every_run() {
+    for (arch, body, problem) in INDEXED {
+        for before in ["nop".into(), format!("{} 2f; nop; 2:", branch(arch))] {
+            assert_eq!(follow(arch, &body.replace("SKIP", &before)), Err(problem), "{body}");
+        }
+    }
+}
+
+#[test]
+fn it_needs_a_claim_where_a_branch_or_a_loop_may_keep_runs_away() {
+    for (arch, body, _) in INDEXED {
+        for before in [format!("{} 1f", branch(arch)), format!("2: {} 2b", branch(arch))] {
+            let evidence = follow(arch, &body.replace("SKIP", &before)).unwrap();
+            assert_eq!(evidence.dead_stores.len(), 1, "{body}");
+            assert_eq!(evidence.dead_stores, evidence.claims.pointer_stores, "{body}");
+        }
+    }
+    let harmless = "push rax; test edi, edi; je 1f; mov ecx, 0; mov [rsp+rcx], rax; 1: pop rax";
+    assert!(follow(Arch::X86_64, harmless).unwrap().dead_stores.is_empty());
+}
+
+#[test]
+fn a_choice_between_equal_places_is_that_place() {
+    let bodies = [
+        (Arch::X86_64, "mov rcx, rsp; mov rdx, rsp; cmove rcx, rdx; mov [rcx], rdi"),
+        (Arch::Aarch64, "mov x1, sp; mov x2, sp; csel x1, x1, x2, eq; str x0, [x1]"),
+    ];
+    for (arch, body) in bodies {
+        let body = format!("{} 1f; {body}; 1:", branch(arch));
+        assert_eq!(follow(arch, &body), Err(CALLERS_FRAME), "{body}");
     }
 }
 

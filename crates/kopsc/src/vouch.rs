@@ -14,6 +14,7 @@ use kopsc_isa::{FuncId, Insn, InsnId};
 use kopsc_platform::cancel::{Gate, run};
 use kopsc_recognizer::EInsn;
 use kopsc_sfi::{Confined, Guard};
+use kopsc_verifier::Memory;
 
 /// How far LLVM has had its way with the code.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,11 +151,11 @@ struct Voucher<'a> {
 pub(crate) fn vouch(
     programs: &[Confined],
     native: &Native,
-    Evidence { claims, poll_calls, .. }: &Evidence,
+    Evidence { claims, poll_calls, dead_stores, .. }: &Evidence,
     making: Making,
 ) -> Result<(), Violation> {
-    let programs = programs.iter().map(|program| Program::new(program, making)).collect();
-    let voucher = Voucher { native, programs, making };
+    let all = programs.iter().map(|program| Program::new(program, making));
+    let voucher = Voucher { native, programs: all.collect(), making };
     let polled =
         poll_calls.iter().filter_map(|&at| Some((voucher.owner(at)?, voucher.origin(at)?)));
     let polled = BTreeSet::from_iter(polled);
@@ -162,6 +163,10 @@ pub(crate) fn vouch(
     let strays = [
         (voucher.unguarded(claims), "touches the heap without a guard that confines it"),
         (voucher.outside_heap(claims), "stands for a heap access, but has another address"),
+        (
+            dead_stores.iter().copied().find(|&at| voucher.has_fixed_place(programs, at)),
+            "stands for a store to a fixed place in the frame, but has another address",
+        ),
         (voucher.misplaced(claims), "changes a slot that is not its call's"),
         (
             loops.find(|runs| !voucher.is_bounded(runs, &polled)).map(|runs| runs[0].0),
@@ -222,6 +227,14 @@ impl Voucher<'_> {
         load.or(stores.find(|&&at| of_heap(at).is_some_and(|it| it.stores_to_heap))).copied()
     }
 
+    /// No check of an index can keep a run from such an access.
+    fn has_fixed_place(&self, programs: &[Confined], at: u32) -> bool {
+        let program = self.owner(at).and_then(|owner| programs.get(owner));
+        let facts =
+            program.zip(self.origin(at)).map(|(it, insn)| it.original().facts().insns[insn]);
+        facts.is_some_and(|it| matches!(it.memory.one(), Some(Memory::Frame { .. })))
+    }
+
     fn misplaced(&self, claims: &CodeClaims) -> Option<u32> {
         let is_stray = |&&(at, start, end): &&(u32, u32, u32)| match self
             .deeds(at)
@@ -250,5 +263,38 @@ impl Voucher<'_> {
         let repeating = parts.iter().filter(|part| part.1.repeats).count();
         let least = if self.making == Making::Direct { parts.len() } else { parts.len().min(1) };
         repeating >= least && !parts.iter().any(has_lost_poll)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kopsc_platform::{Arch, Cpu};
+    use kopsc_recognizer::Recognized;
+    use kopsc_sfi::Sandbox;
+
+    use super::*;
+    use crate::{Level, Object, Options};
+
+    #[test]
+    fn only_a_store_with_an_index_may_be_taken_for_dead() {
+        let text = "ldxw %r2, [%r1+12]; and %r2, 8; mov %r3, %r10; add %r3, %r2
+            stxdw [%r10-16], %r2; stxdw [%r3-16], %r2; ldxw %r0, [%r10-16]; exit";
+        let object = Object::from_text("prog", &text.replace(';', "\n")).unwrap();
+        let verified = crate::verify(&object).unwrap();
+        let program = kopsc_verifier::verify(&object, &object.programs[0]).unwrap();
+        let programs =
+            [kopsc_sfi::confine(Recognized::unchanged(&program), Sandbox::default(), false)];
+        for arch in Arch::ALL {
+            let options = Options::new(Cpu::baseline(arch), Level::Direct);
+            let native = crate::codegen(&verified, &options).unwrap().native;
+            let problem = |insn| {
+                let origin = native.origins.iter().find(|it| it.insn == Some(InsnId(insn)));
+                let dead_stores = vec![origin.unwrap().offset];
+                let evidence = Evidence { dead_stores, ..Evidence::default() };
+                vouch(&programs, &native, &evidence, Making::Direct).err().map(|it| it.problem)
+            };
+            assert!(problem(4).is_some_and(|it| it.contains("a fixed place")), "{arch}");
+            assert_eq!(problem(5), None, "{arch}");
+        }
     }
 }

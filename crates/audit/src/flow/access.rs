@@ -18,6 +18,8 @@ use crate::sealed::{MAY_FAULT, fixup};
 pub(super) enum Access {
     /// A store to the return address, or above it.
     CallersFrame,
+    /// A store through a pointer, whose known index would do harm if no branch led around it.
+    MustBeDead,
     /// A register gets an address at this offset in the record. Where paths with several meet, only
     /// the least and the most are known.
     Pointer(Span),
@@ -51,6 +53,10 @@ impl Judge<'_> {
         for access in accesses {
             let (at, bytes, stored) = match *access {
                 Access::CallersFrame => return Err("writes its caller's frame"),
+                Access::MustBeDead => {
+                    self.evidence.dead_stores.push(insn.start);
+                    continue;
+                }
                 Access::Pointer(offset) => {
                     let word = reach(offset, Span::Within(WORD, WORD)).and_then(in_record);
                     let slots = word.filter(|word| word.0 >= run::SLOTS);

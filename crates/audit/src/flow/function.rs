@@ -7,7 +7,7 @@ use kopsc_platform::heap::GUARD_BYTES;
 
 use super::access::{Access, Judge};
 use super::graph::{Callee, Graph, Insn};
-use super::op::{FIRST_TEMPORARY, Op, Source};
+use super::op::{Binary, FIRST_TEMPORARY, Op, Source};
 use super::span::Span;
 use super::state::{State, WORD};
 use super::value::{Countdown, Exact, Value};
@@ -23,29 +23,32 @@ struct Machine<'a> {
     temporaries: Vec<Value>,
     /// Those of the last instruction.
     accesses: Vec<Access>,
+    /// Whether no branch leads around the block, in its function or in those that call it.
+    is_certain: bool,
 }
 
 /// Returns the functions that it calls or lends to helpers, with what each gets.
 pub(super) fn check<'a>(
     scene: &Scene,
     function: usize,
-    Context { mut state, slots, restores }: Context<'a>,
+    Context { mut state, slots, restores, is_certain }: Context<'a>,
     evidence: &mut Evidence,
 ) -> Result<Vec<(usize, Context<'a>)>, Violation> {
     let (graph, native) = (Graph::new(scene, function)?, scene.auditor.native);
     state.enter(scene.convention);
-    let mut machine = Machine { scene, state, temporaries: Vec::new(), accesses: Vec::new() };
-    let starts = machine.settle(&graph, slots.is_some());
+    let mut machine =
+        Machine { scene, state, temporaries: Vec::new(), accesses: Vec::new(), is_certain };
+    let certain = Vec::from_iter(graph.unavoidable().into_iter().map(|it| it && is_certain));
+    let starts = machine.settle(&graph, &certain, slots.is_some());
     let mut judge = Judge { native, heap: scene.heap, slots: slots.unwrap_or_default(), evidence };
     let (mut calls, mut edges) = (lent(scene, function, slots), Vec::new());
     for (index, (block, start)) in graph.blocks.iter().zip(starts).enumerate() {
         machine.state = start.expect("the start leads to every block");
+        machine.is_certain = certain[index];
         for insn in &graph.insns[block.insns.clone()] {
             if let Some(Callee::Own(callee)) = insn.callee {
-                calls.push((
-                    callee,
-                    Context { state: machine.state.passed(), slots, restores: true },
-                ));
+                let (state, is_certain) = (machine.state.passed(), machine.is_certain);
+                calls.push((callee, Context { state, slots, restores: true, is_certain }));
             }
             let outcome = machine.check_transfer(insn, restores).and_then(|()| {
                 machine.step(&graph, insn);
@@ -84,12 +87,11 @@ fn lent<'a>(
 
 impl Machine<'_> {
     /// The state at the start of each block. Numbers matter only in a function that `is_gated`.
-    fn settle(&mut self, graph: &Graph, is_gated: bool) -> Vec<Option<State>> {
+    fn settle(&mut self, graph: &Graph, certain: &[bool], is_gated: bool) -> Vec<Option<State>> {
         let most = self.scene.heap.map_or(u32::MAX.into(), |heap| heap.span as i64 - 1);
         let stops =
             [-GUARD_BYTES / 2, 0, 0xff, 0xffff, u32::MAX.into(), most, most + GUARD_BYTES / 2];
-        let (order, mut ranks) = (graph.order(), vec![0; graph.blocks.len()]);
-        order.iter().enumerate().for_each(|(rank, &block)| ranks[block] = rank);
+        let (order, ranks) = graph.order();
         let (mut starts, mut pending) = (vec![None; order.len()], BTreeSet::from([0]));
         starts[0] = Some(self.state.clone());
         // It goes on to the end of the order before it turns back, so that a pass serves all loops.
@@ -99,6 +101,7 @@ impl Machine<'_> {
             rank = next + 1;
             let (index, block) = (order[next], &graph.blocks[order[next]]);
             self.state.clone_from(starts[index].as_ref().expect("a pending block has a state"));
+            self.is_certain = certain[index];
             graph.insns[block.insns.clone()].iter().for_each(|insn| self.step(graph, insn));
             if !is_gated {
                 self.state.blur();
@@ -127,11 +130,12 @@ impl Machine<'_> {
 
     fn check_transfer(&self, insn: &Insn, restores: bool) -> Result<(), Problem> {
         let (convention, state) = (self.scene.convention, &self.state);
+        let owed = convention.in_frame_record() | if restores { convention.saved } else { 0 };
         let is_lost = |register: Reg| {
-            convention.saved >> register & 1 == 1
+            owed >> register & 1 == 1
                 && state.register(register).exact != Some(Exact::Start(register, 0))
         };
-        if insn.returns && restores && (0..32).any(is_lost) {
+        if insn.returns && (0..32).any(is_lost) {
             return Err("returns without having restored a register");
         }
         let has_record = || state.register(convention.record).in_record() == Some(0);
@@ -172,10 +176,8 @@ impl Machine<'_> {
 
     /// Its offset from the stack pointer of the function's start.
     fn on_stack(&self, value: &Value) -> Option<i64> {
-        match value.exact {
-            Some(Exact::Start(base, offset)) if base == self.scene.convention.sp => Some(offset),
-            _ => None,
-        }
+        let (base, offset) = value.exact?.based()?;
+        (base == self.scene.convention.sp).then_some(offset)
     }
 
     fn write(&mut self, to: Reg, value: Value) {
@@ -198,12 +200,12 @@ impl Machine<'_> {
         let (to, value) = match op {
             Op::Copy { to, from } => (to, self.read(from)),
             Op::Binary { op, to, a, b } => {
-                let is_indexed = matches!((a, b), (Source::Reg(_), Source::Reg(_)));
+                let is_indexed =
+                    op != Binary::Either && matches!((a, b), (Source::Reg(_), Source::Reg(_)));
                 let (a, b) = (self.read(a), self.read(b));
                 let mut value = a.apply(op, &b);
-                // Even a known index gives no fixed place: a check may keep it from ever getting here.
-                if is_indexed && self.on_stack(&value).is_some() {
-                    value.exact = None;
+                if let Some(offset) = self.on_stack(&value).filter(|_| is_indexed) {
+                    value.exact = Some(Exact::Indexed(self.scene.convention.sp, offset));
                 }
                 let is_from_stack = self.on_stack(&a).or(self.on_stack(&b)).is_some();
                 self.state.is_frame_lent |= is_from_stack && self.on_stack(&value).is_none();
@@ -246,7 +248,15 @@ impl Machine<'_> {
         let top = self.on_stack(&self.state.register(self.scene.convention.sp)).unwrap_or(0);
         let start = self.on_stack(&at).filter(|&start| start >= top);
         let range = start.and_then(|start| Some(start..start.checked_add(bytes.constant()?)?));
-        match (range.filter(|range| !range.is_empty()), stored) {
+        let mut range = range.filter(|range| !range.is_empty());
+        // A known index gives no fixed place if a check may keep it from ever getting here.
+        let may_be_dead = !self.is_certain && matches!(at.exact, Some(Exact::Indexed(..)));
+        if let (Some(range), Some(_)) = (range.take_if(|_| may_be_dead), stored)
+            && (range.end > 0 || self.state.is_reserved(&range, self.scene.convention))
+        {
+            self.accesses.push(Access::MustBeDead);
+        }
+        match (range, stored) {
             (Some(range), None) if range.end <= 0 => return self.state.load(range),
             (Some(range), Some(value)) if range.end <= 0 => self.state.store(range, value),
             (Some(_), Some(_)) => self.accesses.push(Access::CallersFrame),

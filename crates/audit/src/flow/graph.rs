@@ -94,11 +94,27 @@ impl Graph {
         self.insns[self.blocks[block].insns.start].bytes.start..self.last(block).bytes.end
     }
 
-    /// The blocks in reverse postorder, from the function's start.
-    pub fn order(&self) -> Vec<usize> {
+    /// The blocks in reverse postorder, from the function's start, and the rank of each in that.
+    pub fn order(&self) -> (Vec<usize>, Vec<usize>) {
         let mut order = postorder(self.blocks.len(), |block| self.blocks[block].next);
         order.reverse();
-        order
+        let mut ranks = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(rank, &block)| ranks[block] = rank);
+        (order, ranks)
+    }
+
+    /// For each block, whether every path from the function's start comes to it. A path may stay in a
+    /// loop for ever.
+    pub fn unavoidable(&self) -> Vec<bool> {
+        let (order, ranks) = self.order();
+        let (mut found, mut furthest) = (vec![false; order.len()], 0);
+        for (rank, &block) in order.iter().enumerate() {
+            found[block] = furthest <= rank;
+            let next = self.blocks[block].next.into_iter().flatten().map(|to| ranks[to]);
+            let reach = next.map(|to| if to > rank { to } else { usize::MAX }).max();
+            furthest = furthest.max(reach.unwrap_or(usize::MAX));
+        }
+        found
     }
 
     /// The call of the poll that a block leads to with no choice, within a few jumps.

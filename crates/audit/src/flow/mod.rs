@@ -43,6 +43,9 @@ pub struct Evidence {
     pub claims: CodeClaims,
     /// The offset of the call that each of those polls comes to.
     pub poll_calls: Vec<u32>,
+    /// The stores through a pointer whose index is known, and takes them off the program's part of the
+    /// frame. Their claims are true only if a branch keeps every run from them.
+    pub dead_stores: Vec<u32>,
 }
 
 /// What all functions are followed against.
@@ -62,17 +65,20 @@ struct Context<'a> {
     slots: Option<&'a [Slot]>,
     /// Whether some caller expects its registers back. A gate does not, of its body.
     restores: bool,
+    /// Whether it has a call that no branch leads around.
+    is_certain: bool,
 }
 
 impl<'a> Context<'a> {
     fn plain() -> Self {
-        Self { state: State::default(), slots: None, restores: true }
+        Self { state: State::default(), slots: None, restores: true, is_certain: true }
     }
 
     /// The function that changes a verdict may share functions with the body. The verifier keeps it
     /// from all in them that needs the heap or the record.
     fn join(&mut self, other: Self) -> Option<()> {
         self.restores |= other.restores;
+        self.is_certain |= other.is_certain;
         match (self.slots, other.slots) {
             (None, Some(_)) => (self.state, self.slots) = (other.state, other.slots),
             (Some(_), None) => {}
@@ -132,7 +138,8 @@ impl<'a> Scene<'a, '_> {
         };
         let slots = slots.ok_or_else(|| Violation::new(function, 0, "is a gate with no table"))?;
         let state = State::of_body(self.convention);
-        let contexts = [Context { state, slots: Some(slots), restores: false }].into_iter();
+        let contexts =
+            [Context { state, slots: Some(slots), restores: false, is_certain: true }].into_iter();
         let callees = self.auditor.summary(gate).calls().map(|call| call.0);
         Ok(callees.zip(contexts.chain(std::iter::repeat_with(Context::plain))).collect())
     }

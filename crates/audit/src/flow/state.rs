@@ -49,7 +49,7 @@ impl State {
 
     /// Names what a function must restore by what it is now.
     pub fn enter(&mut self, convention: &Convention) {
-        let named = convention.saved | 1 << convention.sp;
+        let named = convention.saved | convention.in_frame_record() | 1 << convention.sp;
         for register in (0..32).filter(|register| named >> register & 1 == 1) {
             let exact = Some(Exact::Start(register, 0));
             self.set_register(register, Value { exact, ..self.register(register) });
@@ -102,6 +102,17 @@ impl State {
         }
     }
 
+    /// Whether any of these bytes of the frame holds what no pointer of the program may change.
+    pub fn is_reserved(&self, bytes: &Range<i64>, convention: &Convention) -> bool {
+        self.known.iter().any(|(location, value)| {
+            let Location::Frame(start, size) = *location else { return false };
+            let is_saved =
+                matches!(value.exact, Some(Exact::Start(base, 0)) if base != convention.sp);
+            let is_own = is_saved || value.countdown.is_some() || !value.is_plain();
+            is_own && start < bytes.end && bytes.start < start + size
+        })
+    }
+
     pub fn forget(&mut self, bytes: Range<i64>) {
         self.known.retain(|entry| match entry.0 {
             Location::Frame(start, size) => start + size <= bytes.start || start >= bytes.end,
@@ -122,10 +133,10 @@ impl State {
         if !self.is_frame_lent {
             return;
         }
-        self.change(|location, value| match (location, value.exact) {
+        self.change(|location, value| match (location, value.exact.and_then(Exact::based)) {
             (Location::Register(_), _) => {}
             (Location::Frame(_, ..WORD), _) => *value = Value::ANY,
-            (_, Some(Exact::Start(base, _))) if base == convention.sp => *value = Value::ANY,
+            (_, Some((base, _))) if base == convention.sp => *value = Value::ANY,
             _ => {
                 value.was_spilled |= matches!(value.plain, Some(Span::Within(..)));
                 value.is_flag = false;

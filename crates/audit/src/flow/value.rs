@@ -12,8 +12,43 @@ use crate::sealed::step::Reg;
 pub(super) enum Exact {
     /// What a register held at the function's start, plus an offset.
     Start(Reg, i64),
+    /// The same, where a register has given a part of the offset. Branches do not narrow an index, so
+    /// this may be known on a path that a check keeps every run from.
+    Indexed(Reg, i64),
     /// The page of a symbol.
     Page(i64),
+}
+
+impl Exact {
+    /// The register and the offset, with or without an index.
+    pub fn based(self) -> Option<(Reg, i64)> {
+        match self {
+            Self::Start(register, offset) | Self::Indexed(register, offset) => {
+                Some((register, offset))
+            }
+            Self::Page(_) => None,
+        }
+    }
+
+    fn plus(self, bytes: i64) -> Option<Self> {
+        match self {
+            Self::Start(register, offset) => {
+                Some(Self::Start(register, offset.checked_add(bytes)?))
+            }
+            Self::Indexed(register, offset) => {
+                Some(Self::Indexed(register, offset.checked_add(bytes)?))
+            }
+            Self::Page(_) => None,
+        }
+    }
+
+    fn join(self, other: Self) -> Option<Self> {
+        if self == other {
+            return Some(self);
+        }
+        let (register, offset) = self.based().filter(|&it| other.based() == Some(it))?;
+        Some(Self::Indexed(register, offset))
+    }
 }
 
 /// How a value compares with the *allowance*: a number that no code holds, which starts as the
@@ -111,7 +146,7 @@ impl Value {
             plain: either(self.plain, other.plain, join),
             heap: either(self.heap, other.heap, join),
             record: either(self.record, other.record, in_record),
-            exact: self.exact.filter(|_| self.exact == other.exact),
+            exact: self.exact.zip(other.exact).and_then(|(a, b)| a.join(b)),
             countdown: self.countdown.min(other.countdown),
             is_flag: self.is_flag && other.is_flag,
             was_spilled: self.was_spilled || other.was_spilled,
@@ -159,10 +194,7 @@ impl Value {
         };
         // The sum of two addresses is no address.
         let garbage = (!self.is_plain() && !other.is_plain()).then_some(Span::ANY);
-        let exact = |a: &Self, b: &Self| {
-            let Some(Exact::Start(register, offset)) = a.exact else { return None };
-            Some(Exact::Start(register, offset.checked_add(b.sure().constant()?)?))
-        };
+        let exact = |a: &Self, b: &Self| a.exact?.plus(b.sure().constant()?);
         // A weight has 31 bits, so no countdown wraps round.
         let countdown = |a: &Self, b: &Self| match b.plain.filter(|_| b.is_plain())? {
             Span::Within(-0x8000_0000.., most @ ..=0) => Some(a.countdown?.less(-most)),

@@ -68,3 +68,10 @@ pub(crate) enum Flow {
     Import(Import),
     Return,
 }
+
+impl Convention {
+    /// The set of the registers that a frame record keeps.
+    pub fn in_frame_record(&self) -> u32 {
+        self.frame_record.map_or(0, |[fp, link]| 1 << fp | 1 << link)
+    }
+}
