@@ -14,8 +14,7 @@
 
 /* What is expected to follow an arena's `struct bpf_map`. */
 struct kops_arena_fields {
-	u64 user_start;
-	u64 user_end;
+	u64 user_start, user_end;
 	struct vm_struct *area;
 	struct maple_tree taken; /* by the number of a page */
 };

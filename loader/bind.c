@@ -146,9 +146,8 @@ static int kops_fill(struct kops_unit *unit, const struct kops_bind *request, u3
 		static_call_update(kops_find_meta, (typeof(&btf_find_struct_meta))given);
 		return kops_set_cell(import, static_call(kops_find_meta)(unit->anchor->aux->btf,
 									 import->number));
-	default:
-		return -ENOLINK;
 	}
+	return -ENOLINK;
 }
 
 /* After a failure some imports are stale, but no stub is admitted until all are filled anew. */

@@ -96,9 +96,14 @@ static long kops_ioctl(struct file *file, unsigned int command, unsigned long ar
 		return unit ? kops_write_heap(unit->heap, &request.buffer) : -ENOENT;
 	case KOPS_GET_STATE:
 		return unit ? kops_get_state(unit, &request.buffer) : -ENOENT;
-	default:
-		return -ENOTTY;
+	case KOPS_SET_SYMBOL:
+		if (!unit || request.buffer.place >= unit->table->import_count ||
+		    unit->table->imports[request.buffer.place].kind != KOPS_SYMBOL)
+			return -ENOENT;
+		unit->table->imports[request.buffer.place].cell = (void *)request.buffer.bytes;
+		return 0;
 	}
+	return -ENOTTY;
 }
 
 static const struct file_operations kops_operations = {

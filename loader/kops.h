@@ -35,8 +35,7 @@ struct kops_bind {
 
 /* The context of a supplier, which returns whether bpf_arena_alloc_pages() gave it these pages. */
 struct kops_order {
-	__u64 address;
-	__u64 pages;
+	__u64 address, pages;
 };
 
 /* Lets the calling thread load the stub of a bound module's program, until the next such request. */
@@ -49,27 +48,23 @@ struct kops_admit {
 /* Some memory of the caller's. */
 struct kops_buffer {
 	char module[KOPS_NAME_BYTES];
-	__u64 bytes;
-	__u64 size;
-	__u64 place; /* an offset in the heap, or the index of a program */
+	__u64 bytes, size;
+	__u64 place; /* an offset in the heap, or the index of a program or an import */
 };
 
 /* A loaded program. */
 struct kops_stub {
-	__u32 fd;
-	__u32 type;
+	__u32 fd, type;
 };
 
 /* Of a program, and of its heap in bytes. */
 struct kops_state {
-	__u64 time_limit_ns;
-	__u64 cancellations;
+	__u64 time_limit_ns, cancellations;
 	__u32 point; /* 0, or that of the last cancellation before it was stopped */
 	__u16 on_cancel;
 	__u8 is_stopped;
 	__u8 is_starved; /* whether the last try to add memory failed */
-	__u64 used;
-	__u64 supplied;
+	__u64 used, supplied;
 };
 
 #define KOPS_IOCTL 0xEB
@@ -82,5 +77,6 @@ struct kops_state {
 #define KOPS_COUNT_USERS _IOW(KOPS_IOCTL, 5, struct kops_stub)
 #define KOPS_WRITE_HEAP _IOW(KOPS_IOCTL, 6, struct kops_buffer) /* to its fixed part */
 #define KOPS_GET_STATE _IOW(KOPS_IOCTL, 7, struct kops_buffer)
+#define KOPS_SET_SYMBOL _IOW(KOPS_IOCTL, 8, struct kops_buffer) /* to `bytes`, for a stub's id */
 
 #endif

@@ -64,9 +64,8 @@ u64 kops_alloc_pages(const struct kops_control *control, u64 address, u32 pages,
 	struct kops_heap *heap = control->unit->heap;
 	long first;
 
-	if (!heap->busy || flags || !pages || !PAGE_ALIGNED(address))
-		return 0;
-	if (node != NUMA_NO_NODE && ((unsigned int)node >= nr_node_ids || !node_online(node)))
+	if (!heap->busy || flags || !pages || !PAGE_ALIGNED(address) ||
+	    (node != NUMA_NO_NODE && ((unsigned int)node >= nr_node_ids || !node_online(node))))
 		return 0;
 	first = address ? kops_take_at(heap, PHYS_PFN((u32)address), pages) :
 			  kops_take_any(heap, pages);

@@ -1,9 +1,11 @@
 //! ELF on both sides of the compiler: eBPF objects in, native code and modules out.
 
 mod debug;
+mod direct_calls;
 mod fitness;
 mod heap;
 mod instruction;
+mod join;
 mod kernel;
 mod map;
 mod module;
@@ -20,6 +22,7 @@ mod users_lines;
 mod write;
 
 pub use debug::{Home, InlinedCall, Layout, SourceFile, Variable};
+pub use direct_calls::{DirectCall, Stage};
 pub use fitness::Unfit;
 pub use heap::{Heap, HeapError, HeapKind, HeapPointer, MAX_LOCK_RUNS};
 pub use instruction::{Instruction, Reference};
@@ -35,7 +38,7 @@ pub use native::{
     FaultSite, Frame, FrameRun, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target,
 };
 pub use object::{Extern, GlobalError, Object, encode_global};
-pub use program::{Param, Program, Signature, Unlinked};
+pub use program::{BranchCounts, Param, Program, Signature, Unlinked};
 pub use read::{MAX_DATA_BYTES, MAX_FILE_BYTES, MAX_LINKED_INSNS, MAX_SYMBOL_LEN, ReadError};
 pub use reloc::RelocKind;
 pub use source::{Source, SourceMap};

@@ -145,6 +145,11 @@ impl Native {
     /// The section in which a back end's object lists its exception entries, as pairs of addresses.
     pub const PROBES: &str = ".kops.probes";
 
+    /// What lies between functions: `int3`, or a part of `udf #0`.
+    pub(crate) fn trap(arch: Arch) -> u8 {
+        if arch == Arch::X86_64 { 0xcc } else { 0 }
+    }
+
     /// The entry of the program with this name.
     pub fn entry(&self, program: &str) -> Option<&NativeFunction> {
         self.functions.iter().find(|function| function.entry_of.as_deref() == Some(program))
@@ -241,8 +246,7 @@ impl Native {
         elf: &Elf,
         bytes: &[u8],
     ) -> Result<HashMap<usize, (Section, u32)>, NativeError> {
-        // `int3`, or a part of `udf #0`.
-        let trap = if self.arch == Arch::X86_64 { 0xcc } else { 0 };
+        let trap = Self::trap(self.arch);
         let mut places = HashMap::new();
         for (index, header) in elf.section_headers.iter().enumerate() {
             let has = |flag: u32| header.sh_flags & u64::from(flag) != 0;

@@ -4,7 +4,7 @@ use kopsc_btf::{Btf, TypeId};
 use kopsc_isa::{ExternId, IdVec, MapId};
 use kopsc_platform::{Arch, Hook, Record};
 
-use crate::{Global, Heap, HeapPointer, Kernel, KernelLink, Map, Program};
+use crate::{Entry, Global, Heap, HeapPointer, Kernel, KernelLink, Map, Program};
 
 /// The programs of an object, and the maps that they share.
 #[derive(Clone, Debug, Default)]
@@ -85,6 +85,14 @@ impl Object {
     pub fn first_like(&self, program: &Program) -> u32 {
         let is_like = |it: &Program| it.hook == program.hook && it.target == program.target;
         self.programs.iter().position(is_like).unwrap_or_default() as u32
+    }
+
+    /// The place of the program that a slot of a program array holds from the start.
+    pub fn declared_program(&self, map: MapId, key: u32) -> Option<usize> {
+        let entries = &self.maps.get(map)?.entries;
+        let found = entries.binary_search_by_key(&key, |entry| entry.0).ok()?;
+        let Entry::Program(name) = &entries[found].1 else { return None };
+        self.programs.iter().position(|program| program.name == *name)
     }
 
     /// The types of the kernel that it was read for. If none are at hand, its own stand in.

@@ -46,8 +46,55 @@ pub struct Program {
     pub relocated: BTreeSet<InsnId>,
     /// Whether its slots rest on the kernel's types, by CO-RE or by a kernel symbol.
     pub needs_kernel_types: bool,
+    /// Whether it has copies of the programs that it [tail-calls directly](Self::with_direct_calls).
+    pub has_direct_calls: bool,
     /// Where each instruction came from.
     pub sources: SourceMap,
+    /// What a profile says of its branches. Only the speed of its code may depend on this.
+    pub branches: BTreeMap<InsnId, BranchCounts>,
+}
+
+/// How often a conditional jump has gone each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BranchCounts {
+    /// To its target.
+    pub taken: u64,
+    /// To the next instruction.
+    pub not_taken: u64,
+    /// How many of both a model of a processor's predictor got wrong.
+    pub missed: u64,
+}
+
+impl BranchCounts {
+    /// A miss costs about as much as this many rounds gain over a conditional move.
+    const RUNS_PER_MISS: u64 = 16;
+    /// Fewer runs than this say nothing of how well it can be predicted.
+    const MIN_RUNS: u64 = 64;
+
+    /// How often it has run.
+    pub fn runs(self) -> u64 {
+        self.taken.saturating_add(self.not_taken)
+    }
+
+    /// Whether its misses cost more than a conditional move would.
+    pub fn is_erratic(self) -> bool {
+        self.runs() >= Self::MIN_RUNS && self.missed > self.runs() / Self::RUNS_PER_MISS
+    }
+
+    /// Whether it nearly always goes one way.
+    pub fn is_steady(self) -> bool {
+        let rarer = self.taken.min(self.not_taken);
+        self.runs() >= Self::MIN_RUNS && rarer <= self.runs() / Self::MIN_RUNS
+    }
+
+    /// Those of two profiles together.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            taken: self.taken.saturating_add(other.taken),
+            not_taken: self.not_taken.saturating_add(other.not_taken),
+            missed: self.missed.saturating_add(other.missed),
+        }
+    }
 }
 
 /// Why an instruction could not be linked. It is an error only where it can be reached.
@@ -100,6 +147,7 @@ impl Program {
             extra_starts: [self.exception_callback, self.cancel_callback],
             casts: self.casts,
             big_endian: self.big_endian,
+            has_direct_calls: self.has_direct_calls,
         };
         Code::decode_linked(&self.slots, &linking)
     }

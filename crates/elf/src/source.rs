@@ -53,20 +53,23 @@ impl SourceMap {
         entries.take_while(move |entry| entry.0 >= start).map(|entry| &entry.1)
     }
 
-    /// The map of a program whose instructions are copies of these `origins`, and whose functions
-    /// have these `starts`.
-    pub(crate) fn rearranged(&self, origins: &[InsnId], starts: &[InsnId]) -> Self {
-        let mut new = Self { dwarf: self.dwarf.clone(), ..Self::default() };
-        let name = |at: InsnId| Some((at, self.function(origins[at.index()])?.into()));
-        new.functions = starts.iter().copied().filter_map(name).collect();
-        for (index, &origin) in origins.iter().enumerate() {
-            let at = InsnId::new(index);
-            let is_cut = starts.binary_search(&at).is_ok() || origins[index - 1].next() != origin;
-            if is_cut || last_before(&self.lines, origin).is_some_and(|line| line.0 == origin) {
-                new.lines.extend(self.source(origin).map(|source| (at, source.clone())));
+    /// The map of a program whose instructions are copies of these `origins`, which are of one object,
+    /// and whose functions have these `starts`.
+    pub(crate) fn of_copies(origins: &[(&Self, InsnId)], starts: &[InsnId]) -> Self {
+        let mut new = Self { dwarf: origins[0].0.dwarf.clone(), ..Self::default() };
+        for (index, &(old, origin)) in origins.iter().enumerate() {
+            let (at, is_start) =
+                (InsnId::new(index), starts.binary_search(&InsnId::new(index)).is_ok());
+            let follows =
+                |(map, last): (&Self, InsnId)| std::ptr::eq(map, old) && last.next() == origin;
+            let is_cut = is_start || !follows(origins[index - 1]);
+            new.functions
+                .extend(old.function(origin).filter(|_| is_start).map(|it| (at, it.into())));
+            if is_cut || last_before(&old.lines, origin).is_some_and(|line| line.0 == origin) {
+                new.lines.extend(old.source(origin).map(|source| (at, source.clone())));
             }
             new.addresses
-                .extend(self.address(origin).filter(|_| is_cut).map(|address| (at, address)));
+                .extend(old.address(origin).filter(|_| is_cut).map(|address| (at, address)));
         }
         new
     }

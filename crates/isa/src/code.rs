@@ -82,6 +82,8 @@ pub struct Linking<'a> {
     pub casts: Option<Casts>,
     /// Whether the program is for a big-endian machine.
     pub big_endian: bool,
+    /// Whether it has written [`Wide::Replaced`], which no file may hold.
+    pub has_direct_calls: bool,
 }
 
 /// What Linux's `addr_space_cast` does in an object with a heap.
@@ -96,7 +98,13 @@ pub enum Casts {
 
 impl Default for Linking<'_> {
     fn default() -> Self {
-        Self { unlinked: &|_| false, extra_starts: [None; 2], casts: None, big_endian: false }
+        Self {
+            unlinked: &|_| false,
+            extra_starts: [None; 2],
+            casts: None,
+            big_endian: false,
+            has_direct_calls: false,
+        }
     }
 }
 
@@ -246,6 +254,10 @@ struct Site<'a> {
 impl Targets for Site<'_> {
     fn is_big_endian(&self) -> bool {
         self.linking.big_endian
+    }
+
+    fn has_direct_calls(&self) -> bool {
+        self.linking.has_direct_calls
     }
 
     fn casts(&self) -> Option<Casts> {

@@ -13,6 +13,7 @@ type Result<T> = std::result::Result<T, MalformedKind>;
 /// Where a slot lies. Distances count from the next one.
 pub(crate) trait Targets {
     fn is_big_endian(&self) -> bool;
+    fn has_direct_calls(&self) -> bool;
     fn casts(&self) -> Option<Casts>;
     fn jump(&self, distance: i32) -> Result<InsnId>;
     fn call(&self, distance: i32) -> Result<FuncId>;
@@ -166,6 +167,7 @@ fn wide_load(slot: Slot, next: Option<Slot>, targets: &impl Targets) -> Result<I
         Slot::SRC_FUNCTION => Wide::Function(targets.call(slot.imm)?),
         Slot::SRC_MAP => unused([high]).map(|()| Wide::Map(map))?,
         Slot::SRC_MAP_VALUE => Wide::MapValue(map, high as u32),
+        Slot::SRC_REPLACED if targets.has_direct_calls() => Wide::Replaced(map, high as u32),
         _ => return Err(ReservedField),
     };
     Ok(Insn::Set { dst: reg(slot.dst)?, value })

@@ -284,6 +284,9 @@ pub enum Wide {
     Extern(ExternId),
     /// The address of a function of the program: a callback.
     Function(FuncId),
+    /// 0 while this slot of a program array holds the program that the object declares for it, and
+    /// otherwise any other number. Only the linker writes this, for a direct tail call.
+    Replaced(MapId, u32),
 }
 
 /// A well-formed instruction that no stage can check or run. It is an error only where it is reached.

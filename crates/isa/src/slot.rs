@@ -34,6 +34,8 @@ impl Slot {
     pub const SRC_MAP: u8 = 5;
     /// The `src` of a wide load of an address in a map's value, by the map's index.
     pub const SRC_MAP_VALUE: u8 = 6;
+    /// The `src` of a wide load of [`Wide::Replaced`](crate::Wide::Replaced). RFC 9669 has none.
+    pub const SRC_REPLACED: u8 = 15;
 
     /// Reads a little-endian slot.
     pub fn from_le_bytes(bytes: [u8; Self::BYTES]) -> Self {

@@ -45,24 +45,42 @@ pub struct Settings<'a> {
     pub is_pinned: bool,
 }
 
-/// The programs of one object, optimised.
+/// The programs of one object, or one of them, as IR. Any thread may go on with it.
+pub struct Translated {
+    target: Target,
+    module: ir::Module,
+}
+
+/// The same, optimised.
 pub struct Optimised {
     session: Session,
     module: ir::Module,
 }
 
-/// Translates and optimises programs of one object.
-pub fn optimise(programs: &[Confined], settings: Settings) -> Result<Optimised, Error> {
+/// Translates the programs of one object, or `only` the one with that place. Its code is the same
+/// either way, and the code of all can be [joined](Native::join).
+pub fn translate(
+    programs: &[Confined],
+    only: Option<usize>,
+    settings: Settings,
+) -> Result<Translated, Error> {
     let target = Target::new(settings.cpu, programs.iter().any(Confined::is_gated))?;
-    let module = ir::translate(programs, settings, &target)?;
-    let mut session = Session::new(&target, &module.text)?;
-    session.run_passes(PASSES)?;
-    if target.arch == Arch::X86_64
-        && let Some(shielded) = shield::shield(&session.print())
-    {
-        session = Session::new(&target, &shielded)?;
+    Ok(Translated { module: ir::translate(programs, only, settings, &target)?, target })
+}
+
+impl Translated {
+    /// Runs LLVM's passes.
+    pub fn optimise(self) -> Result<Optimised, Error> {
+        let Self { target, mut module } = self;
+        let mut session = Session::new(&target, &std::mem::take(&mut module.text))?;
+        session.run_passes(PASSES)?;
+        if target.arch == Arch::X86_64
+            && let Some(shielded) = shield::shield(&session.print())
+        {
+            session = Session::new(&target, &shielded)?;
+        }
+        Ok(Optimised { session, module })
     }
-    Ok(Optimised { session, module })
 }
 
 /// Registers become values first, and the unused half of each (see `ir::regs`) is dropped before

@@ -9,7 +9,7 @@ use kopsc_platform::Arch;
 use libloading::Library;
 
 use crate::Error;
-use crate::target::{ARM64_OPTION, Target};
+use crate::target::{self, Target};
 
 /// Any of LLVM's opaque references.
 type Ref = *mut c_void;
@@ -79,6 +79,8 @@ fn load() -> Result<Api, String> {
     let api = files.as_flattened().iter().find_map(|file| Api::open(file).ok());
     let mut api = api.ok_or_else(|| format!("tried {} and later", files[0].join(", ")))?;
     // SAFETY: this runs once, before any other call.
+    unsafe { set_option(&api, target::COMMON_OPTION) };
+    // SAFETY: likewise.
     api.targets = Arch::ALL.into_iter().filter(|&arch| unsafe { set_up(&api, arch) }).collect();
     Ok(api)
 }
@@ -101,12 +103,17 @@ unsafe fn set_up(api: &Api, arch: Arch) -> bool {
                 Err(_) => return false,
             }
         }
-        if arch == Arch::Aarch64 {
-            let words = [c"kopsc".as_ptr(), ARM64_OPTION.as_ptr()];
-            (api.LLVMParseCommandLineOptions)(2, words.as_ptr(), c"".as_ptr());
-        }
+        target::options(arch).iter().for_each(|option| set_option(api, option));
     }
     true
+}
+
+/// # Safety
+/// No other thread uses LLVM.
+unsafe fn set_option(api: &Api, option: &'static CStr) {
+    let words = [c"kopsc".as_ptr(), option.as_ptr()];
+    // SAFETY: the strings are static.
+    unsafe { (api.LLVMParseCommandLineOptions)(2, words.as_ptr(), c"".as_ptr()) }
 }
 
 /// Copies and frees a string that LLVM allocated.

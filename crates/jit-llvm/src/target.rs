@@ -1,6 +1,8 @@
 //! What LLVM is told of each architecture, so that its code keeps to the contract of
 //! [`Import`](kopsc_platform::Import).
 
+use std::ffi::CStr;
+
 use kopsc_elf::Native;
 use kopsc_platform::{Arch, Cpu, Feature};
 
@@ -16,9 +18,27 @@ const X86_FEATURES: &str = "-mmx,-sse,-x87,+soft-float,+slow-shld,+prfchw,\
 /// The thread pointer stands for this CPU's offset.
 const ARM64_FEATURES: &str = "-fp-armv8,-neon,+reserve-x18,+tpidr-el1,+fix-cortex-a53-835769";
 
-/// Without this, a function that calls nothing takes `x29` and `x30` when it runs out of registers.
-/// LLVM 19 has no attribute or feature for the former.
-pub(crate) const ARM64_OPTION: &std::ffi::CStr = c"-reserve-regs-for-regalloc=FP,LR";
+/// What has no attribute or feature in LLVM 19. A later LLVM passes over one that it lacks.
+pub(crate) fn options(arch: Arch) -> &'static [&'static CStr] {
+    match arch {
+        Arch::X86_64 => &[
+            // Two comparisons, each fused with its jump, are fewer instructions than flags combined.
+            c"-x86-br-merging-base-cost=-1",
+            // That pass guesses that a branch in a loop is predicted, which one on a packet's bytes is not.
+            c"-x86-cmov-converter=false",
+            c"-x86-experimental-pref-innermost-loop-alignment=5",
+        ],
+        // Else a function that calls nothing takes `x29` and `x30` when it runs out of registers.
+        Arch::Aarch64 => &[c"-reserve-regs-for-regalloc=FP,LR"],
+    }
+}
+
+/// For both targets. The bytecode has been through that pass already, and it makes variables of constants.
+pub(crate) const COMMON_OPTION: &CStr = c"-sink-common-insts=false";
+
+/// Whose timings count for an x86-64 level. `generic` stands for a Sandy Bridge, and unrolls only what
+/// fits in that one's 28 micro-operations.
+const X86_TUNE: &str = "sapphirerapids";
 
 /// A processor, in LLVM's words.
 pub(crate) struct Target {
@@ -37,7 +57,7 @@ impl Target {
         let baseline = Cpu::baseline(arch).name();
         Ok(match arch {
             Arch::X86_64 => {
-                let tune = if name.starts_with(baseline) { "generic" } else { name };
+                let tune = if name.starts_with(baseline) { X86_TUNE } else { name };
                 Self { arch, cpu: name, tune, features: X86_FEATURES.into() }
             }
             // A newer CPU's own name would bring `retaa` and more, which a kernel may not allow.
@@ -66,9 +86,8 @@ impl Target {
     }
 
     /// The attributes `#0` of every function, and the module's flags. A kernel has no red zone and
-    /// wants landing pads on entries. A call to an import cannot be a tail call. Where it
-    /// `keeps_loops`, none becomes a `memcpy`.
-    pub fn attributes(&self, small_frames: bool, keeps_loops: bool) -> String {
+    /// wants landing pads on entries. A call to an import cannot be a tail call.
+    pub fn attributes(&self, small_frames: bool) -> String {
         let (own, flags) = match self.arch {
             // Returns go through the kernel's thunk, and the stack is aligned to only 8 bytes.
             Arch::X86_64 => (
@@ -85,9 +104,8 @@ impl Target {
             ),
         };
         let (noinline, tune) = (if small_frames { "noinline" } else { "" }, self.tune);
-        let builtins = if keeps_loops { r#""no-builtin-memcpy" "no-builtin-memmove""# } else { "" };
         format!(
-            "attributes #0 = {{ nounwind noredzone {own} {noinline} {builtins} \
+            "attributes #0 = {{ nounwind noredzone {own} {noinline} \
                \"disable-tail-calls\"=\"true\" \"no-realign-stack\" \"tune-cpu\"=\"{tune}\" }}\n\
              {flags}"
         )

@@ -1,17 +1,21 @@
 //! From a verified object to machine code, and to the files that hold it.
 
+mod optimised;
 #[cfg(test)]
 mod tests;
 
+use std::num::NonZero;
+
 use kopsc_elf::{Native, Unfit};
 use kopsc_jit_arm64::Arm64;
-use kopsc_jit_llvm::{Optimised, Settings};
 use kopsc_jit_x86::X86;
 use kopsc_lower::direct::plan;
 use kopsc_platform::{Arch, Cpu, Import, Layouts, Profile};
 use kopsc_recognizer::Policy;
 use kopsc_sfi::{Confined, GuardCounts, Sandbox};
 
+pub use self::optimised::Progress;
+use self::optimised::{Restraint, emit_optimised, translate};
 use crate::vouch::{self, Making};
 use crate::{Verified, inspect};
 
@@ -29,6 +33,12 @@ pub struct Options {
     pub layouts: Layouts,
     /// What is given up of a heap's guards.
     pub sandbox: Sandbox,
+    /// Whether a tail call to a program that the object declares may skip the kernel.
+    pub direct_tail_calls: bool,
+    /// How many programs LLVM works on at once. The default is one for each CPU.
+    pub jobs: Option<NonZero<usize>>,
+    /// What is told how far LLVM is.
+    pub progress: Progress,
 }
 
 /// Any x86-64 CPU, `-O2`, and the built-in kernel profile.
@@ -41,8 +51,9 @@ impl Default for Options {
 impl Options {
     /// With the idioms that pay, and the built-in kernel profile.
     pub fn new(cpu: Cpu, level: Level) -> Self {
-        let (einsn, sandbox) = Default::default();
-        Self { cpu, level, einsn, layouts: Layouts::built_in(), sandbox }
+        let (einsn, sandbox, jobs, progress) = Default::default();
+        let layouts = Layouts::built_in();
+        Self { cpu, level, einsn, layouts, sandbox, direct_tail_calls: true, jobs, progress }
     }
 
     /// What the recognizer is asked for.
@@ -145,13 +156,6 @@ pub struct Compiled {
     restraint: Restraint,
 }
 
-/// What LLVM is kept from, once code that it made freely has been refused.
-#[derive(Clone, Copy, Debug, Default)]
-struct Restraint {
-    small_frames: bool,
-    is_pinned: bool,
-}
-
 impl Compiled {
     /// Whether this machine can run the code.
     pub fn check_host_cpu(&self) -> Result<(), CompileError> {
@@ -164,14 +168,18 @@ fn confine<'a>(verified: &'a Verified, options: &Options) -> Vec<Confined<'a>> {
     verified.programs.iter().map(|program| options.confine(program)).collect()
 }
 
-fn optimise(
-    programs: &[Confined],
+/// Does some work on the object with its tail calls direct. If that is not wanted, or is refused, it
+/// does so on the object as it is.
+fn directly<T>(
+    verified: &Verified,
     options: &Options,
-    Restraint { small_frames, is_pinned }: Restraint,
-) -> Result<Optimised, CompileError> {
-    let settings =
-        Settings { cpu: options.cpu, layouts: &options.layouts, small_frames, is_pinned };
-    Ok(kopsc_jit_llvm::optimise(programs, settings)?)
+    work: impl Fn(&Verified) -> Result<T, CompileError>,
+) -> Result<T, CompileError> {
+    let linked = options.direct_tail_calls.then(|| verified.with_direct_calls()).flatten();
+    match linked.as_ref().and_then(|linked| Some(work(&crate::verify(linked).ok()?))) {
+        None | Some(Err(CompileError::Stack { .. } | CompileError::Layout(_))) => work(verified),
+        Some(outcome) => outcome,
+    }
 }
 
 fn emit_directly(programs: &[Confined], options: &Options) -> Result<Native, CompileError> {
@@ -185,7 +193,7 @@ fn emit_directly(programs: &[Confined], options: &Options) -> Result<Native, Com
 /// Makes and audits the machine code of an object.
 pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, CompileError> {
     verified.object.fit_to_run()?;
-    generate(&confine(verified, options), options)
+    directly(verified, options, |verified| generate(&confine(verified, options), options))
 }
 
 /// As [`codegen`], for all the programs of an object that is fit to run.
@@ -200,12 +208,7 @@ pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compi
         return finish(programs, emit_directly(programs, options)?, options, restraint);
     }
     loop {
-        match finish(
-            programs,
-            optimise(programs, options, restraint)?.native()?,
-            options,
-            restraint,
-        ) {
+        match finish(programs, emit_optimised(programs, options, restraint)?, options, restraint) {
             // Inlining can put frames side by side that calls would have laid over each other.
             Err(CompileError::Stack { .. }) if !restraint.small_frames => {
                 restraint.small_frames = true
@@ -315,27 +318,38 @@ pub fn compile(
     }
     verified.object.fit_to_compile()?;
     let options = Options { layouts: profile.layouts.clone(), ..options.clone() };
-    let programs = confine(verified, &options);
-    let Compiled { mut native, cpu_features, restraint, .. } = generate(&programs, &options)?;
+    directly(verified, &options, |verified| write(verified, name, &options, profile, emit))
+}
+
+fn write(
+    verified: &Verified,
+    name: &str,
+    options: &Options,
+    profile: &Profile,
+    emit: Emit,
+) -> Result<Vec<u8>, CompileError> {
+    let programs = confine(verified, options);
+    let Compiled { mut native, cpu_features, restraint, .. } = generate(&programs, options)?;
     if profile.has_plain_returns && emit == Emit::Ko {
         native.use_plain_returns();
     }
     // LLVM's own text would lack the gates.
     let is_llvms = options.level == Level::Optimised
         && !programs.iter().any(|it| it.is_gated() || it.runs().len() > 1);
+    let whole = || translate(&programs, None, options, restraint)?.optimise();
     Ok(match emit {
         Emit::Ko => {
             let object = verified.object;
-            let listing = inspect::listing_section(object, &programs, &native, &options);
+            let listing = inspect::listing_section(object, &programs, &native, options);
             let module =
                 kopsc_elf::write_module(name, object, &native, &cpu_features, profile, &listing)?;
             kopsc_audit::audit_module(&module)?;
             module
         }
         Emit::Obj => kopsc_elf::write_object(&native),
-        Emit::Asm if is_llvms => optimise(&programs, &options, restraint)?.assembly()?.into_bytes(),
+        Emit::Asm if is_llvms => whole()?.assembly()?.into_bytes(),
         Emit::Asm => inspect::assembly(&native).into(),
         Emit::Tables => inspect::tables(&programs).into(),
-        Emit::LlvmIr => optimise(&programs, &options, restraint)?.llvm_ir().into_bytes(),
+        Emit::LlvmIr => whole()?.llvm_ir().into_bytes(),
     })
 }

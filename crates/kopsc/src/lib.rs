@@ -13,6 +13,7 @@
 //! ```
 
 mod as_linux;
+mod branch_profile;
 mod compile;
 mod cpu;
 pub mod equivalence;
@@ -36,7 +37,8 @@ mod vouch;
 mod witness;
 
 pub use as_linux::LinuxReport;
-pub use compile::{CompileError, Compiled, Emit, Level, Options, codegen, compile};
+pub use branch_profile::{BadProfile, BranchProfile, StaleProfile};
+pub use compile::{CompileError, Compiled, Emit, Level, Options, Progress, codegen, compile};
 pub use header::Header;
 pub use input::{InputError, Selection, read_file, read_object, read_object_for};
 pub use kopsc_elf::Object;

@@ -20,6 +20,11 @@ impl Verified<'_> {
     pub fn reports(&self) -> &[ProgramReport] {
         &self.reports
     }
+
+    /// The object with its tail calls direct, unless none can be. That needs a proof of its own.
+    pub(crate) fn with_direct_calls(&self) -> Option<Object> {
+        kopsc_lower::with_direct_calls(self.object, &self.programs)
+    }
 }
 
 /// An object with a program that is rejected or unsupported.

@@ -399,7 +399,9 @@ fn a_copy_of_a_copy_does_not_read_the_packet_again() {
             format!("exit; {}; exit; {}", in_a_loop("first"), in_a_loop("second")),
         ),
     ];
-    for (first, second, suffix, functions) in cases {
+    for ((first, second, suffix, functions), arch) in
+        cases.iter().flat_map(|it| Arch::ALL.map(|arch| (it, arch)))
+    {
         let object = program(&format!(
             "jlt %r2, 256, exit; and %r7, 255; mov %r8, %r6; mov %r9, %r10; add %r9, -256; {first} \
              jeq %r7, 1, exit; mov %r8, %r9; add %r9, -256; {second} \
@@ -407,17 +409,17 @@ fn a_copy_of_a_copy_does_not_read_the_packet_again() {
              ldx{suffix} %r1, [%r10-256]; jgt %r1, 10, exit; \
              ldx{suffix} %r1, [%r10-512]; lsh %r1, 4; add %r6, %r1; stb [%r6+0], 1; {functions}"
         ));
-        let mut options = Options::new(Cpu::default(), Level::Optimised);
+        let mut options = Options::new(Cpu::baseline(arch), Level::Optimised);
         options.einsn = "all".parse().unwrap();
-        let (verified, profile) =
-            (kopsc::verify(&object).unwrap(), Profile::built_in(Arch::X86_64));
+        let (verified, profile) = (kopsc::verify(&object).unwrap(), Profile::built_in(arch));
         let ir = kopsc::compile(&verified, "test", &options, &profile, Emit::LlvmIr).unwrap();
         let ir = String::from_utf8(ir).unwrap();
         let copies = ir.lines().filter(|line| line.contains("call void @llvm.memcpy"));
         let sources: Vec<_> =
             copies.map(|line| line.split(", ").nth(1).unwrap().rsplit(' ').next()).collect();
         assert!(!matches!(sources[..], [a, b] if a == b), "{ir}");
-        assert_eq!(sources.len(), if functions.is_empty() { 2 } else { 0 }, "{ir}");
+        let has_calls = functions.is_empty() && arch == Arch::Aarch64;
+        assert_eq!(sources.len(), if has_calls { 2 } else { 0 }, "{ir}");
     }
 }
 

@@ -8,9 +8,6 @@ use kopsc_verifier::{Memory, Verified};
 
 use crate::Frame;
 
-/// Below this, the loads and stores themselves are faster than any loop or call.
-const MIN_BYTES: u32 = 256;
-
 /// A large [`Bulk`], each of whose two stretches lies in one kind of memory.
 #[derive(Clone, Copy, Debug)]
 pub struct LargeBulk {
@@ -25,9 +22,14 @@ pub struct LargeBulk {
 }
 
 impl LargeBulk {
+    /// Below this, the loads and stores themselves are faster than any loop or call.
+    pub const MIN_BYTES: u32 = 256;
+
     /// The one that a region is, in a function with this frame.
     pub fn new(program: &Verified, frame: &Frame, region: Region) -> Option<Self> {
-        let EInsn::Bulk(bulk @ Bulk { bytes: MIN_BYTES.., .. }) = region.einsn else { return None };
+        let EInsn::Bulk(bulk @ Bulk { bytes: Self::MIN_BYTES.., .. }) = region.einsn else {
+            return None;
+        };
         // For loads and for stores, the first, and the memory of all.
         let mut firsts = [None; 2];
         for at in (region.start.0..region.end.0).map(InsnId) {

@@ -13,6 +13,12 @@ pub(crate) fn rewritten(program: &Verified, at: InsnId) -> Option<&'static Conte
     field.is_rewritten().then_some(field)
 }
 
+pub(crate) fn reads_tstamp_type(program: &Verified) -> bool {
+    let teller = program.hook().context().fields.iter().find(|field| field.name == TSTAMP_TYPE);
+    teller
+        .is_some_and(|it| program.facts().hook.context.iter().any(|read| read.offset == it.offset))
+}
+
 /// The formula of a load or a store, unless it is a plain one. Its inputs are the base register and
 /// what is stored, and it gives what is loaded.
 pub fn field_formula(
@@ -28,9 +34,7 @@ pub fn field_formula(
     };
     let (hook, facts) = (program.hook(), program.facts());
     let offset = facts.insns[at].record_offset.one().expect("`check_native` took this access");
-    let teller = hook.context().fields.iter().find(|field| field.name == TSTAMP_TYPE);
-    let knows_tstamp_type =
-        teller.is_some_and(|field| facts.hook.context.iter().any(|it| it.offset == field.offset));
+    let knows_tstamp_type = reads_tstamp_type(program);
     let access = FieldAccess { hook, offset, size, writes, knows_tstamp_type };
     let mut formula = field.formula(access, layouts)?;
     // Unlike Linux, the verifier lets a pointer move within its record.

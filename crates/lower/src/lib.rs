@@ -3,7 +3,10 @@
 
 mod bulk;
 mod call;
+pub mod copy_loop;
+mod copy_run;
 pub mod direct;
+mod direct_calls;
 mod field;
 mod frame;
 mod narrow;
@@ -16,9 +19,11 @@ mod tail;
 
 pub use bulk::LargeBulk;
 pub use call::{BAD_LOOP_FLAGS, Callback, HelperCall, MAX_LOOPS, TOO_MANY_LOOPS};
+pub use copy_run::CopyRun;
+pub use direct_calls::{replaced, with_direct_calls};
 pub use field::field_formula;
 pub use frame::Frame;
-pub use narrow::narrow_operations;
+pub use narrow::{greatest_result, narrow_operations};
 pub use needs::needs;
 pub use reach::check_native;
 pub use table::{Table, tables};

@@ -94,7 +94,14 @@ impl Needed {
             Insn::Alu { op: AluOp::And, dst, .. } if facts.possible[0] >> 32 == 0 => {
                 if_wanted(only(dst))
             }
-            Insn::Alu { op: AluOp::Lsh, src: Operand::Imm(32..64), .. } => none,
+            // A shift that loses no bit says so, which holds only of the exact operand.
+            Insn::Alu { op: op @ AluOp::Lsh, src: src @ Operand::Imm(32..64), .. } => {
+                if greatest_result(op, Size::B8, src, facts).is_some() {
+                    all
+                } else {
+                    none
+                }
+            }
             Insn::Alu { op: AluOp::Lsh, dst, .. } => if_wanted(only(dst)),
             Insn::Alu { .. } if has_narrow_form(insn) => if_wanted(all),
             Insn::Unary {
@@ -126,4 +133,22 @@ fn has_narrow_form(insn: &Insn) -> bool {
         (AluOp::Add | AluOp::Sub | AluOp::Mul | AluOp::And | AluOp::Or | AluOp::Xor, _)
             | (AluOp::Lsh, Operand::Imm(0..32))
     )
+}
+
+/// For a sum, a product or a shift to the left that cannot wrap around at this size, a number that its
+/// result does not exceed. That holds among [`narrow_operations`] too: one that keeps its 64 bits has
+/// the operands that the verifier saw.
+pub fn greatest_result(op: AluOp, size: Size, src: Operand, facts: &InsnFacts) -> Option<u64> {
+    let [a, b] = facts.possible.map(|bits| size.truncate(bits));
+    let most = match (op, src) {
+        (AluOp::Add, _) => a.checked_add(b),
+        // A factor of 0 says nothing of the sign of the other.
+        (AluOp::Mul, _) => a.max(1).checked_mul(b.max(1)),
+        (AluOp::Lsh, Operand::Imm(count)) if (count as u32) < size.bits() => {
+            a.checked_mul(1 << count)
+        }
+        _ => None,
+    };
+    let are_numbers = facts.pointers.one() == Some([false; 2]);
+    most.filter(|&most| are_numbers && size.truncate(most) == most)
 }

@@ -18,6 +18,7 @@ pub fn needs(program: &Verified) -> Needs {
         key_bytes,
         state_bytes: tails.state_bytes(),
         tail_calls: tails.requests,
+        has_direct_calls: program.program().has_direct_calls,
         ..Needs::default()
     };
     for at in program.code().insns().ids().filter(|&at| facts.insns[at].reached) {

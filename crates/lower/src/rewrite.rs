@@ -20,7 +20,7 @@ pub fn lacking(program: &Verified, at: InsnId, row: &Helper) -> Option<String> {
             all.iter().find_map(|&one| hidden::argument(program, 0, at, one).err())?
         }
         Rewrite::PerCpu => per_cpu_pointer(program, at).err()?,
-        Rewrite::None | Rewrite::Instead(_) | Rewrite::Inline(_) => return None,
+        Rewrite::None | Rewrite::Instead(_) | Rewrite::Inline(_) | Rewrite::Hot(_) => return None,
     };
     Some(format!("a call to `{}`, {why}", row.c_name()))
 }
@@ -53,6 +53,9 @@ pub fn call(
         }
         Rewrite::Instead(name) => import = function(name),
         Rewrite::Inline(inline) => return Ok(inline::formula(inline)),
+        Rewrite::Hot(hot) => {
+            return Ok(inline::hot(hot, layouts).unwrap_or(Formula::Call(import, arguments)));
+        }
         Rewrite::PerCpu if arguments.len() == 1 => {
             return Ok(Formula::ThisCpu(per_cpu_pointer(program, at).expect(CHECKED).into()));
         }

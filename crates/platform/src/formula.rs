@@ -28,6 +28,8 @@ pub enum Formula {
     Unary(UnaryOp, Box<Self>),
     /// This CPU's address for a per-CPU pointer.
     ThisCpu(Box<Self>),
+    /// Its operand, which is the address of something and so is not 0.
+    NonNull(Box<Self>),
     /// Compares the first two, and evaluates the third if the condition holds, or else the fourth.
     If(Cond, Box<[Self; 4]>),
     /// Gives the second, in which the variable stands for the first.
@@ -121,7 +123,10 @@ impl Formula {
     pub fn operands(&self) -> Vec<&Self> {
         match self {
             Self::Const(_) | Self::Var(_) | Self::Cell(_) => Vec::new(),
-            Self::Load(_, one, _) | Self::Unary(_, one) | Self::ThisCpu(one) => vec![one],
+            Self::Load(_, one, _)
+            | Self::Unary(_, one)
+            | Self::ThisCpu(one)
+            | Self::NonNull(one) => vec![one],
             Self::Store(_, a, _, b) | Self::Alu(_, a, b) | Self::Let(_, a, b) => vec![a, b],
             Self::If(_, all) => all.iter().collect(),
             Self::Call(_, all) => all.iter().collect(),

@@ -130,13 +130,21 @@ pub enum Import {
     Service(Service),
     /// Something that sealing supplies.
     Pad(Pad),
+    /// A cell with the kernel's id for the stub of the program with this place in the object. It is
+    /// [`NO_STUB`](crate::stub::NO_STUB) until that is loaded, which is before any run.
+    StubId(u32),
+    /// A cell with the per-CPU pointer to the kernel's [`HOT_VARIABLE`](crate::rewrite::HOT_VARIABLE).
+    Hot,
 }
 
 impl Import {
     /// Whether it is a cell.
     pub fn is_cell(self) -> bool {
         matches!(self, Self::Map(_) | Self::Storage(_) | Self::Control(_))
-            || matches!(self, Self::Symbol(_) | Self::Aux(_) | Self::Meta(_))
+            || matches!(
+                self,
+                Self::Symbol(_) | Self::Aux(_) | Self::Meta(_) | Self::StubId(_) | Self::Hot
+            )
     }
 
     /// Whether it is a function.
@@ -167,6 +175,8 @@ impl fmt::Display for Import {
             Self::Function(function) => write!(f, "kops.kernel.{}", function.name()),
             Self::Symbol(id) => write!(f, "kops.symbol{id}"),
             Self::Aux(program) => write!(f, "kops.aux{program}"),
+            Self::StubId(program) => write!(f, "kops.stub{program}"),
+            Self::Hot => f.write_str("kops.hot"),
             Self::Meta(ty) => write!(f, "kops.meta{}", ty.0),
             Self::Export(export) => f.write_str(export.symbol()),
             Self::Control(program) => write!(f, "kops.control{program}"),

@@ -158,6 +158,8 @@ impl ModuleLayout {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Quantity;
+    use crate::rewrite::HOT_VARIABLE;
 
     #[test]
     fn the_built_in_profiles_have_every_symbol_and_field() {
@@ -166,7 +168,10 @@ mod tests {
             let advice = format!("run `cargo xtask profile --arch {arch}`");
             assert_eq!(profile.arch, arch);
             assert!(Profile::symbols(arch).all(|name| profile.crcs.contains_key(name)), "{advice}");
-            for quantity in Layouts::quantities() {
+            let is_x86s = |it: &Quantity| it.to_string().starts_with(HOT_VARIABLE);
+            for quantity in
+                Layouts::quantities().into_iter().filter(|it| arch == Arch::X86_64 || !is_x86s(it))
+            {
                 assert!(profile.layouts.get(quantity).is_ok(), "{quantity}: {advice}");
             }
         }

@@ -14,6 +14,8 @@ pub enum Rewrite {
     Instead(&'static str),
     /// Nothing is called.
     Inline(Inline),
+    /// Nothing is called where the kernel keeps the answer in [`HOT_VARIABLE`], as on x86-64.
+    Hot(Hot),
     /// The first argument is a per-CPU pointer, or else an allocation that holds one. Unless a second
     /// names a CPU, nothing is called.
     PerCpu,
@@ -61,6 +63,20 @@ pub enum Inline {
     NextCount,
     /// It ends one.
     EndCount,
+}
+
+/// The per-CPU variable with what the kernel reads most often.
+pub const HOT_VARIABLE: &str = "pcpu_hot";
+
+/// What a call gives that [`HOT_VARIABLE`] leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hot {
+    /// The number of the CPU.
+    Cpu,
+    /// The running task.
+    Task,
+    /// Its `tgid` in the upper half, and its `pid` in the lower.
+    TaskIds,
 }
 
 /// The functions that read 1, 2 and 4 bytes for a legacy packet load.

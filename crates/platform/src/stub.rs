@@ -24,11 +24,16 @@ use std::collections::BTreeSet;
 use kopsc_isa::{HelperId, MapId};
 use serde::{Deserialize, Serialize};
 
+/// The most tail calls that Linux lets one run make.
+pub const MAX_TAIL_CALLS: usize = 33;
 /// The most tail calls that a stub tries in one run. A call of a filled slot fails if the chain has
 /// its 33, as all later ones then do, or if the slot is emptied at that moment.
 pub const MAX_TRIES: u32 = 8;
 /// The most state that a stub's stack holds.
 pub const MAX_STATE_BYTES: u32 = 504;
+
+/// No program has this id.
+pub const NO_STUB: u64 = 1 << 32;
 
 /// Why a stub enters a program that has tail calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +66,8 @@ pub struct Needs {
     pub tail_calls: Vec<TailCall>,
     /// The room for what is live across a tail call: a multiple of 8, at most [`MAX_STATE_BYTES`].
     pub state_bytes: u32,
+    /// Whether it holds copies of programs that it tail-calls, to enter while their slots are unchanged.
+    pub has_direct_calls: bool,
 }
 
 /// A load or a store, as bytecode makes it.

@@ -29,7 +29,8 @@ mod search;
 mod site;
 mod values;
 
-use kopsc_isa::{IdVec, InsnId};
+use kopsc_elf::BranchCounts;
+use kopsc_isa::{IdVec, Insn, InsnId};
 use kopsc_platform::Cpu;
 use kopsc_verifier::Verified;
 
@@ -95,6 +96,13 @@ impl<'a> Recognized<'a> {
     /// The original instruction that one of the lowered program stands for.
     pub fn origin(&self, at: InsnId) -> InsnId {
         self.lowered.as_ref().map_or(at, |lowered| lowered.1[at])
+    }
+
+    /// What the profile says of a branch of the lowered program. That of a select's proof sequence
+    /// has the sense of the original.
+    pub fn counts(&self, at: InsnId) -> Option<BranchCounts> {
+        let is_branch = matches!(self.lowered().code()[at], Insn::Branch { .. });
+        self.original.program().branches.get(&self.origin(at)).copied().filter(|_| is_branch)
     }
 
     /// The regions of the lowered program, in order. The target may have no emit for some.

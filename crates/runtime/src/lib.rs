@@ -17,6 +17,7 @@
 
 #![allow(unsafe_code)]
 
+mod branches;
 mod cancel;
 mod clock;
 mod context;
@@ -32,7 +33,9 @@ mod packet;
 mod pages;
 mod skb;
 mod sockets;
+mod stubs;
 
+pub use branches::BranchCounter;
 pub use cancel::{DEFAULT_TIME_LIMIT, Ending};
 pub use error::{BadScenario, Errno, Error, Fault, FaultKind, Lacking, NoMemory, Region};
 pub use heap::Heap;

@@ -17,9 +17,10 @@ use crate::maps::{self, Map};
 use crate::packet::Packet;
 use crate::skb::Skb;
 use crate::sockets::Sockets;
+use crate::stubs::Stubs;
 use crate::{
-    BadPacket, BadScenario, Ending, Error, Heap, Lacking, MIN_PACKET, Redirect, Socket,
-    check_packet_for,
+    BadPacket, BadScenario, BranchCounter, Ending, Error, Heap, Lacking, MIN_PACKET, Redirect,
+    Socket, check_packet_for,
 };
 
 /// The most memory that the maps of one object may need when they are full.
@@ -35,6 +36,7 @@ pub struct Machine {
     pub(crate) hooks: Vec<Option<Hook>>,
     /// The programs that maps name and the object lacks, whose numbers follow.
     pub(crate) absent: Vec<String>,
+    pub(crate) stubs: Stubs,
     /// The names of the sockets in maps.
     pub(crate) connections: Vec<String>,
     /// The programs that the run has entered by tail calls.
@@ -56,6 +58,8 @@ pub struct Machine {
     pub(crate) held: Held,
     pub(crate) random: u64,
     pub(crate) trace: Box<dyn FnMut(&str)>,
+    /// If it is set, the interpreter counts every conditional jump in it.
+    pub branches: Option<BranchCounter>,
 }
 
 /// What a program sent to a ring buffer or a perf event array.
@@ -95,6 +99,7 @@ impl Machine {
         let mut machine = Self {
             hooks: object.programs.iter().map(|program| program.hook).collect(),
             absent: Vec::new(),
+            stubs: Stubs::new(object, &layouts),
             connections: Vec::new(),
             chain: Vec::new(),
             running: None,
@@ -115,6 +120,7 @@ impl Machine {
             watch: Watch::new(object)?,
             cancels: object.cancels(),
             held: Held::default(),
+            branches: None,
             random: RandomState::new().hash_one(0),
             trace: Box::new(|line| drop(writeln!(std::io::stderr(), "{}", line.escape_debug()))),
         };

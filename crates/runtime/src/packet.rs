@@ -82,6 +82,11 @@ impl Packet {
     /// [`check_packet`] has passed the bytes.
     pub fn set(&mut self, bytes: &[u8]) {
         self.page.bytes_mut(0..HARD_END).fill(0);
+        self.overwrite(bytes);
+    }
+
+    /// As [`set`](Self::set), and leaves what lies around it, as a driver does.
+    pub fn overwrite(&mut self, bytes: &[u8]) {
         self.page.write(HEADROOM, bytes);
         self.place(HEADROOM, HEADROOM, HEADROOM + bytes.len());
     }

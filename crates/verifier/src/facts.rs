@@ -99,7 +99,7 @@ pub struct InsnFacts {
     /// value that is loaded, stored or returned. This is a hint: no result may depend on it.
     pub pointers: Agreed<[bool; 2]>,
     /// The bits that may be set in each operand of an operation or a branch. A move or a
-    /// conversion has only the first.
+    /// conversion has only the first, and a tail call has its index there.
     pub possible: [u64; 2],
     /// Whether the divisor of a division or a remainder may be 0, at the operation's width.
     pub may_divide_by_zero: bool,

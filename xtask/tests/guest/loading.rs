@@ -103,3 +103,12 @@ fn cycles_under_traffic_lose_no_packet_and_no_memory() {
     let count = env::var("KOPSC_CYCLES").map_or(4, |text| text.parse::<u32>().unwrap());
     passes(&guest, format!("export CYCLES={count}"), &["cycles.sh"]);
 }
+
+#[test]
+fn a_direct_tail_call_follows_its_slot() {
+    for arch in Arch::ALL {
+        let guest = Guest::new(arch, "");
+        guest.program_at(&fixture("programs/direct.c"), "direct", &["O1", "O2"], &[]);
+        guest.passes("direct.sh", Mode { flags: &[], proof: "true" });
+    }
+}

@@ -104,7 +104,7 @@ fn is_row_of(row: &[u8], import: Import, module: &Description) -> bool {
         (Import::Helper(owner, helper), 3) => (program, number) == (owner, helper.0),
         (Import::Control(owner), 5) | (Import::Aux(owner), 10) => program == owner,
         (Import::Service(service), 6) => number == service as u32,
-        (Import::Function(_), 8) | (Import::Symbol(_), 9) => true,
+        (Import::Function(_), 8) | (Import::Symbol(_) | Import::StubId(_) | Import::Hot, 9) => true,
         (Import::Meta(ty), 11) => number == ty.0,
         _ => false,
     }

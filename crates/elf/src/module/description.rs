@@ -107,9 +107,10 @@ impl Description {
         let is_program = |index: u32| (index as usize) < self.programs.len();
         let imports = self.imports.iter().all(|&import| match import {
             Import::Map(map) | Import::Storage(map) | Import::MapOp(map, _) => is_map(map),
-            Import::Helper(index, _) | Import::Aux(index) | Import::Control(index) => {
-                is_program(index)
-            }
+            Import::Helper(index, _)
+            | Import::Aux(index)
+            | Import::Control(index)
+            | Import::StubId(index) => is_program(index),
             Import::Symbol(id) => (id.0 as usize) < self.symbols.len(),
             _ => true,
         });

@@ -155,7 +155,7 @@ fn import_row(import: Import, maps: &[ModuleMap]) -> [u32; 8] {
         Import::Control(program) => (5, NONE, program, 0),
         Import::Service(service) => (6, NONE, 0, service as u32),
         Import::Function(_) => (8, NONE, 0, 0),
-        Import::Symbol(_) => (9, NONE, 0, 0),
+        Import::Symbol(_) | Import::StubId(_) | Import::Hot => (9, NONE, 0, 0),
         Import::Aux(program) => (10, NONE, program, 0),
         Import::Meta(ty) => (11, NONE, 0, ty.0),
         Import::Export(_) | Import::Pad(_) => unreachable!("`{import}` is linked, and has no row"),

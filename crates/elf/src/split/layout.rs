@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kopsc_isa::{Code, Flow, FuncId, Id, IdVec, Insn, InsnId, MAX_INSNS, Slot, Wide};
 
 use super::FunctionCopy;
-use crate::Program;
+use crate::{Program, SourceMap};
 
 /// How many times its size a program may grow to.
 const MAX_GROWTH: usize = 8;
@@ -161,7 +161,11 @@ impl Layout<'_> {
             cancel_callback: moved(program.cancel_callback),
             heap_addresses: copied(&program.heap_addresses),
             relocated: copied(&program.relocated),
-            sources: program.sources.rearranged(&origins, starts),
+            sources: SourceMap::of_copies(
+                &Vec::from_iter(origins.iter().map(|&at| (&program.sources, at))),
+                starts,
+            ),
+            branches: BTreeMap::new(),
             ..*program
         }
     }

@@ -97,6 +97,9 @@ impl Display for Insn {
             Self::Set { dst, value: Wide::Function(id) } => {
                 write!(f, "lddw %{dst}, function F{id}")
             }
+            Self::Set { dst, value: Wide::Replaced(map, key) } => {
+                write!(f, "lddw %{dst}, replaced {map}[{key}]")
+            }
             Self::Filler => Ok(()),
             Self::LoadPacket { size, index: None, offset } => {
                 write!(f, "ldabs{} {offset}", size_suffix(size))

@@ -3,7 +3,9 @@
 use kopsc_isa::{Address, FuncId, InsnId, MapId, Reg, Size};
 use kopsc_lower::{Callback, HelperCall, rewrite};
 use kopsc_platform::cancel::{Release, Service};
+use kopsc_platform::rewrite::{Inline, Rewrite};
 use kopsc_platform::{Arch, Arg, Export, Helper, Import, MissingField, Ret, Storage};
+use kopsc_verifier::Memory;
 
 use super::builder::{Val, def, put};
 use super::function::Function;
@@ -27,7 +29,8 @@ impl Function<'_, '_> {
     pub fn cell(&mut self, import: Import) -> Val {
         self.declare(import, || format!("@{import} = external hidden constant ptr, align 8"));
         // A per-CPU variable may be the first.
-        let may_be_null = matches!(import, Import::Meta(_) | Import::Symbol(_));
+        let may_be_null =
+            matches!(import, Import::Meta(_) | Import::Symbol(_) | Import::StubId(_) | Import::Hot);
         let nonnull = if may_be_null { "" } else { ", !nonnull !{}" };
         def!(self.out, "load ptr, ptr @{import}, align 8, {INVARIANT}{nonnull}")
     }
@@ -38,14 +41,18 @@ impl Function<'_, '_> {
     }
 
     pub fn global_address(&mut self, dst: Reg, map: MapId, offset: u32) {
-        let address = if self.program.object().maps[map].constants().is_some() {
-            self.uses.constants.insert(map);
-            def!(self.out, "getelementptr i8, ptr @constants{map}, i64 {offset}")
-        } else {
-            let base = self.cell(Import::Storage(map));
-            self.out.offset(base, Val::Int(offset.into()))
-        };
+        let start = self.global_start(map);
+        let address = self.out.offset(start, Val::Int(offset.into()));
         self.regs.set(dst, Kind::Ptr, address);
+    }
+
+    /// The address of a map's only value.
+    pub fn global_start(&mut self, map: MapId) -> Val {
+        if self.program.object().maps[map].constants().is_none() {
+            return self.cell(Import::Storage(map));
+        }
+        self.uses.constants.insert(map);
+        def!(self.out, "getelementptr i8, ptr @{}, i64 0", Import::Storage(map))
     }
 
     fn arguments(&mut self, kinds: &[Kind]) -> Vec<(Kind, Val)> {
@@ -116,8 +123,14 @@ impl Function<'_, '_> {
             self.replace_slot(slots, *held, Val::Int(0));
         }
         let is_lent = matches!(callback, Some(Callback::Lent { data: Some(_), .. }));
-        let result =
-            self.lending_countdown(is_lent, |this| this.formula(&formula, &arguments, None, kind));
+        // An iterator is on the stack, where nothing else changes it.
+        let is_count = matches!(
+            row.rewrite,
+            Rewrite::Inline(Inline::StartCount | Inline::NextCount | Inline::EndCount)
+        );
+        let memory = is_count.then_some(Memory::Stack);
+        let result = self
+            .lending_countdown(is_lent, |this| this.formula(&formula, &arguments, memory, kind));
         self.regs.set(Reg::R0, kind, result);
         if let Some((slots, held)) = slots.filter(|it| it.0.takes) {
             let is_given = matches!(slots.kind, Release::Lock | Release::Section(_));
@@ -190,16 +203,21 @@ impl Function<'_, '_> {
             }
             Storage::PerCpu => self.this_cpu_value(base, index),
         };
-        // The index is in range here, so the value is a real one.
-        let is_real = def!(self.out, "icmp ne ptr {value}, null");
-        self.uses.declarations.insert("declare void @llvm.assume(i1)".into());
-        put!(self.out, "call void @llvm.assume(i1 {is_real})");
+        // The index is in range here.
+        self.assume_real(value);
         put!(self.out, "br label %found{label}");
         put!(self.out, "absent{label}:");
         put!(self.out, "br label %found{label}");
         put!(self.out, "found{label}:");
         let result = def!(self.out, "phi ptr [{value}, %present{label}], [null, %absent{label}]");
         self.regs.set(Reg::R0, Kind::Ptr, result);
+    }
+
+    /// Says that a pointer is not NULL.
+    pub fn assume_real(&mut self, pointer: Val) {
+        let is_real = def!(self.out, "icmp ne ptr {pointer}, null");
+        self.uses.declarations.insert("declare void @llvm.assume(i1)".into());
+        put!(self.out, "call void @llvm.assume(i1 {is_real})");
     }
 
     fn this_cpu_value(&mut self, pointers: Val, index: Val) -> Val {

@@ -88,6 +88,11 @@ impl Function<'_, '_> {
                     (self.evaluate(pointer, scope, Kind::Int), self.this_cpu_offset());
                 self.arithmetic(AluOp::Add, Size::B8, pointer, offset)
             }
+            Formula::NonNull(ref address) => {
+                let address = self.evaluate(address, scope, Kind::Ptr);
+                self.assume_real(address);
+                return (Kind::Ptr, address);
+            }
             Formula::If(cond, ref parts) => {
                 return (wanted, self.choose(cond, parts, scope, wanted));
             }

@@ -1,25 +1,33 @@
 //! One function: its signature, frame and control flow.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
+use kopsc_elf::BranchCounts;
 use kopsc_isa::{
-    Block, BlockId, Cond, FRAME_SIZE, Flow, FuncId, IdVec, Insn, InsnId, Operand, Reg, RegSet,
-    Size, Wide, Width,
+    BlockId, Cond, FRAME_SIZE, Flow, FuncId, IdVec, Insn, InsnId, Operand, Reg, RegSet, Size, Wide,
+    Width,
 };
-use kopsc_lower::{Frame, LargeBulk, Table, TailCalls, field_formula};
+use kopsc_lower::copy_loop::{CopyLoop, copy_loops};
+use kopsc_lower::{CopyRun, Frame, LargeBulk, Table, TailCalls, field_formula, replaced};
 use kopsc_platform::{Arch, Import, MissingField};
 use kopsc_recognizer::EInsn;
 use kopsc_sfi::Confined;
-use kopsc_verifier::{InsnFacts, Verified};
+use kopsc_verifier::{InsnFacts, Memory, Verified};
 
 use super::Uses;
 use super::builder::{Builder, Val, def, int, put};
+use super::cuts::{END, Position, cuts};
+use super::pieces::Piece;
 use super::regs::{Kind, Regs};
 use crate::Settings;
 
 /// A larger function with an open loop stays a call, as its compiler left it. Inlined, a slow path
 /// such as the allocator's takes the registers of the loops around it.
 const MAX_INLINED_POLLER: usize = 32;
+
+/// The most instructions that a path gets a copy of.
+const MAX_UNSHARED: usize = 16;
 
 /// One program, and what it is compiled against.
 #[derive(Clone, Copy)]
@@ -29,6 +37,8 @@ pub(super) struct Unit<'a, 'v> {
     pub index: usize,
     pub signatures: &'a IdVec<FuncId, Signature>,
     pub settings: Settings<'a>,
+    /// Whether no loop may become a `memcpy`.
+    pub keeps_loops: bool,
 }
 
 pub(super) struct Function<'a, 'v> {
@@ -38,10 +48,18 @@ pub(super) struct Function<'a, 'v> {
     pub id: FuncId,
     pub signatures: &'a IdVec<FuncId, Signature>,
     pub settings: Settings<'a>,
+    keeps_loops: bool,
     pub uses: &'a mut Uses,
     pub frame: Frame,
     /// The 64-bit operations whose upper half nothing reads.
     narrow: HashSet<InsnId>,
+    /// By their heads.
+    copy_loops: HashMap<BlockId, CopyLoop>,
+    tables: HashMap<BlockId, Table>,
+    /// Set while a piece of it is written.
+    pub piece: Option<Piece>,
+    /// The offset from `r10` at which `%private` starts.
+    pub private: i32,
     pub out: Builder,
     pub regs: Regs,
     /// Whether it keeps the run's countdown in a variable.
@@ -76,7 +94,7 @@ impl Signature {
 
 impl<'a, 'v> Function<'a, 'v> {
     pub fn new(unit: Unit<'a, 'v>, id: FuncId, uses: &'a mut Uses) -> Self {
-        let Unit { confined, index, signatures, settings } = unit;
+        let Unit { confined, index, signatures, settings, keeps_loops } = unit;
         let program = confined.lowered();
         let frame = Frame::new(program, id);
         Self {
@@ -86,9 +104,14 @@ impl<'a, 'v> Function<'a, 'v> {
             id,
             signatures,
             settings,
+            keeps_loops,
             uses,
             narrow: kopsc_lower::narrow_operations(program, id, &frame),
             frame,
+            tables: kopsc_lower::tables(confined, id),
+            piece: None,
+            private: -(FRAME_SIZE as i32),
+            copy_loops: copy_loops(confined, id),
             out: Builder::default(),
             regs: Regs::default(),
             counts: confined.polls.counts(id),
@@ -107,21 +130,59 @@ impl<'a, 'v> Function<'a, 'v> {
         {
             self.regs.set(reg, kind, value);
         }
-        self.prologue(&arguments[signature.arguments.len()..]);
-        let tables = kopsc_lower::tables(self.confined, self.id);
-        for (id, block) in self.program.flow(self.id).blocks.iter() {
-            if let Some(poll) = self.confined.polls.back_to(block.first) {
-                self.loop_head(id, poll);
-            }
-            put!(self.out, "b{id}:");
-            self.block(id, block, tables.get(&id))?;
+        let may_cut = self.tails.sites.is_empty() && !self.settings.small_frames;
+        let cuts = if may_cut { cuts(self.confined, self.id) } else { Vec::new() };
+        if !cuts.is_empty() {
+            self.private = self.private_words(self.first(), END)[0].first().map_or(0, |&word| word);
         }
+        self.prologue(&arguments[signature.arguments.len()..]);
+        let pieces = if cuts.is_empty() { self.in_one()? } else { self.in_pieces(&cuts)? };
         let is_entry = self.id == FuncId::ENTRY;
         let linkage = if is_entry { "hidden" } else { "internal" };
         let head =
             format!("{linkage} {} @{}({parameters})", signature.result.ty(), signature.symbol);
         let is_body = is_entry && self.confined.is_gated();
-        Ok(self.finish(&head, is_body))
+        Ok(self.finish(&head, is_body) + &pieces)
+    }
+
+    pub fn first(&self) -> Position {
+        (Flow::ENTRY, self.program.flow(self.id).blocks[Flow::ENTRY].first)
+    }
+
+    fn in_one(&mut self) -> Result<String, MissingField> {
+        let is_polled = self.confined.polls.back_to(self.first().1).is_some();
+        put!(self.out, "br label %{}0", if is_polled { "enter" } else { "b" });
+        self.blocks(self.first()..END).map(|()| String::new())
+    }
+
+    /// Writes these instructions. The rest of a block that starts before them has the label `rest`.
+    pub fn blocks(&mut self, Range { start, end }: Range<Position>) -> Result<(), MissingField> {
+        let blocks = &self.program.flow(self.id).blocks;
+        let ids = (start.0.0..blocks.len() as u32).map(BlockId);
+        for id in ids.take_while(|&id| (id, blocks[id].first) < end) {
+            let block = &blocks[id];
+            if (id, block.first) < start {
+                put!(self.out, "rest:");
+            } else {
+                self.ways_into(id);
+                put!(self.out, "b{id}:");
+            }
+            self.instructions(id, &(start..end))?;
+            match ((id, block.last) >= end).then(|| self.exit_to(end)).flatten() {
+                Some(label) => {
+                    self.regs.flush(&mut self.out);
+                    put!(self.out, "br label {label}");
+                }
+                None => self.unshare(id, &(start..end)).map(|last| self.leave(last))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn ways_into(&mut self, id: BlockId) {
+        let first = self.program.flow(self.id).blocks[id].first;
+        self.confined.polls.back_to(first).into_iter().for_each(|poll| self.loop_head(id, poll));
+        self.copy_loops.get(&id).cloned().into_iter().for_each(|copy| self.run_ahead(id, &copy));
     }
 
     /// Starts a definition. Gives the values of its arguments, and the text of its parameters.
@@ -142,7 +203,14 @@ impl<'a, 'v> Function<'a, 'v> {
         let own = if is_body && is_x86 { r#" nocf_check "no_callee_saved_registers""# } else { "" };
         let size = self.program.code().functions()[self.id].insns().count();
         let apart = if self.counts && size > MAX_INLINED_POLLER { " noinline" } else { "" };
-        format!("define {head} #0{own}{apart} !dbg !{} {{\n{}}}\n\n", self.out.scope, self.out.text)
+        self.definition(head, &[own, apart].concat())
+    }
+
+    pub fn definition(&self, head: &str, attributes: &str) -> String {
+        let loops =
+            if self.keeps_loops { r#" "no-builtin-memcpy" "no-builtin-memmove""# } else { "" };
+        let Builder { scope, text, .. } = &self.out;
+        format!("define {head} #0{attributes}{loops} !dbg !{scope} {{\n{text}}}\n\n")
     }
 
     /// The private bytes get an allocation that never escapes, so LLVM turns them into values.
@@ -154,14 +222,15 @@ impl<'a, 'v> Function<'a, 'v> {
         let heap = guards.map(|it| (self.cell(Import::Storage(it.heap.map)), it.heap.mask));
         self.regs.declare(&mut self.out, heap);
         self.declare_counters();
-        put!(self.out, "%private = alloca [{FRAME_SIZE} x i8], align 8");
+        let private = -self.private;
+        put!(self.out, "%private = alloca [{private} x i8], align 8");
         let shared = def!(self.out, "alloca [{} x i8], align 8", memory.len());
         let shared = self.pin(Kind::Ptr, shared);
         put!(self.out, "%shared = getelementptr i8, ptr {shared}, i64 0");
         self.uses.declarations.insert("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)".into());
         put!(
             self.out,
-            "call void @llvm.memset.p0.i64(ptr %private, i8 0, i64 {FRAME_SIZE}, i1 false)"
+            "call void @llvm.memset.p0.i64(ptr %private, i8 0, i64 {private}, i1 false)"
         );
         for run in self.frame.zeroed.clone() {
             let start = self.frame_address(run.start);
@@ -171,18 +240,16 @@ impl<'a, 'v> Function<'a, 'v> {
                 run.len()
             );
         }
-        let top = def!(self.out, "getelementptr i8, ptr %shared, i64 {}", -memory.start);
-        self.regs.set(Reg::FP, Kind::Ptr, top);
-        self.regs.flush(&mut self.out);
+        self.point_to_frame();
         if let &[state, entering] = of_stub {
             self.start_or_resume(state, entering);
         }
-        let is_polled = self
-            .confined
-            .polls
-            .back_to(self.program.flow(self.id).blocks[Flow::ENTRY].first)
-            .is_some();
-        put!(self.out, "br label %{}0", if is_polled { "enter" } else { "b" });
+    }
+
+    pub fn point_to_frame(&mut self) {
+        let top = def!(self.out, "getelementptr i8, ptr %shared, i64 {}", -self.frame.memory.start);
+        self.regs.set(Reg::FP, Kind::Ptr, top);
+        self.regs.flush(&mut self.out);
     }
 
     /// The same value. Where the code [is pinned](Settings::is_pinned), LLVM knows nothing of it.
@@ -219,43 +286,93 @@ impl<'a, 'v> Function<'a, 'v> {
         self.regs.set(reg, Kind::Int, value);
     }
 
-    fn block(
-        &mut self,
-        id: BlockId,
-        block: &Block,
-        table: Option<&Table>,
-    ) -> Result<(), MissingField> {
-        let program = self.program;
-        self.regs.carried = self
-            .confined
-            .guards
-            .as_ref()
-            .map_or(RegSet::NONE, |guards| guards.carried_into(block.first));
-        let mut resume = block.first;
-        for at in block.insns().take_while(|&at| program.facts().insns[at].reached) {
+    /// Writes those of a block that lie in a range.
+    fn instructions(&mut self, id: BlockId, wanted: &Range<Position>) -> Result<(), MissingField> {
+        let (program, guards) = (self.program, self.confined.guards.as_ref());
+        let block = &program.flow(self.id).blocks[id];
+        self.regs.carried = guards.map_or(RegSet::NONE, |guards| guards.carried_into(block.first));
+        let mut at = if wanted.start.0 == id { wanted.start.1 } else { block.first };
+        let end = if wanted.end.0 == id { wanted.end.1 } else { block.last.next() };
+        while at < end && self.facts(at).reached {
             self.confined.polls.before(at).into_iter().for_each(|poll| self.poll(poll));
             self.stand_for(at);
-            let region = self.confined.region_at(at);
-            if let Some(EInsn::Prefetch(prefetch)) = region.map(|region| region.einsn) {
-                self.prefetch(prefetch.address);
-            }
-            if let Some(bulk) =
-                region.and_then(|region| LargeBulk::new(program, &self.frame, region))
-            {
-                self.bulk(bulk);
-                resume = bulk.end;
-            } else if at >= resume {
-                self.instruction(at)?;
-            }
+            at = match self.several(id, at..end) {
+                Some(after) => after,
+                None => self.instruction(at).map(|()| at.next())?,
+            };
         }
-        if let Some(table) = table {
-            self.look_up(table, &self.label(id, table.exit));
-        }
-        self.leave(id, block);
         Ok(())
     }
 
-    fn leave(&mut self, id: BlockId, block: &Block) {
+    /// Writes one operation for the first few of these instructions, if there is one, and gives the next.
+    fn several(&mut self, block: BlockId, Range { start, end }: Range<InsnId>) -> Option<InsnId> {
+        let (program, polls) = (self.program, &self.confined.polls);
+        let has_no_poll =
+            |end: InsnId| (start.0 + 1..end.0).all(|at| polls.before(InsnId(at)).is_none());
+        let Some(region) = self.confined.region_at(start) else {
+            let run = CopyRun::new(program, self.id, block, start);
+            let run = run.filter(|run| run.end <= end && has_no_poll(run.end))?;
+            self.copy_run(run);
+            return Some(run.end);
+        };
+        has_no_poll(region.end).then_some(())?;
+        match region.einsn {
+            EInsn::Prefetch(prefetch) => {
+                self.prefetch(prefetch.address);
+                return None;
+            }
+            EInsn::Rotate(rotate) => self.rotate(rotate),
+            _ => self.bulk(LargeBulk::new(program, &self.frame, region)?),
+        }
+        Some(region.end)
+    }
+
+    /// The compiler of the bytecode lets paths share their last instructions, and so may part a rotate
+    /// or a sum from its operands. Each path gets them back: this writes the few that follow a block, and
+    /// gives the block whose end is then reached.
+    fn unshare(
+        &mut self,
+        mut id: BlockId,
+        wanted: &Range<Position>,
+    ) -> Result<BlockId, MissingField> {
+        let (program, mut room) = (self.program, MAX_UNSHARED);
+        let blocks = &program.flow(self.id).blocks;
+        let only_next = |id: BlockId| match program.code()[blocks[id].last] {
+            Insn::CallHelper(_) | Insn::CallKernel(_) => None,
+            _ if !program.facts().insns[blocks[id].last].reached => None,
+            _ => blocks[id].taken.xor(blocks[id].next).filter(|&next| next > id),
+        };
+        let is_plain = |at| match program.code()[at] {
+            Insn::Alu { .. }
+            | Insn::Unary { .. }
+            | Insn::Set { .. }
+            | Insn::Jump { .. }
+            | Insn::Filler => true,
+            Insn::Load { .. } => {
+                matches!(program.facts().insns[at].memory.one(), Some(Memory::Frame { .. }))
+            }
+            _ => false,
+        };
+        while let Some(next) = only_next(id).filter(|_| !self.confined.is_gated()) {
+            let (block, size) = (&blocks[next], blocks[next].insns().take(room + 1).count());
+            let is_inside =
+                block.inside == blocks[id].inside && wanted.contains(&(next, block.last));
+            let is_tail = is_inside && only_next(next).is_some();
+            if !(is_tail && size <= room && block.insns().all(is_plain)) {
+                break;
+            }
+            self.instructions(next, wanted)?;
+            (id, room) = (next, room - size);
+        }
+        Ok(id)
+    }
+
+    fn leave(&mut self, id: BlockId) {
+        let block = &self.program.flow(self.id).blocks[id];
+        if let Some(table) = self.tables.remove(&id) {
+            let exit = self.label(id, table.exit);
+            self.look_up(&table, &exit);
+        }
         let (insn, facts) = (self.program.code()[block.last], self.facts(block.last));
         let ways = match insn {
             _ if !facts.reached => [None, None],
@@ -275,7 +392,8 @@ impl<'a, 'v> Function<'a, 'v> {
                     _ => self.may_goto(),
                 };
                 self.regs.flush(&mut self.out);
-                put!(self.out, "br i1 {holds}, label {taken}, label {next}");
+                let odds = self.confined.counts(block.last).map(odds).unwrap_or_default();
+                put!(self.out, "br i1 {holds}, label {taken}, label {next}{odds}");
             }
             [Some(only), _] | [_, Some(only)] => {
                 self.regs.flush(&mut self.out);
@@ -292,7 +410,9 @@ impl<'a, 'v> Function<'a, 'v> {
 
     /// Returns a value of the result's kind. A verdict must not look like the request for a tail call.
     pub fn ret(&mut self, mut value: Val) {
-        if self.id != FuncId::ENTRY {
+        if self.piece.is_some() {
+            return self.ret_from_piece(value);
+        } else if self.id != FuncId::ENTRY {
             self.store_countdown();
         } else if !self.tails.sites.is_empty() {
             value = self.out.low_half(value);
@@ -301,11 +421,17 @@ impl<'a, 'v> Function<'a, 'v> {
     }
 
     /// The label that an edge leads to.
-    fn label(&self, from: BlockId, to: BlockId) -> String {
+    pub fn label(&mut self, from: BlockId, to: BlockId) -> String {
         let head = self.program.flow(self.id).blocks[to].first;
+        if let Some(exit) = self.exit_to((to, head)) {
+            return exit;
+        }
         match self.confined.polls.back_to(head) {
             Some(_) if to <= from => format!("%back{to}"),
             Some(_) => format!("%enter{to}"),
+            None if self.copy_loops.get(&to).is_some_and(|it| !it.blocks.contains(&from)) => {
+                format!("%ahead{to}")
+            }
             None => format!("%b{to}"),
         }
     }
@@ -345,6 +471,11 @@ impl<'a, 'v> Function<'a, 'v> {
                 let address = self.cell(Import::Symbol(id));
                 self.regs.set(dst, Kind::Ptr, address);
             }
+            Insn::Set { dst, value: Wide::Replaced(map, key) } => {
+                let formula = replaced(self.program.object(), map, key, self.settings.layouts)?;
+                let value = self.formula(&formula, &[], None, Kind::Int);
+                self.regs.set(dst, Kind::Int, value);
+            }
             Insn::CallHelper(_) | Insn::CallKernel(_) => self.call_helper(at)?,
             Insn::LoadPacket { size, index, offset } => self.load_packet(size, index, offset)?,
             Insn::CallLocal(callee) => self.call_local(callee),
@@ -380,6 +511,14 @@ impl<'a, 'v> Function<'a, 'v> {
         }
         def!(self.out, "icmp {predicate} {ty} {a}, {b}")
     }
+}
+
+/// What a branch's instruction ends with. Weights have 32 bits, and a way that was never seen is rare.
+fn odds(counts: BranchCounts) -> String {
+    let scale = counts.runs() / (1 << 24) + 1;
+    let [taken, next] = [counts.taken, counts.not_taken].map(|count| count / scale * 16 + 1);
+    let erratic = if counts.is_erratic() { ", !unpredictable !{}" } else { "" };
+    format!(r#", !prof !{{!"branch_weights", i32 {taken}, i32 {next}}}{erratic}"#)
 }
 
 /// That of [`Cond::Set`] compares the shared bits with 0.

@@ -6,7 +6,7 @@
 use std::fmt::{self, Display};
 
 use kopsc_elf::Native;
-use kopsc_isa::{Address, AtomicOp, FRAME_SIZE, InsnId, Operand, Reg, Size, Width};
+use kopsc_isa::{Address, AtomicOp, InsnId, Operand, Reg, Size, Width};
 use kopsc_lower::{ARM64_KERNEL_BIT, X86_KERNEL_END};
 use kopsc_platform::{Arch, Feature};
 use kopsc_sfi::Guard;
@@ -77,7 +77,7 @@ impl Function<'_, '_> {
     pub fn frame_address(&mut self, offset: i32) -> Val {
         let (name, bottom) = match self.frame.is_shared(offset) {
             true => ("shared", self.frame.memory.start),
-            false => ("private", -(FRAME_SIZE as i32)),
+            false => ("private", self.private),
         };
         def!(self.out, "getelementptr i8, ptr %{name}, i64 {}", offset - bottom)
     }

@@ -8,11 +8,14 @@ mod builder;
 mod bulk;
 mod callbacks;
 mod calls;
+mod copy_loop;
+mod cuts;
 mod formula;
 mod function;
 mod heap;
 mod lines;
 mod memory;
+mod pieces;
 mod regs;
 mod run;
 mod table;
@@ -52,12 +55,14 @@ struct Uses {
 
 pub(crate) fn translate(
     programs: &[Confined],
+    only: Option<usize>,
     settings: Settings,
     target: &Target,
 ) -> Result<Module, MissingField> {
     let mut text = target.heading();
     let (mut uses, mut entries) = (Uses::default(), HashMap::new());
-    for (index, confined) in programs.iter().enumerate() {
+    let chosen = programs.iter().enumerate().filter(|it| only.is_none_or(|only| only == it.0));
+    for (index, confined) in chosen {
         for run in confined.runs() {
             text += &translate_run(confined, index, run, settings, &mut uses)?;
             if !confined.is_gated() {
@@ -66,18 +71,17 @@ pub(crate) fn translate(
             }
         }
     }
+    // One program leaves the object's constants undefined, and still knows what they hold.
+    let linkage = if only.is_some() { "available_externally" } else { "" };
     for (program, &map) in
         programs.first().into_iter().flat_map(|p| uses.constants.iter().map(move |map| (p, map)))
     {
-        constants(
-            &mut text,
-            map,
-            program.original().object().maps[map].constants().unwrap_or_default(),
-        );
+        let bytes = program.original().object().maps[map].constants().unwrap_or_default();
+        constants(&mut text, linkage, map, bytes);
+        uses.imports.insert(Import::Storage(map));
     }
     uses.declarations.iter().for_each(|line| text += &format!("{line}\n"));
-    text += &target
-        .attributes(settings.small_frames, programs.iter().any(|it| bulk::may_copy_stack(it)));
+    text += &target.attributes(settings.small_frames);
     text += &uses.lines.metadata();
     text += &memory::metadata();
     text += bulk::METADATA;
@@ -96,7 +100,8 @@ fn translate_run(
     let (program, mut text) = (confined.lowered(), String::new());
     let signature = |id| Signature::of(program, id, confined.symbol(index, run.root, id));
     let signatures: IdVec<_, _> = program.code().functions().ids().map(signature).collect();
-    let unit = Unit { confined, index, signatures: &signatures, settings };
+    let keeps_loops = bulk::may_copy_stack(confined);
+    let unit = Unit { confined, index, signatures: &signatures, settings, keeps_loops };
     for &id in &run.functions {
         text += &Function::new(unit, id, uses).translate()?;
     }
@@ -113,8 +118,9 @@ fn translate_run(
     Ok(text)
 }
 
-fn constants(text: &mut String, map: MapId, bytes: &[u8]) {
-    let _ = write!(text, "@constants{map} = private constant [{} x i8] c\"", bytes.len());
+fn constants(text: &mut String, linkage: &str, map: MapId, bytes: &[u8]) {
+    let (name, size) = (Import::Storage(map), bytes.len());
+    let _ = write!(text, "@{name} = {linkage} hidden constant [{size} x i8] c\"");
     for byte in bytes {
         let _ = write!(text, "\\{byte:02x}");
     }

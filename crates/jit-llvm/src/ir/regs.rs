@@ -127,6 +127,13 @@ impl Regs {
         self.cache[dst.index()] = Cached { values, twin: self.twin(out, src), dirty: true };
     }
 
+    /// Adds a number to both variables, whichever is the one that counts.
+    pub fn advance(&mut self, out: &mut Builder, reg: Reg, by: Val) {
+        let [int, ptr] = KINDS.map(|kind| self.get(out, reg, kind));
+        let values = [def!(out, "add i64 {int}, {by}"), out.offset(ptr, by)].map(Some);
+        self.cache[reg.index()] = Cached { values, twin: None, dirty: true };
+    }
+
     /// Brings the variables up to date, before control leaves the block.
     pub fn flush(&mut self, out: &mut Builder) {
         for reg in Reg::all() {

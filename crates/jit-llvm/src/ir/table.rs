@@ -21,8 +21,7 @@ impl Function<'_, '_> {
         for (reg, values) in &table.columns {
             let fits = |size: &Size| values.iter().all(|&value| size.truncate(value) == value);
             let size = Size::ALL.into_iter().find(fits).unwrap_or(Size::B8);
-            let (ty, name) =
-                (int(size), format!("@{}.table{label}.{reg}", self.signatures[self.id].symbol));
+            let (ty, name) = (int(size), format!("@table{}.{label}.{reg}", self.out.scope));
             let entries: Vec<String> =
                 values.iter().map(|&value| format!("{ty} {}", size.sign_extend(value))).collect();
             let definition = format!(

@@ -1,7 +1,13 @@
 //! The flags that say what machine code is made for, and how.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
 use kopsc::kernel::LazyKernel;
-use kopsc::{Arch, Cpu, Level, Options, Policy};
+use kopsc::{Arch, BranchProfile, Cpu, Level, Object, Options, Policy, printable};
+
+use super::text_file;
 
 /// For commands that make code for any target.
 #[derive(Clone, Debug, clap::Args)]
@@ -32,6 +38,14 @@ pub struct TuningArgs {
     /// The performance mode of -O2: heap loads get no guard, so a wild pointer can read kernel memory
     #[arg(long)]
     unguarded_loads: bool,
+
+    /// Make every tail call through the kernel, which counts it towards its limit of 33
+    #[arg(long)]
+    no_direct_tail_calls: bool,
+
+    /// Lay out branches by what `kopsc run --profile-out` has seen. Several profiles add up
+    #[arg(long = "profile", value_name = "FILE")]
+    profiles: Vec<PathBuf>,
 }
 
 pub fn level(text: &str) -> Result<Level, &'static str> {
@@ -56,6 +70,19 @@ impl TuningArgs {
         let mut options = Options::new(named.unwrap_or(Cpu::baseline(arch)), level);
         options.einsn = self.einsn;
         options.sandbox.unguarded_loads = self.unguarded_loads;
+        options.direct_tail_calls = !self.no_direct_tail_calls;
         Ok(options)
+    }
+
+    /// Gives the object's programs the counts of the profiles, and warns of those that are stale.
+    pub fn guide(&self, object: &mut Object) -> anyhow::Result<()> {
+        for path in &self.profiles {
+            let read = || anyhow::Ok(BranchProfile::from_json(&text_file::read(path)?)?);
+            for stale in read().with_context(|| path.display().to_string())?.apply(object) {
+                let warning = format!("{}: {stale}", path.display());
+                writeln!(io::stderr(), "warning: {}", printable(&warning))?;
+            }
+        }
+        Ok(())
     }
 }

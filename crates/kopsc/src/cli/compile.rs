@@ -1,15 +1,17 @@
 //! `kopsc prog.o -o prog.ko`.
 
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use kopsc::{CompileError, Emit, printable};
+use kopsc::{CompileError, Emit, Level, Progress, printable};
 
 use super::codegen::CodegenArgs;
 use super::common::{Format, ObjectArgs, Outcome, ensure_known, verify};
 use super::output;
+use super::parallel::progress_bar;
 use super::signing::SigningArgs;
 use super::verdicts::{self, ObjectReport};
 
@@ -39,14 +41,19 @@ pub struct Args {
     /// The form of the verdicts
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+
+    /// Give LLVM this many programs at once; the output is the same [default: one for each CPU]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZero<usize>>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let input = args.input.as_deref().context("no input was given")?;
-    let (options, kernel) = args.codegen.resolve(args.object.kernel()?)?;
+    let (mut options, kernel) = args.codegen.resolve(args.object.kernel()?)?;
     let output = args.output.clone().unwrap_or_else(|| default_output(input, args.emit));
     let kernel = Arc::new(kernel.for_modules());
-    let object = args.object.open(input, &kernel)?;
+    let mut object = args.object.open(input, &kernel)?;
+    args.codegen.tuning.guide(&mut object)?;
     ensure!(
         !output::is_same_file(input, &output),
         "{}: the output would replace the input",
@@ -67,7 +74,15 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let signer = args.signing.signer(&kernel, &target.profile.release, &output)?;
     let named_after = if output::is_stdout(&output) { input } else { &output };
     let name = named_after.file_stem().unwrap_or_default().to_string_lossy();
-    let bytes = match kopsc::compile(&verified, &name, &options, &target.profile, args.emit) {
+    let bar = progress_bar(object.programs.len(), "programs", options.level == Level::Direct);
+    options.jobs = args.jobs;
+    options.progress = Progress::new({
+        let bar = bar.clone();
+        move |done, _| bar.set_position(done as u64)
+    });
+    let bytes = kopsc::compile(&verified, &name, &options, &target.profile, args.emit);
+    bar.finish_and_clear();
+    let bytes = match bytes {
         Ok(bytes) => bytes,
         Err(
             error @ (CompileError::Stack { .. }

@@ -48,7 +48,8 @@ impl<'a> Builder<'a> {
             self.args.object.program.iter().try_for_each(|wanted| dump.select(wanted))?;
             return Ok(dump);
         }
-        let object = self.args.object.read(path, &self.kernel)?;
+        let mut object = self.args.object.read(path, &self.kernel)?;
+        self.args.codegen.tuning.guide(&mut object)?;
         let mut options = self.options.clone();
         options.layouts = self.kernel.target().map_err(|e| anyhow!("{e}"))?.profile.layouts.clone();
         let dump = Dump::of_object(&object, &options);

@@ -33,7 +33,7 @@ impl Jobs {
             return items.iter().map(work).try_for_each(take);
         }
         let jobs = self.jobs.or_else(|| thread::available_parallelism().ok());
-        let bar = progress_bar(items.len(), is_quiet);
+        let bar = progress_bar(items.len(), "files", is_quiet);
         let (next, work) = (&AtomicUsize::new(0), &work);
         thread::scope(|scope| {
             let (sender, results) = mpsc::channel();
@@ -64,12 +64,13 @@ impl Jobs {
     }
 }
 
-fn progress_bar(files: usize, is_quiet: bool) -> ProgressBar {
+/// It shows on a terminal, once it has moved.
+pub fn progress_bar(count: usize, things: &str, is_quiet: bool) -> ProgressBar {
     if is_quiet || !io::stderr().is_terminal() {
         return ProgressBar::hidden();
     }
-    let style = ProgressStyle::with_template("[{bar:30}] {pos}/{len} files");
-    ProgressBar::new(files as u64)
+    let style = ProgressStyle::with_template(&format!("[{{bar:30}}] {{pos}}/{{len}} {things}"));
+    ProgressBar::new(count as u64)
         .with_style(style.expect("the template is valid").progress_chars("=> "))
         .with_finish(ProgressFinish::AndClear)
 }

@@ -154,6 +154,10 @@ fn judge(
     object: &Verified,
     test: impl Fn(&kopsc_verifier::Verified) -> Result<Trial, String>,
 ) -> Result<Equivalence, Error> {
+    let is_linked = audited.description.programs.iter().any(|it| it.needs.has_direct_calls);
+    let linked = is_linked.then(|| object.with_direct_calls()).flatten();
+    let linked = linked.as_ref().and_then(|linked| crate::verify(linked).ok());
+    let object = linked.as_ref().unwrap_or(object);
     let (level, origins) = inspect::hints(module, audited.native.text.len())?;
     let (native, mut functions) = (Native { origins, ..audited.native.clone() }, Vec::new());
     // Given the origins, the audit also sees which instruction each cancellation is blamed on.

@@ -15,6 +15,17 @@ impl Dump {
     /// Verifies and compiles an object. A program that is refused still has its source and bytecode,
     /// and one that is safe but cannot be compiled has its idioms too.
     pub fn of_object(object: &Object, options: &Options) -> Result<Self, InspectError> {
+        let has_slots = object.maps.values().iter().any(|map| !map.entries.is_empty());
+        let whole = (has_slots && options.direct_tail_calls).then(|| crate::verify(object).ok());
+        let linked = whole.flatten().and_then(|verified| verified.with_direct_calls());
+        let linked = linked.map(|linked| Self::of_programs(&linked, options)).transpose()?;
+        match linked.filter(|dump| dump.programs.iter().all(|it| it.no_code.is_none())) {
+            Some(dump) => Ok(dump),
+            None => Self::of_programs(object, options),
+        }
+    }
+
+    fn of_programs(object: &Object, options: &Options) -> Result<Self, InspectError> {
         let verify = |program| kopsc_verifier::verify(object, program);
         let proofs: Vec<_> = object.programs.iter().map(verify).collect();
         let mut recorder = Recorder::new(object, options);

@@ -161,6 +161,7 @@ impl<'a> Recorder<'a> {
                 Wide::Const(_) => return None,
                 Wide::Map(id) => format!("lddw %{dst}, map {}", map(id)?),
                 Wide::MapValue(id, offset) => format!("lddw %{dst}, value {}+{offset}", map(id)?),
+                Wide::Replaced(id, key) => format!("lddw %{dst}, replaced {}[{key}]", map(id)?),
                 Wide::Extern(id) => format!("lddw %{dst}, extern {}", external(id)?),
                 Wide::Function(id) => format!("lddw %{dst}, function {}", function(id)?),
             }),

@@ -12,6 +12,8 @@ use kopsc_btf::{Btf, Named, TypeId};
 use kopsc_elf::{KernelSymbol, Module};
 use kopsc_isa::Slot;
 use kopsc_isa::text::{NoNames, assemble};
+use kopsc_platform::rewrite::HOT_VARIABLE;
+use kopsc_platform::stub::NO_STUB;
 use kopsc_platform::{Import, ProgramType, helpers, managed};
 
 use super::LoadError;
@@ -94,6 +96,8 @@ pub fn resolve(
                     prepare_per_cpu(own, ty, kernel)?;
                 }
             }
+            Import::Hot => want(HOT_VARIABLE, Named::Variable)?,
+            Import::StubId(_) => addresses[at] = NO_STUB,
             _ => addresses[at] = 0,
         }
     }

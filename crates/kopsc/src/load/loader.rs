@@ -21,6 +21,7 @@ const GET_NOTE: u32 = 4;
 const COUNT_USERS: u32 = 5;
 const WRITE_HEAP: u32 = 6;
 const GET_STATE: u32 = 7;
+const SET_SYMBOL: u32 = 8;
 
 /// `struct kops_state`.
 #[derive(Default)]
@@ -172,6 +173,12 @@ impl Loader {
     pub fn admit(&self, module: &str, program: usize, kfunc_id: u32) -> io::Result<()> {
         // SAFETY: there is no address in the argument.
         unsafe { self.request(ADMIT, about(module, [program as u32, kfunc_id])).map(drop) }
+    }
+
+    /// Fills the cell of the import with this index anew.
+    pub fn set_symbol(&self, module: &str, import: usize, value: u64) -> io::Result<()> {
+        // SAFETY: the loader follows no address in the argument.
+        unsafe { self.request(SET_SYMBOL, about(module, [value, 0, import as u64])).map(drop) }
     }
 
     pub fn set_note(&self, module: &str, note: &[u8]) -> io::Result<()> {

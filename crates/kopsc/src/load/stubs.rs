@@ -8,7 +8,7 @@ use kopsc_btf::Named;
 use kopsc_elf::{Description, ModuleProgram};
 use kopsc_isa::Slot;
 use kopsc_isa::text::{NoNames, assemble};
-use kopsc_platform::{Attach, ProgramType};
+use kopsc_platform::{Attach, Import, ProgramType};
 
 use super::bpf::{self, Program};
 use super::error::Doing;
@@ -115,6 +115,10 @@ pub fn load(
         loader.admit(name, chosen.index, id)?;
         let stub = chosen.load(Program::OWN_LICENSE, &slots, &descriptors)?;
         maps.by_id().flatten().try_for_each(|map| map.bind_to(&stub))?;
+        let own = Import::StubId(chosen.index as u32);
+        if let Some(import) = description.imports.iter().position(|&it| it == own) {
+            loader.set_symbol(name, import, bpf::type_and_id(&stub)?.1.into())?;
+        }
         Ok(stub)
     };
     let stubs = chosen.iter().map(|chosen| {

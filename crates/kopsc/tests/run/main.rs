@@ -4,6 +4,7 @@
 
 mod engines;
 mod maps;
+mod profile;
 mod skb;
 mod tail_calls;
 

@@ -3,6 +3,7 @@
 //! Only [`translate`] uses the verifier's facts, and its result does just what the bytecode does.
 //! Each later pass keeps the meaning of the blocks that it is given, and knows nothing else.
 
+mod cold;
 mod combine;
 mod demand;
 mod facts;
@@ -16,9 +17,10 @@ mod operands;
 mod spares;
 mod translate;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use kopsc_isa::{FRAME_SIZE, FuncId, MapId, Reg, RegSet};
+use kopsc_elf::BranchCounts;
+use kopsc_isa::{FRAME_SIZE, FuncId, InsnId, MapId, Reg, RegSet};
 use kopsc_platform::{Import, Layouts, MissingField};
 use kopsc_sfi::{Confined, Run};
 
@@ -69,7 +71,7 @@ fn parts(confined: &Confined, index: usize, run: &Run) -> Vec<(FuncId, Part, Str
 fn routine(unit: Unit, symbol: String, constants: &mut Constants) -> Result<Routine, MissingField> {
     let (target, is_gated) = (Target::new(unit), unit.confined.is_gated());
     let mut blocks = translate::translate(unit, constants)?;
-    improve(&mut blocks, &target, &constants.bytes);
+    improve(&mut blocks, &target, &constants.bytes, &unit.confined.original().program().branches);
     let is_entry = unit.function == FuncId::ENTRY || unit.part == Part::Later;
     // A gate saves the registers of the body that it calls.
     let is_body = is_entry && is_gated || matches!(unit.part, Part::BehindHelper(_));
@@ -92,7 +94,12 @@ fn routine(unit: Unit, symbol: String, constants: &mut Constants) -> Result<Rout
     Ok(Routine { symbol, entry_of, from_c, frame, saved, is_leaf, blocks })
 }
 
-fn improve(blocks: &mut Blocks, target: &Target, rodata: &[u8]) {
+fn improve(
+    blocks: &mut Blocks,
+    target: &Target,
+    rodata: &[u8],
+    profile: &BTreeMap<InsnId, BranchCounts>,
+) {
     let simplify = |blocks: &mut Blocks| {
         graph::tidy(blocks);
         forward::propagate(blocks, target, rodata);
@@ -103,6 +110,9 @@ fn improve(blocks: &mut Blocks, target: &Target, rodata: &[u8]) {
     // A guard can go once the sum before it has been narrowed.
     if spares::promote_slots(blocks, target) || target.has_heap {
         simplify(blocks);
+    }
+    if !profile.is_empty() {
+        cold::sink(blocks, profile);
     }
     live::annotate(blocks, target);
     combine::combine(blocks, target);

@@ -2,8 +2,9 @@
 
 use kopsc_isa::Size::{B4, B8};
 use kopsc_isa::{AluOp, Cond, UnaryOp, Width};
-use kopsc_platform::Formula;
-use kopsc_platform::rewrite::Inline;
+use kopsc_platform::members::{HOT_CPU, HOT_TASK, TASK_PID, TASK_TGID};
+use kopsc_platform::rewrite::{Hot, Inline};
+use kopsc_platform::{Formula, Import, KernelField, Layouts, MissingField};
 
 use crate::MAX_LOOPS;
 
@@ -44,5 +45,24 @@ pub(super) fn formula(inline: Inline) -> Formula {
             next.choose(Cond::SLt, int(first().load(B4, END)), give, clear())
         }),
         Inline::EndCount => clear(),
+    }
+}
+
+/// It fails for a kernel that has no such variable.
+pub(super) fn hot(wanted: Hot, layouts: &Layouts) -> Result<Formula, MissingField> {
+    let load = |base: Formula, field: KernelField| {
+        Ok(base.load(field.size, layouts.offset(field)? as i32))
+    };
+    let own = |field| load(Formula::ThisCpu(Formula::Cell(Import::Hot).into()), field);
+    match wanted {
+        Hot::Cpu => own(HOT_CPU),
+        Hot::Task => own(HOT_TASK),
+        Hot::TaskIds => {
+            let (tgid, pid) = (layouts.offset(TASK_TGID)? as i32, layouts.offset(TASK_PID)? as i32);
+            let ids = |task: Formula| {
+                task.clone().load(B4, tgid).alu(AluOp::Lsh, 32).alu(AluOp::Or, task.load(B4, pid))
+            };
+            Ok(own(HOT_TASK)?.bind(ids))
+        }
     }
 }

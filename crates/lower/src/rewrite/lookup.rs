@@ -29,8 +29,11 @@ pub(super) fn formula(
 fn in_hash(def: &MapDef, layout: Element) -> Formula {
     Formula::plain_call(super::function(Element::FINDER), 2).bind(|element| {
         let value = element.clone().alu(AluOp::Add, layout.value(def.key_size) as i64);
+        let value = Formula::NonNull(value.into());
         let found = match def.map_type {
-            MapType::PERCPU_HASH => Formula::ThisCpu(value.load(B8, 0).into()),
+            MapType::PERCPU_HASH => {
+                Formula::NonNull(Formula::ThisCpu(value.load(B8, 0).into()).into())
+            }
             MapType::HASH_OF_MAPS => value.load(B8, 0),
             // A store that changed nothing would still take the line from the other CPUs.
             MapType::LRU_HASH => {

@@ -4,7 +4,7 @@ use super::{BASE, CURRENT, SKB_WRITERS, SOCKET_BASE, TRACERS};
 use crate::Access::{Read, Write};
 use crate::Arg::*;
 use crate::hook_set::*;
-use crate::rewrite::{Hidden, Rewrite};
+use crate::rewrite::{Hidden, Hot, Rewrite};
 use crate::row::{TASK, helpers, kernel};
 use crate::{Arg, Helper, MapType as M, Param, Returns, Runs};
 
@@ -34,20 +34,20 @@ pub(super) const ROWS: &[Helper] = helpers! {
     160 ktime_get_coarse_ns() -> Number, COARSE;
     208 ktime_get_tai_ns() -> Number, BASE;
     7 get_prandom_u32() -> Number, ALL;
-    8 get_smp_processor_id() -> Cpu, BASE;
+    8 get_smp_processor_id() -> Cpu, BASE, rewrite(Rewrite::Hot(Hot::Cpu));
     42 get_numa_node_id() -> Number, BASE;
     153 per_cpu_ptr(PerCpu, Number) -> per_cpu(true), BASE, rewrite(Rewrite::PerCpu);
     154 this_cpu_ptr(PerCpu) -> per_cpu(false), BASE, rewrite(Rewrite::PerCpu);
 
-    14 get_current_pid_tgid() -> Number, BASE;
+    14 get_current_pid_tgid() -> Number, BASE, rewrite(Rewrite::Hot(Hot::TaskIds));
     15 get_current_uid_gid() -> Number, TRACERS | CURRENT | SK_MSG;
     16 get_current_comm(Buffer(Write), Size(1)) -> Number, TRACERS | CURRENT;
-    35 get_current_task() -> Number, BASE, gpl, addresses;
+    35 get_current_task() -> Number, BASE, gpl, addresses, rewrite(Rewrite::Hot(Hot::Task));
     37 current_task_under_cgroup(Map(&[M::CGROUP_ARRAY], Read), Number) -> Number, TRACERS | CURRENT;
     80 get_current_cgroup_id() -> Number, BASE;
     120 get_ns_current_pid_tgid(Number, Number, Buffer(Write), Size(1)) -> Number, BASE;
     123 get_current_ancestor_cgroup_id(Number) -> Number, BASE;
-    158 get_current_task_btf() -> trusted("task_struct"), BASE, gpl;
+    158 get_current_task_btf() -> trusted("task_struct"), BASE, gpl, rewrite(Rewrite::Hot(Hot::Task));
     175 task_pt_regs(TASK) -> walked("pt_regs", false), BASE, gpl;
 
     112 probe_read_user(Buffer(Write), Size(0), Number) -> Number, BASE, gpl;

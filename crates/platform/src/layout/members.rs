@@ -58,7 +58,24 @@ const fn has(record: &'static str, member: &'static str) -> Quantity {
 
 pub const ELEMENT_KEY: KernelField = member("htab_elem", "key", B1);
 pub const ELEMENT_USED: KernelField = member("htab_elem", "lru_node.ref", B1);
+pub const PROGRAM_AUX: KernelField = member("bpf_prog", "aux", B8);
+pub const PROGRAM_ID: KernelField = member("bpf_prog_aux", "id", B4);
+pub const HOT_CPU: KernelField = member("pcpu_hot", "cpu_number", B4);
+pub const HOT_TASK: KernelField = member("pcpu_hot", "current_task", B8);
+pub const TASK_PID: KernelField = member("task_struct", "pid", B4);
+pub const TASK_TGID: KernelField = member("task_struct", "tgid", B4);
 
 /// What the formulas of calls need.
-pub(super) const FOR_CALLS: &[KernelField] =
-    &[SKB_LEN, SKB_DATA_LEN, SKB_DATA, ELEMENT_KEY, ELEMENT_USED];
+pub(super) const FOR_CALLS: &[KernelField] = &[
+    SKB_LEN,
+    SKB_DATA_LEN,
+    SKB_DATA,
+    ELEMENT_KEY,
+    ELEMENT_USED,
+    PROGRAM_AUX,
+    PROGRAM_ID,
+    HOT_CPU,
+    HOT_TASK,
+    TASK_PID,
+    TASK_TGID,
+];

@@ -5,6 +5,7 @@
 
 mod arm64;
 mod faults;
+mod stream;
 mod stub;
 mod trap;
 mod x86;
@@ -24,9 +25,12 @@ use self::faults::Table;
 use self::stub::Entry;
 use self::trap::Trap;
 use crate::pages::{PAGE, Pages};
+use crate::stubs::Stubs;
 use crate::{Ending, Error, Lacking, Machine, Map, helpers};
 
+static ZEROS: [u8; PAGE] = [0; PAGE];
 const THUNK_SIZE: usize = 64;
+const IS_X86: bool = cfg!(target_arch = "x86_64");
 
 /// The programs of a [`Native`], bound to the maps of one [`Machine`].
 #[derive(Debug)]
@@ -66,6 +70,8 @@ pub struct Timed {
 enum Supply {
     Cell(u64),
     Function(*const ()),
+    /// A function that needs no thunk, and fits in the place of one.
+    Code(&'static [u8]),
     Return,
 }
 
@@ -104,6 +110,9 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
         Import::Control(program) => {
             Supply::Cell(machine.watch.control(program as usize).ok_or_else(unknown)? as u64)
         }
+        // Of all that it holds, a program that can run here reads only the number of its CPU.
+        Import::Hot => Supply::Cell(ZEROS.as_ptr() as u64),
+        Import::StubId(program) => Supply::Cell(Stubs::id(program as usize)),
         Import::Service(service) => Supply::Function(helpers::of_service(service) as _),
         Import::Pad(_) => {
             return Err(Error::BadCode(format!("is not sealed: it needs `{import}`")));
@@ -111,6 +120,8 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
         Import::Export(Export::ReturnThunk) => Supply::Return,
         // A process's GS base is 0, and per-CPU pointers are plain addresses here.
         Import::Export(Export::ThisCpuOffset) => Supply::Cell(0),
+        Import::Export(Export::Memcpy) if IS_X86 => Supply::Code(x86::MEMCPY),
+        Import::Export(Export::Memset) if IS_X86 => Supply::Code(x86::MEMSET),
         Import::Export(Export::Memcpy) => Supply::Function(libc::memcpy as _),
         Import::Export(Export::Memmove) => Supply::Function(libc::memmove as _),
         Import::Export(Export::Memset) => Supply::Function(libc::memset as _),
@@ -188,6 +199,7 @@ impl Image {
                 Supply::Function(f) => {
                     (thunks + index * THUNK_SIZE, thunk(f, image.machine.as_ptr()))
                 }
+                Supply::Code(code) => (thunks + index * THUNK_SIZE, code.into()),
                 Supply::Return => continue,
             };
             image.pages.write(place, &bytes);
@@ -226,6 +238,16 @@ impl Image {
         Ok(())
     }
 
+    /// The one with this name, and its place in the object.
+    fn program(&self, name: &str, machine: &Machine) -> Result<(usize, &Program), Error> {
+        if machine.id != self.machine_id {
+            return Err(Error::BadCode("was loaded for another machine".into()));
+        }
+        let unknown = || Error::BadCode(format!("has no program `{name}`"));
+        let place = machine.watch.place_of(name).ok_or_else(unknown)?;
+        Ok((place, self.programs[place].as_ref().ok_or_else(unknown)?))
+    }
+
     /// Runs a program on the machine's packet, and returns all of `r0`.
     pub fn run(&self, program: &str, machine: &mut Machine) -> Result<u64, Error> {
         self.repeat(program, machine, 1).map(|timed| timed.result)
@@ -235,12 +257,7 @@ impl Image {
     /// reset in between: each run sees the packet as the one before left it. The runs end once the
     /// program is stopped.
     pub fn repeat(&self, program: &str, machine: &mut Machine, count: u32) -> Result<Timed, Error> {
-        if machine.id != self.machine_id {
-            return Err(Error::BadCode("was loaded for another machine".into()));
-        }
-        let unknown = || Error::BadCode(format!("has no program `{program}`"));
-        let place = machine.watch.place_of(program).ok_or_else(unknown)?;
-        let program = self.programs[place].as_ref().ok_or_else(unknown)?;
+        let (place, program) = self.program(program, machine)?;
         let control = program.has_gate.then_some(place);
         let hook = program.hook.filter(|&hook| Framing::of(hook).is_some());
         let section = || Lacking::Section(program.hook.map_or("?".into(), |hook| hook.to_string()));

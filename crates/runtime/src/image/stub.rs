@@ -52,7 +52,7 @@ impl Image {
     }
 
     /// One run, through all its tail calls.
-    unsafe fn follow<'a>(
+    pub(super) unsafe fn follow<'a>(
         &'a self,
         mut program: &'a Program,
         context: *mut u8,

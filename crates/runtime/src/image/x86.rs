@@ -11,6 +11,23 @@ const RETURN: [u8; 5] = [0xc3, 0xcc, 0xcc, 0xcc, 0xcc];
 /// `hlt`, which faults in a process.
 pub(super) const TRAP: &[u8] = &[0xf4];
 
+/// A kernel has no vector registers for these, as libc's have. On a CPU that is fast with short strings,
+/// it uses these instructions.
+pub(super) const MEMCPY: &[u8] = &[
+    0x48, 0x89, 0xf8, // mov %rdi, %rax
+    0x48, 0x89, 0xd1, // mov %rdx, %rcx
+    0xf3, 0xa4, // rep movsb
+    0xc3, // ret
+];
+pub(super) const MEMSET: &[u8] = &[
+    0x48, 0x89, 0xd1, // mov %rdx, %rcx
+    0x48, 0x89, 0xfa, // mov %rdi, %rdx
+    0x89, 0xf0, // mov %esi, %eax
+    0xf3, 0xaa, // rep stosb
+    0x48, 0x89, 0xd0, // mov %rdx, %rax
+    0xc3, // ret
+];
+
 /// Aligns the stack to 16 bytes, and calls `function` with the machine as a sixth argument.
 pub(super) fn thunk(function: *const (), machine: *mut *mut Machine) -> Vec<u8> {
     let parts: [&[u8]; 10] = [

@@ -208,6 +208,8 @@ impl Interpreter {
 struct Run<'a> {
     settings: &'a Interpreter,
     program: &'a Decoded,
+    /// Its place in the object, if branches are counted.
+    place: Option<usize>,
     steps_left: u64,
     /// Where a program that this one has tail-called was stopped.
     callee_fault: Option<InsnId>,

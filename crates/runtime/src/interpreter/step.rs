@@ -28,6 +28,7 @@ impl<'a> Run<'a> {
         Ok(Self {
             settings,
             program,
+            place: machine.branches.as_ref().and_then(|_| machine.watch.place_of(&program.name)),
             steps_left: settings.steps_allowed(machine),
             callee_fault: None,
             code: &program.code,
@@ -165,7 +166,11 @@ impl<'a> Run<'a> {
             Insn::Atomic { op, width, address, src } => self.atomic(op, width, address, src)?,
             Insn::Jump { target } => next = target,
             Insn::Branch { cond, width, lhs, rhs, target } => {
-                if eval::compare(cond, width, self.regs[lhs], self.operand(rhs)) {
+                let is_taken = eval::compare(cond, width, self.regs[lhs], self.operand(rhs));
+                if let Some((counter, place)) = self.machine.branches.as_mut().zip(self.place) {
+                    counter.see(place, at, is_taken);
+                }
+                if is_taken {
                     next = target;
                 }
             }
@@ -229,6 +234,8 @@ impl<'a> Run<'a> {
             Wide::Map(id) => Ok(address(Region::Map, id.0, 0)),
             Wide::MapValue(id, offset) => Ok(self.only_value(id)? + u64::from(offset)),
             Wide::Function(function) => Ok(address(Region::Function, function.0, 0)),
+            // The tail call that follows enters the same program.
+            Wide::Replaced(..) => Ok(1),
             Wide::Extern(_) => Err(Lacking::Insn(Insn::Set { dst, value }).into()),
         }
     }

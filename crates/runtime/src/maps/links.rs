@@ -1,18 +1,16 @@
 //! Maps that hold programs, sockets or other maps.
 //!
-//! A value is a word: 0 for none, or else the [`handle`] of a map, or one more than the number of a
-//! program or a socket.
+//! A value is a word: 0 for none, or else the [`handle`] of a map, one more than the number of a
+//! socket, or the address of a program's [stub](crate::stubs).
 
 use kopsc_elf::{Entry, Object};
 use kopsc_isa::MapId;
+use kopsc_platform::stub::MAX_TAIL_CALLS;
 use kopsc_platform::{MapDef, MapOp, MapType};
 
 use super::{ANY, Map};
 use crate::helpers::handle;
 use crate::{Errno, Error, Lacking, Machine};
-
-/// The most tail calls that one run makes.
-pub(crate) const MAX_TAIL_CALLS: usize = 33;
 
 /// `BPF_F_INNER_MAP`, which lets arrays of any length stand for each other.
 const ANY_LENGTH: u32 = 1 << 12;
@@ -74,7 +72,8 @@ impl Machine {
         let outer = outer.ok_or_else(|| bad("it holds no programs, sockets or maps".into()))?;
         let link = if self.maps[outer].def.map_type == MapType::PROG_ARRAY {
             let place = self.watch.place_of(name);
-            place.ok_or_else(|| bad(format!("the object has no program `{name}`")))? as u64 + 1
+            self.stubs
+                .address(place.ok_or_else(|| bad(format!("the object has no program `{name}`")))?)
         } else if holds_sockets(self.maps[outer].def.map_type) {
             self.connections.push(name.into());
             self.connections.len() as u64
@@ -107,7 +106,7 @@ impl Machine {
         let Some(map) = map else { return Vec::new() };
         let links = map.slots().into_iter().map(|(key, slot)| (key, map.link_in(slot)));
         let name = |link: u64| match map.def.map_type {
-            MapType::PROG_ARRAY => self.program_name(link as usize - 1),
+            MapType::PROG_ARRAY => self.program_name(self.stubs.number(link)),
             other if holds_sockets(other) => &self.connections[link as usize - 1],
             _ => self.maps[MapId(link as u32)].name(),
         };
@@ -134,8 +133,12 @@ impl Machine {
                         self.link(&map.name, &key, name)?;
                     }
                     Entry::Program(name) => {
+                        self.put_link(
+                            id,
+                            &key,
+                            self.stubs.address(self.hooks.len() + self.absent.len()),
+                        )?;
                         self.absent.push(name.clone());
-                        self.put_link(id, &key, (self.hooks.len() + self.absent.len()) as u64)?;
                     }
                 }
             }
@@ -147,7 +150,7 @@ impl Machine {
     #[inline]
     pub(crate) fn take_tail_call(&mut self, map: MapId, index: u32) -> Option<usize> {
         let map = self.maps.get(map).filter(|map| index < map.def.max_entries)?;
-        let program = (map.link_in(index) as usize).checked_sub(1)?;
+        let program = self.stubs.number(Some(map.link_in(index)).filter(|&link| link != 0)?);
         (self.chain.len() < MAX_TAIL_CALLS).then(|| self.chain.push(program))?;
         self.running = Some(program);
         Some(program)

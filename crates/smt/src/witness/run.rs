@@ -283,7 +283,7 @@ impl<'a> Run<'a> {
                 Value { region: Some(self.only_value(id)?), term: Term::Const(offset.into()) }
             }
             Wide::Function(id) => self.add_region(Kind::Function(id), Memory::default()).into(),
-            Wide::Extern(_) => return Err(Stop::Dead),
+            Wide::Extern(_) | Wide::Replaced(..) => return Err(Stop::Dead),
         })
     }
 

@@ -130,6 +130,9 @@ impl Step<'_> {
         let (region, offset) = match value {
             Wide::Const(value) => return Ok(Value::constant(value)),
             Wide::Extern(id) => return self.external(id),
+            Wide::Replaced(id, _) => {
+                return self.usable_map(id, false).map(|_| Value::Number(Number::ANY));
+            }
             Wide::Function(function) => (Region::Function(function), 0),
             Wide::Map(id) => (Region::Map(self.usable_map(id, false)?), 0),
             Wide::MapValue(id, offset) => (Region::Value(self.usable_map(id, true)?), offset),

@@ -7,15 +7,15 @@ mod report;
 mod runner;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kopsc::kernel::LazyKernel;
-use kopsc::{Arch, Object, ProgramReport, Verdict, printable};
+use kopsc::{Arch, BranchProfile, Object, ProgramReport, Verdict, printable};
 use kopsc_elf::Program;
-use kopsc_platform::Layouts;
-use kopsc_runtime::{BadScenario, Lacking, Machine, Socket, check_packet_for};
+use kopsc_platform::{Layouts, MapType};
+use kopsc_runtime::{BadScenario, BranchCounter, Lacking, Machine, Socket, check_packet_for};
 use kopsc_scenario::{Framing, Scenario};
 
 use self::maps::{Dump, MapArgs, Preload};
@@ -24,8 +24,8 @@ use self::runner::Runner;
 use super::cancel::CancelArgs;
 use super::codegen::{self, TuningArgs};
 use super::common::{Format, ObjectArgs, Outcome, ensure_known, ensure_read, verify};
-use super::text_file;
 use super::verdicts::{self, ObjectReport};
+use super::{output, text_file};
 
 /// The length of the packet of zeros that stands in when none is given.
 const DEFAULT_PACKET: usize = 64;
@@ -77,6 +77,10 @@ pub struct Args {
     #[command(flatten)]
     cancel: CancelArgs,
 
+    /// Count the branches of one more, interpreted run on each packet, and write that for `--profile`
+    #[arg(long, value_name = "FILE")]
+    profile_out: Option<PathBuf>,
+
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -102,29 +106,43 @@ pub fn run(args: &Args) -> Result<Outcome> {
     if let (Some(arch), Level::Native(_)) = (args.target, args.level) {
         ensure!(Arch::HOST == Some(arch), "{}; `-O0` runs anywhere", Lacking::Host(arch));
     }
+    args.profile_out.iter().try_for_each(|path| args.ensure_free(path))?;
     let kernel = Arc::new(args.object.kernel()?);
     let mut object = args.object.open_with(&args.path, &kernel, None)?;
     let preload = args.maps.read(&object)?;
     preload.link(&mut object)?;
     programs::keep_reachable(&mut object, args.object.program.as_deref())
         .with_context(|| args.path.display().to_string())?;
+    args.tuning.guide(&mut object)?;
     let program = &object.programs[0];
     let scenario = args.scenario()?;
     let inputs = args.inputs(program, &scenario)?;
     let fitness = object.fit_to_run();
     ensure_known(&args.path, fitness.clone())?;
     let job = Job { args, object: &object, program, kernel: &kernel, scenario, preload, inputs };
-    match args.level {
+    let outcome = match args.level {
         Level::Interpreted if fitness.is_ok() => job.interpret(),
         Level::Interpreted => job.run_native(kopsc::Level::default()),
         Level::Native(level) => job.run_native(level),
+    }?;
+    if let Some(path) = args.profile_out.as_deref().filter(|_| outcome == Outcome::Fine) {
+        let profile = job.profile()?.to_json();
+        let written = output::write(path, profile.as_bytes());
+        written.with_context(|| format!("cannot write {}", path.display()))?;
     }
+    Ok(outcome)
 }
 
 /// What the user gave does not fit the maps. That says nothing of the program.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct BadInput(String);
+
+impl BadInput {
+    fn of(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
 
 /// All that the command line gave.
 struct Job<'a> {
@@ -147,7 +165,16 @@ impl Job<'_> {
         verified
             .fit_for_user_space()
             .map_err(|why| anyhow!("{}: {why}; {hint}", args.path.display()))?;
-        let options = args.tuning.options(Arch::HOST.unwrap_or_default(), level)?;
+        let mut options = args.tuning.options(Arch::HOST.unwrap_or_default(), level)?;
+        // A module knows only the slots that its object declares.
+        let is_slots = |name: &str| {
+            object
+                .maps
+                .values()
+                .iter()
+                .any(|it| it.name == name && it.def.map_type == MapType::PROG_ARRAY)
+        };
+        options.direct_tail_calls &= !self.preload.names().any(is_slots);
         let runner = self
             .machine(options.layouts.clone())
             .and_then(|machine| Runner::native(object, program, machine, &verified, &options));
@@ -183,6 +210,17 @@ impl Job<'_> {
         }
     }
 
+    /// Repeats would teach the predictor each packet, so there are none.
+    fn profile(&self) -> Result<BranchProfile> {
+        let mut machine = self.machine(Layouts::built_in())?;
+        machine.on_trace(|_| {});
+        machine.branches = Some(BranchCounter::default());
+        let runner = Runner::interpreted(self.object, self.program, machine, &self.scenario, false);
+        let mut runner = self.prepared(runner)?;
+        runner.run_all(&self.inputs, 1)?;
+        Ok(BranchProfile::new(self.object, &runner.machine.branches.unwrap_or_default()))
+    }
+
     /// It has only the maps that matter to this run.
     fn machine(&self, layouts: Layouts) -> Result<Machine> {
         let scripted = self.scenario.maps.iter().map(|entry| entry.map.as_str());
@@ -194,12 +232,17 @@ impl Job<'_> {
         Ok(machine)
     }
 
-    fn run_all(&self, runner: Result<Runner>) -> Result<Report> {
+    fn prepared<'r>(&self, runner: Result<Runner<'r>>) -> Result<Runner<'r>> {
         let mut runner = runner.with_context(|| self.args.path.display().to_string())?;
         runner.prepare(&self.scenario, &self.args.sockets, self.args.cancel)?;
-        let bad = |error| anyhow!(BadInput(format!("{error:#}")));
-        self.preload.fill(&mut runner.machine).map_err(bad)?;
-        let maps = self.args.maps.to_print(self.object, &mut runner.machine).map_err(bad)?;
+        self.preload.fill(&mut runner.machine).map_err(BadInput::of)?;
+        Ok(runner)
+    }
+
+    fn run_all(&self, runner: Result<Runner>) -> Result<Report> {
+        let mut runner = self.prepared(runner)?;
+        let maps =
+            self.args.maps.to_print(self.object, &mut runner.machine).map_err(BadInput::of)?;
         let report = runner.run_all(&self.inputs, self.args.repeat)?;
         Ok(Report {
             maps: maps.map(|maps| Dump::new(self.object, &maps, &mut runner.machine)),
@@ -228,6 +271,23 @@ impl Job<'_> {
 }
 
 impl Args {
+    /// Fails if a profile cannot go there without a loss.
+    fn ensure_free(&self, path: &Path) -> Result<()> {
+        ensure!(
+            !output::is_stdout(path),
+            "the report has standard output; give a file for the profile"
+        );
+        let mut inputs = [&self.path]
+            .into_iter()
+            .chain(&self.packets)
+            .chain(&self.pcap)
+            .chain(&self.scenario)
+            .chain(self.maps.files());
+        let replaces = inputs.any(|input| output::is_same_file(input, path));
+        ensure!(!replaces, "{}: the profile would replace an input", path.display());
+        Ok(())
+    }
+
     fn scenario(&self) -> Result<Scenario> {
         let (text, name) = match (&self.scenario, &self.scenario_text) {
             (Some(path), _) => (text_file::read(path), path.display().to_string()),

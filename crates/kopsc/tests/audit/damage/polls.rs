@@ -1,5 +1,7 @@
 //! Polls that never come.
 
+use std::collections::BTreeSet;
+
 use kopsc::inspect::Machine;
 
 use super::{Patch, Subject, mnemonic};
@@ -16,7 +18,8 @@ pub fn removed(subject: &Subject) -> Vec<Patch> {
         let starts = Vec::from_iter(leading.map(|it| it.machine.offset).chain([call.offset]));
         for (index, branch) in subject.code.iter().map(|item| &item.machine).enumerate() {
             let is_sign = ["js", "jl", "b.mi", "tbnz"].contains(&mnemonic(branch));
-            if is_sign && branch.target.is_some_and(|to| starts.contains(&to)) {
+            let leads_there = branch.target.is_some_and(|to| starts.contains(&to));
+            if is_sign && leads_there && is_on_cycle(subject, index) {
                 patches.push(subject.erase(branch));
                 let own = subject.before(index).take(6).filter(|it| it.machine.insn == call.insn);
                 patches.extend(own.filter_map(|it| weightless(subject, &it.machine)).next());
@@ -24,6 +27,21 @@ pub fn removed(subject: &Subject) -> Vec<Patch> {
         }
     }
     patches
+}
+
+/// LLVM may copy a poll to where its loop is entered. Without that one, each round still has its own.
+fn is_on_cycle(subject: &Subject, start: usize) -> bool {
+    let place = |offset| subject.code.binary_search_by_key(&offset, |it| it.machine.offset).ok();
+    let (mut pending, mut seen) = (vec![start], BTreeSet::new());
+    while let Some(index) = pending.pop() {
+        let machine = &subject.code[index].machine;
+        let jump = machine.target.filter(|_| !["call", "bl"].contains(&mnemonic(machine)));
+        let falls =
+            !["jmp", "b", "ret"].contains(&mnemonic(machine)) && index + 1 < subject.code.len();
+        let next = jump.and_then(place).into_iter().chain(falls.then_some(index + 1));
+        pending.extend(next.filter(|&next| seen.insert(next)));
+    }
+    seen.contains(&start)
 }
 
 /// A subtraction of a constant, with 0 for that.

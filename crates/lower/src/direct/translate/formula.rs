@@ -69,6 +69,12 @@ impl Translator<'_> {
         self.evaluate(formula, &Homes::from([(Var(0), Home::Reg(base)), (Var(1), stored)]), dst);
     }
 
+    /// Sets a register to a formula that has no input and calls nothing.
+    pub fn set_to(&mut self, dst: Reg, formula: &Formula) {
+        self.words.taken = 0;
+        self.evaluate(formula, &Homes::new(), dst);
+    }
+
     /// Sets `r0` to a formula of the argument registers, which it spoils.
     pub fn call_formula(&mut self, formula: &Formula) {
         if let (Some(import), Formula::Call(_, arguments)) = (formula.as_plain_call(), formula) {
@@ -165,6 +171,7 @@ impl Translator<'_> {
                 self.evaluate(pointer, homes, dst);
                 self.push(Op::AddCpuOffset { reg: dst });
             }
+            Formula::NonNull(ref address) => self.evaluate(address, homes, dst),
             Formula::If(cond, ref parts) => {
                 let (lhs, rhs) = self.pair(&parts[0], &parts[1], homes);
                 let [then, otherwise, rest] = self.new_blocks();

@@ -23,7 +23,7 @@ use self::lookup::Lookup;
 use super::graph::{self, Blocks};
 use super::{Block, Callee, Constants, End, Machine, Op, Place, Step, facts};
 use crate::bulk::is_within_guards;
-use crate::{TailCalls, field_formula};
+use crate::{TailCalls, field_formula, replaced};
 
 /// Holds the value of `r10`, or some other, for one instruction.
 const TEMPORARY: Reg = Reg::spare(0);
@@ -354,6 +354,10 @@ impl<'a> Translator<'a> {
             Insn::Set { dst, value: Wide::MapValue(map, offset) } => self.global(dst, map, offset),
             Insn::Set { dst, value: Wide::Extern(id) } => {
                 Op::Cell { dst, import: Import::Symbol(id) }
+            }
+            Insn::Set { dst, value: Wide::Replaced(map, key) } => {
+                self.set_to(dst, &replaced(self.program.object(), map, key, self.unit.layouts)?);
+                return Ok(());
             }
             Insn::Load { size, signed, dst, address } if facts.may_fault => Op::Probe {
                 size,

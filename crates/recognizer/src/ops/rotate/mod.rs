@@ -32,6 +32,8 @@ pub enum Direction {
 }
 
 impl Operation for Rotate {
+    const HELPS_LLVM: bool = true;
+
     fn visit(&mut self, each: &mut impl FnMut(Part)) {
         each(Part::Input(&mut self.src));
         visit_operand(&mut self.count, each);

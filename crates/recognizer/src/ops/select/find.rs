@@ -15,6 +15,8 @@ const MAX_INSNS: usize = 4;
 const MAX_OPERATIONS: usize = 2;
 /// What a branch is expected to cost beyond its instructions, by being taken or mispredicted.
 const RISK: u32 = 3;
+/// The same, if a profile has found it erratic.
+const MISSES: u32 = 16;
 /// By how many cycles a comparison may come later than the values that it chooses from.
 const MAX_DELAY: u32 = 12;
 
@@ -38,9 +40,15 @@ pub(super) fn find(scene: &Scene) -> Option<Match> {
     let steps = ahead.steps.0.into_iter().map(Step::Plain).chain(select);
     let steps: Vec<Step> = steps.chain(way_on(scene, &arms, join).map(Step::Plain)).collect();
     let folded = if constants.is_some_and(|own| Some(own) != values) { cost::ALU } else { 0 };
+    let counts = scene.body.program.program().branches.get(&scene.at).copied().unwrap_or_default();
+    let doubt = match counts {
+        _ if counts.is_erratic() => None,
+        _ if counts.is_steady() && is_speculative => Some("the profile has it go one way"),
+        _ => doubt(scene, tested, read.with(dst).intersection(scene.after.regs), is_speculative),
+    };
     Some(Match {
-        credit: RISK + work_saved(scene, &arms) + folded,
-        doubt: doubt(scene, tested, read.with(dst).intersection(scene.after.regs), is_speculative),
+        credit: if counts.is_erratic() { MISSES } else { RISK } + work_saved(scene, &arms) + folded,
+        doubt,
         obstacle: match select {
             None => Some(NO_REGISTER),
             Some(_) => work.iter().flatten().find_map(|&at| pointer_arithmetic(scene, at)),

@@ -35,6 +35,7 @@ impl Builder<'_> {
             }
             Formula::Alu(op, ..) => self.compute(|dst| wide(op, values[1])(dst, values[0])),
             Formula::Unary(op, _) => self.compute(|dst| Op::Unary(dst, op, values[0])),
+            Formula::NonNull(_) => values[0],
             Formula::ThisCpu(_) => {
                 let offset = Value::Cell(Import::Export(Export::ThisCpuOffset));
                 self.compute(|dst| wide(AluOp::Add, offset)(dst, values[0]))

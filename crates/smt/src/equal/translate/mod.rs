@@ -166,6 +166,11 @@ impl<'a> Builder<'a> {
                 self.operand_facts([Some(src), None]);
                 Op::Unary(dst.index(), op, src.into())
             }
+            (Insn::Set { dst, value: Wide::Replaced(map, key) }, _) => {
+                let formula = kopsc_lower::replaced(program.object(), map, key, self.pair.layouts);
+                let value = self.formula(&formula.map_err(|it| it.to_string())?, &[], Kind::Any);
+                Op::Unary(dst.index(), COPY, value)
+            }
             (Insn::Set { dst, value }, _) => self.wide(dst.index(), value),
             (Insn::Load { size, signed, dst, address }, _) => {
                 let (slot, site) = (dst.index(), self.site(address));
@@ -247,6 +252,7 @@ impl<'a> Builder<'a> {
             },
             // Each call knows its callback, so any number but 0 would do.
             Wide::Function(_) => return Op::Unary(dst, COPY, Value::Const(u64::MAX)),
+            Wide::Replaced(..) => unreachable!("it has a formula"),
         };
         Op::Alu(dst, AluOp::Add, Width::W64, base, Value::Const(offset.into()))
     }

@@ -49,8 +49,10 @@ impl Step<'_> {
     fn tail_call(&mut self) -> Result<Next> {
         self.check_nothing_held("the tail call may leave the program here")?;
         self.scope.effects.tail_calls = true;
+        let index = self.state[Reg::ARGS[2]];
+        self.see_bits(&[&index]);
         let seen = &mut self.facts.insns[self.at].tail_index;
-        match self.state[Reg::ARGS[2]].bits().scalar.as_constant() {
+        match index.bits().scalar.as_constant() {
             Some(index) => seen.see(index as u32),
             None => *seen = crate::Agreed::Several,
         }

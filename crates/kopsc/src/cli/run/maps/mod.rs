@@ -65,6 +65,10 @@ fn holds_records(map: &Map) -> bool {
 }
 
 impl MapArgs {
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().chain(self.lists.iter().map(|(_, path)| path))
+    }
+
     /// Reads every file, and checks the names of the maps to print.
     pub fn read(&self, object: &Object) -> Result<Preload> {
         let mut preload = Preload::default();
