@@ -68,6 +68,10 @@ pub struct Machine {
     /// The size of the memory [default: 1024]
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(128..))]
     pub memory: Option<u32>,
+
+    /// The value of QEMU's `-plugin`.
+    #[arg(skip)]
+    pub plugin: Option<String>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -151,6 +155,7 @@ fn start(kernel: &Kernel, machine: &Machine, folder: &Path) -> Result<Child> {
     if machine.icount {
         qemu.args(["-icount", "shift=0,sleep=off"]);
     }
+    qemu.args(machine.plugin.iter().flat_map(|plugin| ["-plugin", plugin]));
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-initrd", "initramfs"]);
     qemu.arg("-kernel").arg(kernel.image());
     // On a busy host, x86's check of the timer sees too few ticks and panics.

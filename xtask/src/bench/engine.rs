@@ -20,22 +20,31 @@ pub enum Idioms {
 pub enum Engine {
     Kernel,
     Kopsc(Level, Idioms),
+    /// With `--profile`.
+    Guided(Level),
     NativeC,
 }
 
 impl Engine {
     pub const O1: Self = Self::Kopsc(Level::Direct, Idioms::Auto);
     pub const O2: Self = Self::Kopsc(Level::Optimised, Idioms::Auto);
+    pub const GUIDED: Self = Self::Guided(Level::Optimised);
 
     /// The ways to compile whose results are always compared.
     pub fn checked() -> impl Iterator<Item = Self> {
         let idioms = [Idioms::None, Idioms::Auto, Idioms::All];
-        LEVELS.into_iter().flat_map(move |level| idioms.map(|idioms| Self::Kopsc(level, idioms)))
+        let plain =
+            LEVELS.into_iter().flat_map(move |level| idioms.map(|it| Self::Kopsc(level, it)));
+        plain.chain(LEVELS.map(Self::Guided))
     }
 
     /// What kopsc is given, if this is kopsc.
     pub fn options(self, cpu: Cpu) -> Option<Options> {
-        let Self::Kopsc(level, idioms) = self else { return None };
+        let (level, idioms) = match self {
+            Self::Kopsc(level, idioms) => (level, idioms),
+            Self::Guided(level) => (level, Idioms::Auto),
+            Self::Kernel | Self::NativeC => return None,
+        };
         let mut options = Options::new(cpu, level);
         options.einsn = match idioms {
             Idioms::None => Policy::every(Choice::Never),
@@ -63,6 +72,7 @@ impl fmt::Display for Engine {
         match *self {
             Self::Kernel => f.pad("kernel"),
             Self::NativeC => f.pad("native C"),
+            Self::Guided(level) => f.pad(&format!("{}+prof", flag(level))),
             Self::Kopsc(level, Idioms::Auto) => f.pad(flag(level)),
             Self::Kopsc(level, idioms) => f.pad(&format!("{} {idioms}", flag(level))),
         }

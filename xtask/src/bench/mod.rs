@@ -1,6 +1,8 @@
 //! `cargo xtask bench`: kopsc beside the kernel's JIT and native C. docs/benchmarks.md has the method.
 
+mod applications;
 pub mod case;
+mod chart;
 pub mod clang;
 mod effect;
 mod engine;
@@ -10,8 +12,10 @@ mod measure;
 mod report;
 mod subject;
 pub mod suite;
+mod training;
 mod twin;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 
@@ -39,6 +43,14 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["dir", "idioms"])]
     heap: bool,
 
+    /// Run only the applications, which otherwise come last
+    #[arg(long, conflicts_with_all = ["dir", "idioms", "heap"])]
+    applications: bool,
+
+    /// Draw each program's speed in this SVG file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["check", "heap", "applications"])]
+    chart: Option<PathBuf>,
+
     /// The CPU for kopsc and native C [default: x86-64-v3 if this machine has it, else x86-64]
     #[arg(long, value_name = "NAME")]
     cpu: Option<String>,
@@ -54,6 +66,10 @@ pub struct Args {
     /// Leave out the kernel, which needs root
     #[arg(long)]
     no_kernel: bool,
+
+    /// Leave out the applications' counts, which need a guest
+    #[arg(long)]
+    no_guest: bool,
 }
 
 /// Its time on each engine is the cost of that engine's loop.
@@ -62,15 +78,27 @@ const EMPTY_PROGRAM: &str = "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let cpu = Cpu::named(Arch::X86_64, args.cpu.as_deref().unwrap_or(default_cpu()))?;
-    let structures = args.suite.default_filter().map(heap::find).unwrap_or_default();
-    ensure!(!args.heap || !structures.is_empty(), "no data structure matches the filter");
+    let filter = args.suite.default_filter();
+    let structures = filter.filter(|_| !args.applications).map(heap::find).unwrap_or_default();
+    let applications = filter.filter(|_| !args.heap).map(applications::find).unwrap_or_default();
+    let has_more = !structures.is_empty() || !applications.is_empty();
     let mut failed = match args.suite.open() {
-        _ if args.heap => 0,
-        Err(error) if error.is::<case::NoMatch>() && !structures.is_empty() => 0,
+        _ if args.heap || args.applications => {
+            ensure!(
+                has_more,
+                "no {} matches the filter",
+                if args.heap { "data structure" } else { "application" }
+            );
+            0
+        }
+        Err(error) if error.is::<case::NoMatch>() && has_more => 0,
         opened => run_folder(args, opened?, cpu)?,
     };
     if !structures.is_empty() {
         failed += heap::run(args, &structures, cpu)?;
+    }
+    if !applications.is_empty() {
+        failed += applications::run(args, &applications, cpu)?;
     }
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -168,7 +196,7 @@ impl Bench<'_> {
 
     fn load(&self, case: Case, built: Built) -> Result<Subject> {
         let subject = Subject::new(case, built, !self.args.no_kernel)?;
-        for (engine, suffix) in [(Engine::O1, "O1"), (Engine::O2, "O2")] {
+        for (engine, suffix) in [(Engine::O1, "O1"), (Engine::O2, "O2"), (Engine::GUIDED, "O2p")] {
             self.clang.write(
                 &format!("{}.{suffix}.bin", subject.case.name),
                 &subject.native(engine)?.text,
@@ -207,6 +235,10 @@ impl Bench<'_> {
         let bpf_cpu = printable(self.args.suite.bpf_cpu.as_deref().unwrap_or("clang's default"));
         println!("Linux {}, clang {clang}, CPU {cpu}, bytecode {bpf_cpu}\n", release.trim());
         report::print(&rows[1..], &rows[0]);
+        if let Some(path) = &self.args.chart {
+            std::fs::write(path, chart::svg(&rows[1..]))
+                .with_context(|| path.display().to_string())?;
+        }
         self.idiom_level().inspect(|&level| report::print_idioms(&rows[1..], level));
         Ok(())
     }

@@ -11,11 +11,16 @@ const RESOLUTION_NS: f64 = 1.0;
 /// About one cycle: the least that a rival is taken to need.
 const CYCLE_NS: f64 = 0.25;
 
-pub const ENGINES: [Engine; 4] = [Engine::Kernel, Engine::O1, Engine::O2, Engine::NativeC];
+pub const ENGINES: [Engine; 5] =
+    [Engine::Kernel, Engine::O1, Engine::O2, Engine::GUIDED, Engine::NativeC];
 /// Each level, with a rival.
-const PAIRS: [(Engine, Engine); 3] =
-    [(Engine::O1, Engine::Kernel), (Engine::O2, Engine::Kernel), (Engine::O2, Engine::NativeC)];
-const PAIR_TITLES: [&str; 3] = ["O1/kernel", "O2/kernel", "O2/native"];
+const PAIRS: [(Engine, Engine); 4] = [
+    (Engine::O1, Engine::Kernel),
+    (Engine::O2, Engine::Kernel),
+    (Engine::O2, Engine::NativeC),
+    (Engine::GUIDED, Engine::NativeC),
+];
+const PAIR_TITLES: [&str; 4] = ["O1/kernel", "O2/kernel", "O2/native", "prof/nat"];
 
 /// What one engine made of one program.
 #[derive(Clone, Copy)]
@@ -48,7 +53,7 @@ impl Row {
         self.engines.iter().find(|entry| entry.0 == engine).map(|entry| entry.1)
     }
 
-    fn speedup(&self, own: Engine, rival: Engine) -> Option<f64> {
+    pub fn speedup(&self, own: Engine, rival: Engine) -> Option<f64> {
         Some(speedup(self.of(rival)?.time, self.of(own)?.time))
     }
 
@@ -123,7 +128,7 @@ pub fn print_idioms(rows: &[Row], level: Level) {
 
 pub fn print(rows: &[Row], empty: &Row) {
     let width = name_width(rows);
-    println!("{:width$}{:>40}{:>30}{:>40}", "", "ns per run", "speed", "bytes of code");
+    println!("{:width$}{:>50}{:>40}{:>50}", "", "ns per run", "speed", "bytes of code");
     println!("{:width$}{}{}{}", "program", titles(ENGINES), titles(PAIR_TITLES), titles(ENGINES));
     for row in rows {
         let name = format!("{}{}", printable(&row.name), if row.is_tiny() { " *" } else { "" });
@@ -147,6 +152,15 @@ pub fn print(rows: &[Row], empty: &Row) {
         mean(format!("speed, {} without *", resolved.len()), &resolved, Row::speedup);
     }
     mean("code size".into(), &all, Row::relative_size);
+    println!();
+    for ((own, rival), title) in PAIRS.into_iter().zip(PAIR_TITLES) {
+        let speeds = rows.iter().filter_map(|row| Some((row.speedup(own, rival)?, &row.name)));
+        let mut speeds = Vec::from_iter(speeds);
+        speeds.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let slowest =
+            speeds.iter().take(3).map(|(speed, name)| format!("  {speed:.2} {}", printable(name)));
+        println!("{:width$}{}", format!("slowest {title}"), String::from_iter(slowest));
+    }
     if resolved.len() < all.len() {
         println!(
             "\n* Some time is below {RESOLUTION_NS} ns. Two such times tie. Otherwise kopsc counts as \

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kopsc::{Cpu, Level, Object, Options};
+use kopsc::{BranchProfile, Cpu, Level, Object, Options};
 use kopsc_elf::{Map, Native};
 use kopsc_runtime::{Image, Interpreter, Machine};
 use kopsc_scenario::{Framing, Scenario};
@@ -13,10 +13,12 @@ use super::clang::Clang;
 use super::effect::{self, Effect, Entries};
 use super::engine::Engine;
 use super::in_kernel::KernelProgram;
-use super::twin;
+use super::{training, twin};
 
 /// The runs in a row that are compared, after one run has been. They show state that persists.
 const REPEATS: u32 = 3;
+/// At how many addresses each piece of code is timed.
+const COPIES: usize = 5;
 
 /// What clang makes of a case.
 pub struct Built {
@@ -40,25 +42,45 @@ impl Built {
         ensure!(!object.programs.is_empty(), "it has no program");
         let twin = twin::exists(&object)?.then(|| twin::build(clang, case, &object, options));
         let twin = twin.transpose().context("native C")?;
-        let verified =
-            kopsc::verify(&object).map_err(|refusal| anyhow!("kopsc refuses it: {refusal}"))?;
-        verified.fit_for_user_space()?;
-        let mut compiled = Vec::new();
-        for (engine, options) in engines.iter().filter_map(|&e| Some((e, e.options(cpu)?))) {
-            let code = kopsc::codegen(&verified, &options).with_context(|| engine.to_string())?;
-            code.check_host_cpu()?;
-            compiled.push((engine, code.native));
-        }
-        drop(verified);
+        let others = training::variants(&object, &case.packet)?;
+        let profile = training::profile(&object, Machine::new(&object)?, &others)?;
+        let compiled = compile(&object, &profile, cpu, engines)?;
         Ok(Self { path, object, compiled, twin })
     }
+}
+
+/// The code of each engine that is kopsc.
+pub fn compile(
+    object: &Object,
+    profile: &BranchProfile,
+    cpu: Cpu,
+    engines: &[Engine],
+) -> Result<Vec<(Engine, Native)>> {
+    let mut guided = object.clone();
+    ensure!(profile.apply(&mut guided).is_empty(), "its profile is stale");
+    let verify = |object| kopsc::verify(object).map_err(|why| anyhow!("kopsc refuses it: {why}"));
+    let (plain, guided) = (verify(object)?, verify(&guided)?);
+    plain.fit_for_user_space()?;
+    let mut compiled = Vec::new();
+    for (engine, options) in engines.iter().filter_map(|&e| Some((e, e.options(cpu)?))) {
+        let verified = if matches!(engine, Engine::Guided(_)) { &guided } else { &plain };
+        let code = kopsc::codegen(verified, &options).with_context(|| engine.to_string())?;
+        code.check_host_cpu()?;
+        compiled.push((engine, code.native));
+    }
+    Ok(compiled)
 }
 
 /// Native code, and the machine that it is bound to.
 struct Loaded {
     native: Native,
-    image: Image,
+    /// They take turns, since the address of some code can change its time by a fifth.
+    images: Vec<Image>,
     machine: Machine,
+}
+
+fn copies<E>(load: impl Fn() -> Result<Image, E>) -> Result<Vec<Image>, E> {
+    (0..COPIES).map(|_| load()).collect()
 }
 
 /// A case on which all engines agree.
@@ -93,14 +115,14 @@ impl Subject {
             }
             let machine = Machine::new(&object)?;
             // SAFETY: the compiler made this code for this object, the built-in layouts and this CPU.
-            let image = unsafe { Image::load(&native, &machine) }?;
-            loaded.push((vec![engine], Loaded { native, image, machine }));
+            let images = copies(|| unsafe { Image::load(&native, &machine) })?;
+            loaded.push((vec![engine], Loaded { native, images, machine }));
         }
         if let Some(twin) = twin {
             let machine = Machine::new(&object)?;
             // SAFETY: kopsc has verified the bytecode of the same C, and this host has the CPU.
-            let image = unsafe { Image::load_with_variables(&twin, &machine) }?;
-            loaded.push((vec![Engine::NativeC], Loaded { native: twin, image, machine }));
+            let images = copies(|| unsafe { Image::load_with_variables(&twin, &machine) })?;
+            loaded.push((vec![Engine::NativeC], Loaded { native: twin, images, machine }));
         }
         let hidden = framing.map_or(0, Framing::hidden_bytes);
         let program = object.programs[0].name.clone();
@@ -181,15 +203,16 @@ impl Subject {
             return Ok((Effect { action: run.action, packet: run.packet }, run.ns.into()));
         }
         let position = self.position(engine)?;
-        let Loaded { image, machine, .. } = &mut self.loaded[position].1;
+        let Loaded { images, machine, .. } = &mut self.loaded[position].1;
         machine.set_packet(&self.case.packet)?;
-        let timed = image.repeat(&self.program, machine, repeat)?;
+        let timed = images[0].repeat(&self.program, machine, repeat)?;
         let ns = timed.elapsed.as_nanos() as f64 / f64::from(repeat);
         Ok((Effect::of(machine, timed.result).hiding(self.hidden), ns))
     }
 
     /// The mean time of a run in nanoseconds, with the cost of the engine's loop.
     pub fn time(&mut self, engine: Engine, repeat: u32) -> Result<f64> {
+        self.position(engine).into_iter().for_each(|at| self.loaded[at].1.images.rotate_left(1));
         let (Effect { action, .. }, ns) = self.run(engine, repeat)?;
         let (name, first) = (&self.case.name, self.action);
         ensure!(

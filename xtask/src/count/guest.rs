@@ -12,7 +12,11 @@ use crate::userland::Userland;
 use crate::{host, vm};
 
 /// One result for each subject, whose modules are for `kernel`.
-pub fn count(kernel: &Kernel, subjects: &[Subject], timeout: u64) -> Result<Vec<Result<Row>>> {
+pub(super) fn count(
+    kernel: &Kernel,
+    subjects: &[Subject],
+    timeout: u64,
+) -> Result<Vec<Result<Row>>> {
     let script: String = subjects.iter().enumerate().map(command).collect();
     let mut root = root_file_system(kernel, &script)?;
     let home = Path::new("/root");

@@ -1,7 +1,7 @@
 //! `cargo xtask count`: the instructions that ARM64 code executes and its size, beside those of the
 //! kernel's JIT. docs/arm64.md has the method.
 
-mod guest;
+pub mod guest;
 pub mod packet_cost;
 mod report;
 

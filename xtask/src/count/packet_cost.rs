@@ -13,7 +13,7 @@ use crate::kernel::{self, Kernel};
 use crate::{hex, host, vm};
 
 /// From Debian's `libxdp1`.
-const FILTER: &str = "/usr/lib/x86_64-linux-gnu/bpf/xdpfilt_alw_all.o";
+pub const FILTER: &str = "/usr/lib/x86_64-linux-gnu/bpf/xdpfilt_alw_all.o";
 
 const ETHERNET: &str = "020000000001 020000000002";
 /// From 198.51.100.1 to 192.0.2.1, and from fd00::1 to 2001:db8::1.

@@ -56,6 +56,10 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["small", "write_only", "up_to"])]
     compile: bool,
 
+    /// Time both back ends on this object instead, beside LLVM's `opt` and `llc`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["small", "write_only", "up_to", "compile", "filter"])]
+    object: Option<PathBuf>,
+
     /// Only write the inputs into target/scale
     #[arg(long)]
     write_only: bool,
@@ -87,6 +91,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let kopsc = Kopsc(args.kopsc.clone().map_or_else(host::build_kopsc, Ok)?);
+    if let Some(object) = &args.object {
+        return Ok(conclude(&compile::beside_llvm(&kopsc, object, args.rounds)?));
+    }
     // A child's peak memory starts at its parent's, so this process must stay small.
     let mut writer = Command::new(std::env::current_exe()?);
     writer.args(["scale", "--write-only", &format!("--filter={}", args.filter)]);
@@ -96,7 +103,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.compile {
         compile::print_titles();
         for shape in args.shapes() {
-            misses.extend(compile::compare(&kopsc, shape, args.rounds)?);
+            misses.extend(compile::grow(&kopsc, shape, args.rounds)?);
         }
         return Ok(conclude(&misses));
     }

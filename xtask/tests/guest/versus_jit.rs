@@ -47,7 +47,6 @@ fn the_load_balancer_and_debians_dispatcher_agree_with_the_jit() {
     );
 }
 
-/// A packet for no service gets too little work to pay for its two stubs.
 #[test]
 fn a_packet_that_is_filtered_or_balanced_takes_fewer_instructions_than_under_the_jit() {
     let output = xtask().arg("packet-cost").output().unwrap();
@@ -59,6 +58,11 @@ fn a_packet_that_is_filtered_or_balanced_takes_fewer_instructions_than_under_the
     };
     let rows = Vec::from_iter(stdout.lines().filter_map(row));
     assert_eq!(rows.len(), 7, "{stdout}{stderr}");
-    assert!(rows.iter().all(|row| row.1 || row.0.contains("for no service")), "{stdout}");
-    assert_eq!(output.status.success(), rows.iter().all(|row| row.1), "{stdout}{stderr}");
+    assert!(rows.iter().all(|row| row.1) && output.status.success(), "{stdout}{stderr}");
+}
+
+#[test]
+fn the_applications_take_fewer_instructions_than_under_the_jit() {
+    let said = host::output(xtask().args(["bench", "--applications", "--rounds=1"])).unwrap();
+    assert_eq!(said.matches("-O2 takes 0.").count(), 4, "{said}");
 }
