@@ -43,6 +43,8 @@ pub struct Settings<'a> {
     /// Whether to hide guards, polls, slots and the frame from the optimiser, which makes slower code
     /// that the audit can follow.
     pub is_pinned: bool,
+    /// Whether loops and long runs that copy or fill may become words, in any order.
+    pub merges_copies: bool,
 }
 
 /// The programs of one object, or one of them, as IR. Any thread may go on with it.

@@ -54,7 +54,8 @@ pub fn call(
         Rewrite::Instead(name) => import = function(name),
         Rewrite::Inline(inline) => return Ok(inline::formula(inline)),
         Rewrite::Hot(hot) => {
-            return Ok(inline::hot(hot, layouts).unwrap_or(Formula::Call(import, arguments)));
+            let inlined = inline::hot(hot, program.hook(), layouts);
+            return Ok(inlined.unwrap_or(Formula::Call(import, arguments)));
         }
         Rewrite::PerCpu if arguments.len() == 1 => {
             return Ok(Formula::ThisCpu(per_cpu_pointer(program, at).expect(CHECKED).into()));

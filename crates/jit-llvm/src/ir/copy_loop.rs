@@ -3,8 +3,9 @@
 use kopsc_isa::{BlockId, Size};
 use kopsc_lower::copy_loop::{Base, CopyLoop, Cursor, Element, Limit, Sum};
 
+use super::blocks::predicate;
 use super::builder::{Val, def, put};
-use super::function::{Function, predicate};
+use super::function::Function;
 use super::memory::Place;
 use super::regs::Kind;
 

@@ -6,8 +6,9 @@ use kopsc_isa::{AluOp, Cond, Insn, InsnId, Reg, Size};
 use kopsc_platform::{Formula, Var};
 use kopsc_verifier::Memory;
 
+use super::blocks::predicate;
 use super::builder::{Val, def, int, put};
-use super::function::{Function, predicate};
+use super::function::Function;
 use super::memory::Place;
 use super::regs::Kind;
 

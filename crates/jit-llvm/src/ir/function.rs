@@ -1,22 +1,18 @@
-//! One function: its signature, frame and control flow.
+//! One function: its signature, its frame and the choice of code for each instruction.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 
-use kopsc_elf::BranchCounts;
 use kopsc_isa::{
-    BlockId, Cond, FRAME_SIZE, Flow, FuncId, IdVec, Insn, InsnId, Operand, Reg, RegSet, Size, Wide,
-    Width,
+    BlockId, FRAME_SIZE, Flow, FuncId, IdVec, Insn, InsnId, Operand, Reg, Size, Wide, Width,
 };
 use kopsc_lower::copy_loop::{CopyLoop, copy_loops};
-use kopsc_lower::{CopyRun, Frame, LargeBulk, Table, TailCalls, field_formula, replaced};
+use kopsc_lower::{Frame, Table, TailCalls, field_formula, replaced};
 use kopsc_platform::{Arch, Import, MissingField};
-use kopsc_recognizer::EInsn;
 use kopsc_sfi::Confined;
-use kopsc_verifier::{InsnFacts, Memory, Verified};
+use kopsc_verifier::{InsnFacts, Verified};
 
 use super::Uses;
-use super::builder::{Builder, Val, def, int, put};
+use super::builder::{Builder, Val, def, put};
 use super::cuts::{END, Position, cuts};
 use super::pieces::Piece;
 use super::regs::{Kind, Regs};
@@ -25,9 +21,6 @@ use crate::Settings;
 /// A larger function with an open loop stays a call, as its compiler left it. Inlined, a slow path
 /// such as the allocator's takes the registers of the loops around it.
 const MAX_INLINED_POLLER: usize = 32;
-
-/// The most instructions that a path gets a copy of.
-const MAX_UNSHARED: usize = 16;
 
 /// One program, and what it is compiled against.
 #[derive(Clone, Copy)]
@@ -54,8 +47,8 @@ pub(super) struct Function<'a, 'v> {
     /// The 64-bit operations whose upper half nothing reads.
     narrow: HashSet<InsnId>,
     /// By their heads.
-    copy_loops: HashMap<BlockId, CopyLoop>,
-    tables: HashMap<BlockId, Table>,
+    pub copy_loops: HashMap<BlockId, CopyLoop>,
+    pub tables: HashMap<BlockId, Table>,
     /// Set while a piece of it is written.
     pub piece: Option<Piece>,
     /// The offset from `r10` at which `%private` starts.
@@ -111,7 +104,11 @@ impl<'a, 'v> Function<'a, 'v> {
             tables: kopsc_lower::tables(confined, id),
             piece: None,
             private: -(FRAME_SIZE as i32),
-            copy_loops: copy_loops(confined, id),
+            copy_loops: if settings.merges_copies {
+                copy_loops(confined, id)
+            } else {
+                HashMap::new()
+            },
             out: Builder::default(),
             regs: Regs::default(),
             counts: confined.polls.counts(id),
@@ -153,36 +150,6 @@ impl<'a, 'v> Function<'a, 'v> {
         let is_polled = self.confined.polls.back_to(self.first().1).is_some();
         put!(self.out, "br label %{}0", if is_polled { "enter" } else { "b" });
         self.blocks(self.first()..END).map(|()| String::new())
-    }
-
-    /// Writes these instructions. The rest of a block that starts before them has the label `rest`.
-    pub fn blocks(&mut self, Range { start, end }: Range<Position>) -> Result<(), MissingField> {
-        let blocks = &self.program.flow(self.id).blocks;
-        let ids = (start.0.0..blocks.len() as u32).map(BlockId);
-        for id in ids.take_while(|&id| (id, blocks[id].first) < end) {
-            let block = &blocks[id];
-            if (id, block.first) < start {
-                put!(self.out, "rest:");
-            } else {
-                self.ways_into(id);
-                put!(self.out, "b{id}:");
-            }
-            self.instructions(id, &(start..end))?;
-            match ((id, block.last) >= end).then(|| self.exit_to(end)).flatten() {
-                Some(label) => {
-                    self.regs.flush(&mut self.out);
-                    put!(self.out, "br label {label}");
-                }
-                None => self.unshare(id, &(start..end)).map(|last| self.leave(last))?,
-            }
-        }
-        Ok(())
-    }
-
-    fn ways_into(&mut self, id: BlockId) {
-        let first = self.program.flow(self.id).blocks[id].first;
-        self.confined.polls.back_to(first).into_iter().for_each(|poll| self.loop_head(id, poll));
-        self.copy_loops.get(&id).cloned().into_iter().for_each(|copy| self.run_ahead(id, &copy));
     }
 
     /// Starts a definition. Gives the values of its arguments, and the text of its parameters.
@@ -286,128 +253,6 @@ impl<'a, 'v> Function<'a, 'v> {
         self.regs.set(reg, Kind::Int, value);
     }
 
-    /// Writes those of a block that lie in a range.
-    fn instructions(&mut self, id: BlockId, wanted: &Range<Position>) -> Result<(), MissingField> {
-        let (program, guards) = (self.program, self.confined.guards.as_ref());
-        let block = &program.flow(self.id).blocks[id];
-        self.regs.carried = guards.map_or(RegSet::NONE, |guards| guards.carried_into(block.first));
-        let mut at = if wanted.start.0 == id { wanted.start.1 } else { block.first };
-        let end = if wanted.end.0 == id { wanted.end.1 } else { block.last.next() };
-        while at < end && self.facts(at).reached {
-            self.confined.polls.before(at).into_iter().for_each(|poll| self.poll(poll));
-            self.stand_for(at);
-            at = match self.several(id, at..end) {
-                Some(after) => after,
-                None => self.instruction(at).map(|()| at.next())?,
-            };
-        }
-        Ok(())
-    }
-
-    /// Writes one operation for the first few of these instructions, if there is one, and gives the next.
-    fn several(&mut self, block: BlockId, Range { start, end }: Range<InsnId>) -> Option<InsnId> {
-        let (program, polls) = (self.program, &self.confined.polls);
-        let has_no_poll =
-            |end: InsnId| (start.0 + 1..end.0).all(|at| polls.before(InsnId(at)).is_none());
-        let Some(region) = self.confined.region_at(start) else {
-            let run = CopyRun::new(program, self.id, block, start);
-            let run = run.filter(|run| run.end <= end && has_no_poll(run.end))?;
-            self.copy_run(run);
-            return Some(run.end);
-        };
-        has_no_poll(region.end).then_some(())?;
-        match region.einsn {
-            EInsn::Prefetch(prefetch) => {
-                self.prefetch(prefetch.address);
-                return None;
-            }
-            EInsn::Rotate(rotate) => self.rotate(rotate),
-            _ => self.bulk(LargeBulk::new(program, &self.frame, region)?),
-        }
-        Some(region.end)
-    }
-
-    /// The compiler of the bytecode lets paths share their last instructions, and so may part a rotate
-    /// or a sum from its operands. Each path gets them back: this writes the few that follow a block, and
-    /// gives the block whose end is then reached.
-    fn unshare(
-        &mut self,
-        mut id: BlockId,
-        wanted: &Range<Position>,
-    ) -> Result<BlockId, MissingField> {
-        let (program, mut room) = (self.program, MAX_UNSHARED);
-        let blocks = &program.flow(self.id).blocks;
-        let only_next = |id: BlockId| match program.code()[blocks[id].last] {
-            Insn::CallHelper(_) | Insn::CallKernel(_) => None,
-            _ if !program.facts().insns[blocks[id].last].reached => None,
-            _ => blocks[id].taken.xor(blocks[id].next).filter(|&next| next > id),
-        };
-        let is_plain = |at| match program.code()[at] {
-            Insn::Alu { .. }
-            | Insn::Unary { .. }
-            | Insn::Set { .. }
-            | Insn::Jump { .. }
-            | Insn::Filler => true,
-            Insn::Load { .. } => {
-                matches!(program.facts().insns[at].memory.one(), Some(Memory::Frame { .. }))
-            }
-            _ => false,
-        };
-        while let Some(next) = only_next(id).filter(|_| !self.confined.is_gated()) {
-            let (block, size) = (&blocks[next], blocks[next].insns().take(room + 1).count());
-            let is_inside =
-                block.inside == blocks[id].inside && wanted.contains(&(next, block.last));
-            let is_tail = is_inside && only_next(next).is_some();
-            if !(is_tail && size <= room && block.insns().all(is_plain)) {
-                break;
-            }
-            self.instructions(next, wanted)?;
-            (id, room) = (next, room - size);
-        }
-        Ok(id)
-    }
-
-    fn leave(&mut self, id: BlockId) {
-        let block = &self.program.flow(self.id).blocks[id];
-        if let Some(table) = self.tables.remove(&id) {
-            let exit = self.label(id, table.exit);
-            self.look_up(&table, &exit);
-        }
-        let (insn, facts) = (self.program.code()[block.last], self.facts(block.last));
-        let ways = match insn {
-            _ if !facts.reached => [None, None],
-            Insn::Branch { .. } => {
-                [block.taken.filter(|_| facts.jumps), block.next.filter(|_| facts.falls)]
-            }
-            // A call that repeats a callback has done so by now.
-            Insn::CallHelper(_) | Insn::CallKernel(_) => [None, block.next],
-            _ => [block.taken, block.next],
-        };
-        match ways.map(|way| way.map(|to| self.label(id, to))) {
-            [Some(taken), Some(next)] => {
-                let holds = match insn {
-                    Insn::Branch { cond, width, lhs, rhs, .. } => {
-                        self.compare(block.last, cond, width, lhs, rhs)
-                    }
-                    _ => self.may_goto(),
-                };
-                self.regs.flush(&mut self.out);
-                let odds = self.confined.counts(block.last).map(odds).unwrap_or_default();
-                put!(self.out, "br i1 {holds}, label {taken}, label {next}{odds}");
-            }
-            [Some(only), _] | [_, Some(only)] => {
-                self.regs.flush(&mut self.out);
-                put!(self.out, "br label {only}");
-            }
-            // Where nothing can arrive, this returns too: `unreachable` would run off the function.
-            [None, None] => {
-                let value = self.get(Reg::R0, self.signatures[self.id].result);
-                self.regs.forget();
-                self.ret(value);
-            }
-        }
-    }
-
     /// Returns a value of the result's kind. A verdict must not look like the request for a tail call.
     pub fn ret(&mut self, mut value: Val) {
         if self.piece.is_some() {
@@ -420,28 +265,12 @@ impl<'a, 'v> Function<'a, 'v> {
         put!(self.out, "ret {} {value}", self.signatures[self.id].result.ty());
     }
 
-    /// The label that an edge leads to.
-    pub fn label(&mut self, from: BlockId, to: BlockId) -> String {
-        let head = self.program.flow(self.id).blocks[to].first;
-        if let Some(exit) = self.exit_to((to, head)) {
-            return exit;
-        }
-        match self.confined.polls.back_to(head) {
-            Some(_) if to <= from => format!("%back{to}"),
-            Some(_) => format!("%enter{to}"),
-            None if self.copy_loops.get(&to).is_some_and(|it| !it.blocks.contains(&from)) => {
-                format!("%ahead{to}")
-            }
-            None => format!("%b{to}"),
-        }
-    }
-
     /// What is written next is the code of this instruction.
     pub fn stand_for(&mut self, at: InsnId) {
         self.out.source_line = self.confined.origin(at).0 + 1;
     }
 
-    fn instruction(&mut self, at: InsnId) -> Result<(), MissingField> {
+    pub fn instruction(&mut self, at: InsnId) -> Result<(), MissingField> {
         if let Some(formula) = field_formula(self.program, at, self.settings.layouts)? {
             self.field(at, &formula);
             return Ok(());
@@ -488,51 +317,5 @@ impl<'a, 'v> Function<'a, 'v> {
         }
         twin.into_iter().for_each(|(reg, twin)| self.regs.set_twin(reg, twin));
         Ok(())
-    }
-
-    fn compare(&mut self, at: InsnId, cond: Cond, width: Width, lhs: Reg, rhs: Operand) -> Val {
-        let predicate = predicate(cond);
-        if width == Width::W64
-            && cond != Cond::Set
-            && self.kinds(at)[0] == Kind::Ptr
-            && let Some(b) = rhs
-                .reg()
-                .map(|reg| self.get(reg, Kind::Ptr))
-                .or((rhs == Operand::Imm(0)).then_some(Val::Null))
-        {
-            let a = self.get(lhs, Kind::Ptr);
-            return def!(self.out, "icmp {predicate} ptr {a}, {b}");
-        }
-        let ty = int(width.size());
-        let (mut a, mut b) =
-            (self.read(Operand::Reg(lhs), width.size()), self.read(rhs, width.size()));
-        if cond == Cond::Set {
-            (a, b) = (def!(self.out, "and {ty} {a}, {b}"), Val::Int(0));
-        }
-        def!(self.out, "icmp {predicate} {ty} {a}, {b}")
-    }
-}
-
-/// What a branch's instruction ends with. Weights have 32 bits, and a way that was never seen is rare.
-fn odds(counts: BranchCounts) -> String {
-    let scale = counts.runs() / (1 << 24) + 1;
-    let [taken, next] = [counts.taken, counts.not_taken].map(|count| count / scale * 16 + 1);
-    let erratic = if counts.is_erratic() { ", !unpredictable !{}" } else { "" };
-    format!(r#", !prof !{{!"branch_weights", i32 {taken}, i32 {next}}}{erratic}"#)
-}
-
-/// That of [`Cond::Set`] compares the shared bits with 0.
-pub(super) fn predicate(cond: Cond) -> &'static str {
-    match cond {
-        Cond::Eq => "eq",
-        Cond::Ne | Cond::Set => "ne",
-        Cond::Gt => "ugt",
-        Cond::Ge => "uge",
-        Cond::Lt => "ult",
-        Cond::Le => "ule",
-        Cond::SGt => "sgt",
-        Cond::SGe => "sge",
-        Cond::SLt => "slt",
-        Cond::SLe => "sle",
     }
 }

@@ -4,6 +4,7 @@
 //! proven: no `inbounds`, no `nsw`, no `mustprogress`, and no value that may be `undef`.
 
 mod alu;
+mod blocks;
 mod builder;
 mod bulk;
 mod callbacks;

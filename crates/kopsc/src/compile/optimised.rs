@@ -8,6 +8,7 @@ use std::thread;
 
 use kopsc_elf::Native;
 use kopsc_jit_llvm::{Settings, Translated};
+use kopsc_recognizer::{Choice, Idiom};
 use kopsc_sfi::Confined;
 
 use super::{CompileError, Options};
@@ -52,8 +53,9 @@ pub(super) fn translate(
     options: &Options,
     Restraint { small_frames, is_pinned }: Restraint,
 ) -> Result<Translated, kopsc_jit_llvm::Error> {
-    let settings =
-        Settings { cpu: options.cpu, layouts: &options.layouts, small_frames, is_pinned };
+    let merges_copies = options.einsn.choice(Idiom::Bulk) != Choice::Never;
+    let (cpu, layouts) = (options.cpu, &options.layouts);
+    let settings = Settings { cpu, layouts, small_frames, is_pinned, merges_copies };
     kopsc_jit_llvm::translate(programs, only, settings)
 }
 

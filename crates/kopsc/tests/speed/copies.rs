@@ -1,12 +1,12 @@
 //! Copies and fills as loops and as long runs, at every length and distance.
 
 use fastrand::Rng;
-use kopsc::{Arch, Level};
+use kopsc::{Arch, Emit, Level};
 use kopsc_isa::FuncId;
 use kopsc_lower::copy_loop::copy_loops;
 use kopsc_runner::Input;
 
-use crate::{assemble, compare, count, options, packet};
+use crate::{assemble, compare, count, emit, options, packet};
 
 /// `r6` and `r7` are the packet's ends, with at least 400 bytes between. The stack has 256 of them.
 fn prologue() -> String {
@@ -177,5 +177,37 @@ fn a_run_that_overlaps_keeps_its_order() {
             assert!(native.text.len() < 600, "{} bytes of code copy {bytes}", native.text.len());
         }
         compare(&copy_run(true, size, bytes, false, "mov %r0, %r1;"), Arch::X86_64, &inputs);
+    }
+}
+
+#[test]
+fn a_loop_whose_pointer_is_either_operand_still_stores() {
+    let text = "stdw [%r10-120], 0; stdw [%r10-56], 0; mov %r1, %r10; add %r1, -64; mov %r2, 0; call local fill
+        mov %r2, %r10; add %r2, -128; mov %r1, 0; call local fill
+        ldxb %r0, [%r10-120]; ldxb %r1, [%r10-56]; add %r0, %r1; exit
+        fill:; mov %r0, 0; round:; mov %r3, %r1; add %r3, %r2; add %r3, %r0; stb [%r3+0], 7
+        add %r0, 1; jlt %r0, 33, round; exit";
+    compare(text, Arch::X86_64, &[Input::packet(vec![0; 64])]);
+}
+
+#[test]
+fn without_bulk_each_shared_access_keeps_its_size_and_order() {
+    let fill = format!(
+        ".data globals {}; mov %r0, 0; round:; lddw %r1, value globals+0; add %r1, %r0
+         stb [%r1+0], 7; add %r0, 1; jlt %r0, 100, round; exit",
+        "00".repeat(100)
+    );
+    for (text, accesses) in [(fill, 1), (copy_run(true, ("dw", 8), 320, true, ""), 80)] {
+        let [merged, kept] = ["auto", "-wide,-bulk"].map(|policy| {
+            let mut options = options(Arch::X86_64, Level::Optimised);
+            options.einsn = policy.parse().unwrap();
+            String::from_utf8(emit(&assemble(&text), &options, Emit::LlvmIr)).unwrap()
+        });
+        assert_ne!(merged, kept);
+        assert!(kept.matches("volatile").count() >= accesses, "{kept}");
+        assert!(
+            !kept.contains("rep ") && (accesses > 1 || !kept.contains("volatile i64")),
+            "{kept}"
+        );
     }
 }

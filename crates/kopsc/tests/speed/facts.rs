@@ -1,6 +1,7 @@
 //! What `-O2` makes of the verifier's facts.
 
 use kopsc::{Arch, Emit, Level};
+use kopsc_platform::{Import, Profile};
 use kopsc_runner::Input;
 
 use crate::{assemble, compare, emit, options};
@@ -51,4 +52,19 @@ fn a_division_is_as_narrow_and_as_bare_as_its_operands_allow() {
 fn a_rotate_stays_one_where_a_half_could_be_simplified() {
     let body = "mov %r0, %r2; rsh %r0, 5; xor %r0, %r2; mov %r2, %r0; rsh %r2, 60; lsh %r0, 4; or %r0, %r2";
     assert!(ir(body).contains("@llvm.fshl.i64"));
+}
+
+#[test]
+fn the_task_is_read_in_line_only_where_that_is_sure_to_find_it() {
+    let is_inlined = |section: &str, layouts: &str| {
+        let mut options = options(Arch::X86_64, Level::Optimised);
+        options.layouts = serde_json::from_str(layouts).unwrap();
+        let object = assemble(&format!(".section {section}; call 35; mov %r0, 0; exit"));
+        let native = kopsc::codegen(&kopsc::verify(&object).unwrap(), &options).unwrap().native;
+        native.imports().contains(&Import::Hot)
+    };
+    let layouts = serde_json::to_string(&Profile::built_in(Arch::X86_64).layouts).unwrap();
+    assert!(is_inlined("xdp", &layouts));
+    assert!(!is_inlined("netfilter", &layouts));
+    assert!(!is_inlined("xdp", &layouts.replace("klp)\":1", "klp)\":0")));
 }

@@ -108,7 +108,12 @@ impl Round {
             }
             _ => return Value::Unknown,
         };
-        let base = if facts.pointers.one() == Some([false, true]) { other_base } else { base };
+        // An address that started from a number would belong to no memory.
+        let base = match facts.pointers.one() {
+            Some([true, false]) => base,
+            Some([false, true]) => other_base,
+            _ => None,
+        };
         match (op, constant) {
             (AluOp::Add, _) => Value::Sum(first.plus(1, second), base),
             (AluOp::Sub, _) => Value::Sum(first.plus(-1, second), base),

@@ -2,9 +2,9 @@
 
 use kopsc_isa::Size::{B4, B8};
 use kopsc_isa::{AluOp, Cond, UnaryOp, Width};
-use kopsc_platform::members::{HOT_CPU, HOT_TASK, TASK_PID, TASK_TGID};
+use kopsc_platform::members::{CONFIG_LIVEPATCH, HOT_CPU, HOT_TASK, TASK_PID, TASK_TGID};
 use kopsc_platform::rewrite::{Hot, Inline};
-use kopsc_platform::{Formula, Import, KernelField, Layouts, MissingField};
+use kopsc_platform::{Formula, Hook, Import, KernelField, Layouts, ProgramType};
 
 use crate::MAX_LOOPS;
 
@@ -48,21 +48,25 @@ pub(super) fn formula(inline: Inline) -> Formula {
     }
 }
 
-/// It fails for a kernel that has no such variable.
-pub(super) fn hot(wanted: Hot, layouts: &Layouts) -> Result<Formula, MissingField> {
+/// `None` where the call must stay.
+pub(super) fn hot(wanted: Hot, hook: Hook, layouts: &Layouts) -> Option<Formula> {
+    // Early releases of 6.12 let a netfilter program move to another CPU between the two loads.
+    let may_move = hook.program_type == ProgramType::Netfilter && wanted != Hot::Cpu;
+    (layouts.get(CONFIG_LIVEPATCH) == Ok(1) && !may_move).then_some(())?;
     let load = |base: Formula, field: KernelField| {
-        Ok(base.load(field.size, layouts.offset(field)? as i32))
+        Some(base.load(field.size, layouts.offset(field).ok()? as i32))
     };
     let own = |field| load(Formula::ThisCpu(Formula::Cell(Import::Hot).into()), field);
     match wanted {
         Hot::Cpu => own(HOT_CPU),
         Hot::Task => own(HOT_TASK),
         Hot::TaskIds => {
-            let (tgid, pid) = (layouts.offset(TASK_TGID)? as i32, layouts.offset(TASK_PID)? as i32);
+            let (tgid, pid) = (layouts.offset(TASK_TGID).ok()?, layouts.offset(TASK_PID).ok()?);
             let ids = |task: Formula| {
-                task.clone().load(B4, tgid).alu(AluOp::Lsh, 32).alu(AluOp::Or, task.load(B4, pid))
+                let high = task.clone().load(B4, tgid as i32).alu(AluOp::Lsh, 32);
+                high.alu(AluOp::Or, task.load(B4, pid as i32))
             };
-            Ok(own(HOT_TASK)?.bind(ids))
+            Some(own(HOT_TASK)?.bind(ids))
         }
     }
 }

@@ -47,6 +47,8 @@ pub const SK_PROTOCOL: KernelField = member("sock", "sk_protocol", B2);
 /// `CONFIG_NR_CPUS`, which no other type shows exactly.
 pub const NR_CPUS: Quantity = Quantity::Value { of: "wq_misc_consts", name: "WORK_CPU_UNBOUND" };
 pub const CONFIG_IPV6: Quantity = has("sock_common", "skc_v6_daddr");
+/// It depends on `CONFIG_KALLSYMS_ALL`, which no type shows, and without which no variable can be found.
+pub const CONFIG_LIVEPATCH: Quantity = has("module", "klp");
 pub const CONFIG_NET_RX_BUSY_POLL: Quantity = has("sock", "sk_napi_id");
 pub const CONFIG_NET_SCHED: Quantity = has("net_device", "qdisc_hash");
 pub const CONFIG_NET_XGRESS: Quantity = has("sk_buff", "tc_at_ingress");

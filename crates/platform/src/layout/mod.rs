@@ -26,7 +26,8 @@ impl Layouts {
     pub fn quantities() -> BTreeSet<Quantity> {
         let fields = Record::all().flat_map(|record| record.fields);
         let of_calls = members::FOR_CALLS.iter().map(|&member| member.into());
-        fields.flat_map(|field| field.quantities()).chain(of_calls).collect()
+        let of_fields = fields.flat_map(|field| field.quantities());
+        of_fields.chain(of_calls).chain([members::CONFIG_LIVEPATCH]).collect()
     }
 
     /// Reads a kernel's BTF. What that lacks fails only the programs that need it, unless it lacks

@@ -78,7 +78,7 @@ impl Flow {
         let options: &[u8] = if self.has_options { &[1, 1, 1, 0] } else { &[] };
         let size = 20 + options.len();
         let [high, low] = ((size + transport.len()) as u16).to_be_bytes();
-        let start = [0x40 | size as u8 / 4, 0, high, low, 0, 0, 0x40, 0, 64, self.protocol, 0, 0];
+        let start = [0x40 | (size as u8 / 4), 0, high, low, 0, 0, 0x40, 0, 64, self.protocol, 0, 0];
         let mut header = [&start[..], &from, &to, options].concat();
         let sum = checksum(&header);
         header[10..12].copy_from_slice(&sum);
