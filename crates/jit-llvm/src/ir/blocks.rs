@@ -17,6 +17,9 @@ use super::regs::Kind;
 /// The most instructions that a path gets a copy of.
 const MAX_UNSHARED: usize = 16;
 
+/// Odds beyond 4 to 1 make LLVM move the rarer way out of line.
+const SELDOM: u64 = 7;
+
 impl Function<'_, '_> {
     /// Writes these instructions. The rest of a block that starts before them has the label `rest`.
     pub fn blocks(&mut self, Range { start, end }: Range<Position>) -> Result<(), MissingField> {
@@ -155,7 +158,8 @@ impl Function<'_, '_> {
                     _ => self.may_goto(),
                 };
                 self.regs.flush(&mut self.out);
-                let odds = self.confined.counts(block.last).map(odds).unwrap_or_default();
+                let odds = self.confined.counts(block.last).map(odds).or_else(|| self.guess(id));
+                let odds = odds.unwrap_or_default();
                 put!(self.out, "br i1 {holds}, label {taken}, label {next}{odds}");
             }
             [Some(only), _] | [_, Some(only)] => {
@@ -169,6 +173,26 @@ impl Function<'_, '_> {
                 self.ret(value);
             }
         }
+    }
+
+    /// The odds of a branch that no profile has seen. A loop that skips each round which lacks one
+    /// value seldom meets that value, which LLVM assumes only of 0.
+    fn guess(&self, id: BlockId) -> Option<String> {
+        let flow = self.program.flow(self.id);
+        let (block, head) = (&flow.blocks[id], flow.loops[flow.blocks[id].inside?].blocks.start);
+        let (differs, odds) = match self.program.code()[block.last] {
+            Insn::Branch { cond: Cond::Eq, rhs: Operand::Imm(2..), .. } => {
+                (block.next?, [1, SELDOM])
+            }
+            Insn::Branch { cond: Cond::Ne, rhs: Operand::Imm(2..), .. } => {
+                (block.taken?, [SELDOM, 1])
+            }
+            _ => return None,
+        };
+        let is_in_chain = block.first == block.last;
+        let skips = flow.blocks[differs].successors().any(|to| to == head);
+        let stays = block.successors().all(|to| flow.blocks[to].inside == block.inside);
+        (skips && stays && !is_in_chain).then(|| weights(odds[0], odds[1]))
     }
 
     /// The label that an edge leads to.
@@ -215,7 +239,11 @@ fn odds(counts: BranchCounts) -> String {
     let scale = counts.runs() / (1 << 24) + 1;
     let [taken, next] = [counts.taken, counts.not_taken].map(|count| count / scale * 16 + 1);
     let erratic = if counts.is_erratic() { ", !unpredictable !{}" } else { "" };
-    format!(r#", !prof !{{!"branch_weights", i32 {taken}, i32 {next}}}{erratic}"#)
+    weights(taken, next) + erratic
+}
+
+fn weights(taken: u64, next: u64) -> String {
+    format!(r#", !prof !{{!"branch_weights", i32 {taken}, i32 {next}}}"#)
 }
 
 /// That of [`Cond::Set`] compares the shared bits with 0.

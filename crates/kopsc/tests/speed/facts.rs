@@ -68,3 +68,16 @@ fn the_task_is_read_in_line_only_where_that_is_sure_to_find_it() {
     assert!(!is_inlined("netfilter", &layouts));
     assert!(!is_inlined("xdp", &layouts.replace("klp)\":1", "klp)\":0")));
 }
+
+#[test]
+fn a_value_that_a_loop_looks_for_is_rare_and_its_end_is_no_such_value() {
+    let has_odds = |skip: &str| {
+        let body = format!(
+            "mov %r4, 0; round:; mov %r5, %r2; rsh %r5, %r4; and %r5, 15; {skip}; mul %r0, %r3; xor %r0, %r4
+             mul %r0, %r0; stxb [%r6+0], %r0; next:; add %r4, 1; jne %r4, 60, round"
+        );
+        ir(&body).contains("branch_weights")
+    };
+    assert!(has_odds("jne %r5, 10, next"));
+    assert!(!has_odds("jgt %r5, 10, next"));
+}
