@@ -49,6 +49,8 @@ pub struct Sandbox {
 pub struct Confined<'a> {
     recognized: Recognized<'a>,
     calls: Calls,
+    /// Whether an exception may leave a function other than the entry.
+    unwinds: bool,
     /// The guards, if its object has a heap.
     pub guards: Option<Guards>,
     /// The polls.
@@ -68,7 +70,8 @@ pub fn confine(recognized: Recognized<'_>, sandbox: Sandbox, is_optimising: bool
     let polls =
         if has_polls { Polls::new(&recognized, &calls, is_optimising) } else { Polls::default() };
     let slots = Slots::new(program, &calls, &polls);
-    Confined { recognized, calls, guards, polls, slots }
+    let unwinds = calls.throws.iter().any(|(id, &throws)| throws && id != FuncId::ENTRY);
+    Confined { recognized, calls, unwinds, guards, polls, slots }
 }
 
 impl<'a> Deref for Confined<'a> {
@@ -82,8 +85,10 @@ impl<'a> Deref for Confined<'a> {
 impl Confined<'_> {
     /// Whether it is entered through a gate, and so has a run's record.
     pub fn is_gated(&self) -> bool {
-        let unwinds = self.calls.throws.iter().any(|(id, &throws)| throws && id != FuncId::ENTRY);
-        self.guards.is_some() || !self.polls.is_empty() || !self.calls.lent.is_empty() || unwinds
+        self.guards.is_some()
+            || !self.polls.is_empty()
+            || !self.calls.lent.is_empty()
+            || self.unwinds
     }
 
     /// Its entries. Each gets its own copy of its functions, since pads serve one gate.

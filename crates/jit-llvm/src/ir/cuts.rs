@@ -19,8 +19,9 @@ pub(super) type Position = (BlockId, InsnId);
 pub(super) const END: Position = (BlockId(i32::MAX as u32), InsnId(0));
 
 /// Where each piece but the first starts. There are none if the function keeps state beyond its
-/// registers and its frame, as for a gate or for `may_goto`.
-pub(super) fn cuts(confined: &Confined, function: FuncId) -> Vec<Position> {
+/// registers and its frame, as for a gate or for `may_goto`. Each branch may have to merge the `words` of the frame
+/// that become values.
+pub(super) fn cuts(confined: &Confined, function: FuncId, words: usize) -> Vec<Position> {
     let (program, flow) = (confined.lowered(), confined.lowered().flow(function));
     let code = program.code();
     let positions =
@@ -29,7 +30,7 @@ pub(super) fn cuts(confined: &Confined, function: FuncId) -> Vec<Position> {
     let is_head = |(id, at): Position| flow.loop_at(id).filter(|_| at == flow.blocks[id].first);
     let weight = |position: Position| {
         let own = match code[position.1] {
-            Insn::Branch { .. } => BRANCH,
+            Insn::Branch { .. } => BRANCH.max(words / 2),
             Insn::CallLocal(callee) => code.functions()[callee].insns().take(MAX_CALLEE).count(),
             _ => 1,
         };

@@ -128,9 +128,10 @@ impl<'a, 'v> Function<'a, 'v> {
             self.regs.set(reg, kind, value);
         }
         let may_cut = self.tails.sites.is_empty() && !self.settings.small_frames;
-        let cuts = if may_cut { cuts(self.confined, self.id) } else { Vec::new() };
+        let [words, _] = self.private_words(self.first(), END);
+        let cuts = if may_cut { cuts(self.confined, self.id, words.len()) } else { Vec::new() };
         if !cuts.is_empty() {
-            self.private = self.private_words(self.first(), END)[0].first().map_or(0, |&word| word);
+            self.private = words.first().map_or(0, |&word| word);
         }
         self.prologue(&arguments[signature.arguments.len()..]);
         let pieces = if cuts.is_empty() { self.in_one()? } else { self.in_pieces(&cuts)? };
