@@ -42,16 +42,10 @@ impl<'a> Function<'a, '_> {
                 let twin = twin.expect("a function that carries guards has twins");
                 return self.out.offset(twin, Val::Int(offset));
             }
-            // LLVM may make a wide mask a `bzhi`, whose count is a byte of an unknown register.
-            Guard::Masked if mask > u32::MAX.into() => {
-                let mask = self.pin(Kind::Int, Val::Int(mask as i64));
-                (heap, def!(self.out, "and i64 {value}, {mask}"), offset)
-            }
-            Guard::Masked => (heap, def!(self.out, "and i64 {value}, {mask}"), offset),
+            Guard::Masked => (heap, self.masked(value, mask), offset),
             Guard::Whole(size) => {
                 let sum = def!(self.out, "add i64 {value}, {offset}");
-                let mask = mask & !u64::from(size.bytes() - 1);
-                (heap, def!(self.out, "and i64 {sum}, {mask}"), 0)
+                (heap, self.masked(sum, mask & !u64::from(size.bytes() - 1)), 0)
             }
             Guard::Unguarded => {
                 let is_wild = def!(self.out, "icmp ugt i64 {value}, {}", base + mask);
@@ -72,6 +66,13 @@ impl<'a> Function<'a, '_> {
         }
         let pointer = self.out.offset(origin, start);
         self.out.offset(pointer, Val::Int(offset))
+    }
+
+    /// LLVM may make a wide mask a `bzhi`, whose count is a byte of an unknown register.
+    fn masked(&mut self, value: Val, mask: u64) -> Val {
+        let plain = Val::Int(mask as i64);
+        let mask = if mask > u32::MAX.into() { self.pin(Kind::Int, plain) } else { plain };
+        def!(self.out, "and i64 {value}, {mask}")
     }
 
     /// The register that a sum is about to write and its new twin, if that follows the sum.
