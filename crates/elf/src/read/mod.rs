@@ -5,6 +5,7 @@ mod core;
 mod externs;
 mod fields;
 mod file;
+mod file_names;
 mod functions;
 mod gas;
 mod globals;
@@ -96,7 +97,8 @@ impl Object {
     }
 
     /// As those two, but without a copy of the file, which an object keeps for its DWARF.
-    pub fn read_owned(bytes: Vec<u8>, kernel: Option<Arc<dyn Kernel>>) -> Result<Self> {
+    pub fn read_owned(mut bytes: Vec<u8>, kernel: Option<Arc<dyn Kernel>>) -> Result<Self> {
+        file_names::blank_file_names(&mut bytes);
         let dwarf = Arc::new(Dwarf::new(bytes));
         let mut object = read(&dwarf.file, kernel.map(KernelLink::new).unwrap_or_default())?;
         object.programs.iter_mut().for_each(|program| program.sources.dwarf = dwarf.clone());
