@@ -37,11 +37,19 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
+/// Cargo, in the workspace.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(workspace());
+    cargo
+}
+
 /// Builds the `kopsc` command in the profile of this program, and returns its path.
 pub fn build_kopsc() -> Result<PathBuf> {
-    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(workspace()).args(["build", "--package=kopsc", "--profile", profile]);
+    // Asking for a test gives each crate the features that `make test` does, so that none is built twice.
+    let for_tests = ["test", "--no-run", "--workspace", "--test=cli"];
+    let mut cargo = cargo();
+    cargo.args(if cfg!(debug_assertions) { &for_tests[..] } else { &["build", "--release"] });
     let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;
     let messages = messages.lines().filter_map(|line| line.parse::<serde_json::Value>().ok());
     let mut built = messages.filter(|message| message["target"]["name"] == "kopsc");

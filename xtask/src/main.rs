@@ -16,6 +16,7 @@ mod kernel;
 mod libbpf;
 mod profile;
 mod scale;
+mod soak;
 mod userland;
 mod vm;
 
@@ -56,6 +57,8 @@ enum Task {
     Agreement(corpus::agreement::Args),
     /// Measure how the cost of `kopsc check` grows with a program's size
     Scale(scale::Args),
+    /// Run the tests in guests that take too long for `make test`
+    Soak,
 }
 
 fn main() -> ExitCode {
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Task::VerdictsInGuest => corpus::record::run_in_guest(),
         Task::Agreement(args) => corpus::agreement::run(&args),
         Task::Scale(args) => scale::run(&args),
+        Task::Soak => soak::run(),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

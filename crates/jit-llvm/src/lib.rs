@@ -19,7 +19,9 @@ use crate::target::Target;
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
-    #[error("-O2 needs LLVM 19 or later, and none was found; on Debian, install `libllvm19` ({0})")]
+    #[error(
+        "-O2 needs LLVM 19 to 22, and none was found ({0}); give -O1, or install one, as `libllvm19` on Debian"
+    )]
     NoLlvm(String),
     #[error("the installed LLVM was built without {0}; use -O1, or another LLVM")]
     NoTarget(Arch),
@@ -29,6 +31,11 @@ pub enum Error {
     Llvm(String),
     #[error("internal error: {0}")]
     Native(NativeError),
+}
+
+/// That of the LLVM in use, such as `19.1.7`.
+pub fn version() -> Result<String, Error> {
+    llvm::version().map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"))
 }
 
 /// What to compile for.

@@ -1,7 +1,7 @@
 //! The few functions of LLVM's C interface that turn IR text into an object.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
@@ -18,6 +18,8 @@ type Message = *mut c_char;
 
 /// The oldest first, so that installing another LLVM does not change the output.
 const VERSIONS: [u32; 4] = [19, 20, 21, 22];
+/// Names the one version, or the file, to open.
+const OVERRIDE: &str = "KOPSC_LLVM";
 
 macro_rules! api {
     ($($name:ident($($arg:ty),*) $(-> $ret:ty)?;)*) => {
@@ -30,7 +32,7 @@ macro_rules! api {
         }
 
         impl Api {
-            fn open(file: &str) -> Result<Self, libloading::Error> {
+            fn open(file: &OsStr) -> Result<Self, libloading::Error> {
                 // SAFETY: the file is LLVM, whose initialisers are harmless. Each type is that of
                 // the declaration in `llvm-c`, and `library` keeps the functions loaded.
                 unsafe {
@@ -44,6 +46,7 @@ macro_rules! api {
 
 api! {
     LLVMParseCommandLineOptions(c_int, *const Text, Text);
+    LLVMGetVersion(*mut c_uint, *mut c_uint, *mut c_uint);
     LLVMGetHostCPUName() -> Message;
     LLVMDisposeMessage(Message);
     LLVMContextCreate() -> Ref;
@@ -73,11 +76,33 @@ fn api() -> Result<&'static Api, Error> {
     API.get_or_init(load).as_ref().map_err(|tried| Error::NoLlvm(tried.clone()))
 }
 
+/// Where the dynamic linker looks, and then where Debian, Fedora and Gentoo keep each version apart.
+fn files(version: u32) -> impl Iterator<Item = OsString> {
+    let name = format!("libLLVM.so.{version}.1");
+    let folders = [
+        format!("/usr/lib/llvm-{version}/lib"),
+        format!("/usr/lib64/llvm{version}/lib64"),
+        format!("/usr/lib/llvm/{version}/lib64"),
+    ];
+    let apart = folders.map(|folder| format!("{folder}/{name}"));
+    [name, format!("libLLVM-{version}.so")].into_iter().chain(apart).map(OsString::from)
+}
+
 fn load() -> Result<Api, String> {
-    let files = VERSIONS
-        .map(|version| [format!("libLLVM.so.{version}.1"), format!("libLLVM-{version}.so")]);
-    let api = files.as_flattened().iter().find_map(|file| Api::open(file).ok());
-    let mut api = api.ok_or_else(|| format!("tried {} and later", files[0].join(", ")))?;
+    let named = std::env::var_os(OVERRIDE).filter(|value| !value.is_empty());
+    let candidates: Vec<_> = match &named {
+        None => VERSIONS.into_iter().flat_map(files).collect(),
+        Some(value) => match value.to_str().and_then(|text| text.parse().ok()) {
+            Some(version) => files(version).collect(),
+            None => vec![value.clone()],
+        },
+    };
+    let is_known = |api: &Api| VERSIONS.contains(&api.version()[0]);
+    let api = candidates.iter().find_map(|file| Api::open(file).ok().filter(is_known));
+    let mut api = api.ok_or_else(|| match named {
+        Some(value) => format!("{OVERRIDE} names `{}`", value.display()),
+        None => format!("tried {} and its like", candidates[0].display()),
+    })?;
     // SAFETY: this runs once, before any other call.
     unsafe { set_option(&api, target::COMMON_OPTION) };
     // SAFETY: likewise.
@@ -132,7 +157,18 @@ unsafe fn take(message: Message, dispose: unsafe extern "C" fn(Message)) -> Stri
     }
 }
 
+pub(crate) fn version() -> Result<[u32; 3], Error> {
+    api().map(Api::version)
+}
+
 impl Api {
+    fn version(&self) -> [u32; 3] {
+        let [mut major, mut minor, mut patch] = [0; 3];
+        // SAFETY: it writes three numbers.
+        unsafe { (self.LLVMGetVersion)(&raw mut major, &raw mut minor, &raw mut patch) };
+        [major, minor, patch]
+    }
+
     /// Makes a call that returns true on failure and may leave a message.
     fn check(&self, call: impl FnOnce(*mut Message) -> c_int) -> Result<(), Error> {
         let mut message = null_mut();

@@ -1,6 +1,8 @@
 //! From a verified object to machine code, and to the files that hold it.
 
+#[cfg_attr(not(feature = "llvm"), path = "compile/without_llvm.rs")]
 mod optimised;
+mod progress;
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +16,8 @@ use kopsc_platform::{Arch, Cpu, Import, Layouts, Profile};
 use kopsc_recognizer::Policy;
 use kopsc_sfi::{Confined, GuardCounts, Sandbox};
 
-pub use self::optimised::Progress;
-use self::optimised::{Restraint, emit_optimised, translate};
+pub use self::optimised::llvm_version;
+pub use self::progress::Progress;
 use crate::vouch::{self, Making};
 use crate::{Verified, inspect};
 
@@ -41,7 +43,7 @@ pub struct Options {
     pub progress: Progress,
 }
 
-/// Any x86-64 CPU, `-O2`, and the built-in kernel profile.
+/// Any x86-64 CPU, the default [`Level`], and the built-in kernel profile.
 impl Default for Options {
     fn default() -> Self {
         Self::new(Cpu::default(), Level::default())
@@ -74,10 +76,11 @@ impl Options {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Level {
-    /// `-O1`: the direct emitters.
+    /// `-O1`: the direct emitters. It is the default of a build without the `llvm` feature.
+    #[cfg_attr(not(feature = "llvm"), default)]
     Direct,
     /// `-O2`: LLVM.
-    #[default]
+    #[cfg_attr(feature = "llvm", default)]
     Optimised,
 }
 
@@ -132,6 +135,9 @@ pub enum CompileError {
     #[error(transparent)]
     TooLarge(#[from] kopsc_jit_arm64::TooLarge),
     #[error(transparent)]
+    Feature(#[from] crate::MissingFeature),
+    #[cfg(feature = "llvm")]
+    #[error(transparent)]
     Llvm(#[from] kopsc_jit_llvm::Error),
     #[error("internal error: the machine code failed its audit: {0}")]
     Audit(kopsc_audit::Violation),
@@ -141,6 +147,13 @@ pub enum CompileError {
     Seal(String),
     #[error(transparent)]
     Module(#[from] kopsc_elf::ModuleError),
+}
+
+/// What LLVM is kept from, once code that it made freely has been refused.
+#[derive(Clone, Copy, Debug, Default)]
+struct Restraint {
+    small_frames: bool,
+    is_pinned: bool,
 }
 
 /// Audited machine code.
@@ -208,7 +221,7 @@ pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compi
         return finish(programs, emit_directly(programs, options)?, options, restraint);
     }
     loop {
-        match finish(programs, emit_optimised(programs, options, restraint)?, options, restraint) {
+        match finish(programs, optimised::emit(programs, options, restraint)?, options, restraint) {
             // Inlining can put frames side by side that calls would have laid over each other.
             Err(CompileError::Stack { .. }) if !restraint.small_frames => {
                 restraint.small_frames = true
@@ -311,6 +324,8 @@ pub fn compile(
     emit: Emit,
 ) -> Result<Vec<u8>, CompileError> {
     if (emit, options.level) == (Emit::LlvmIr, Level::Direct) {
+        #[cfg(not(feature = "llvm"))]
+        llvm_version()?;
         return Err(CompileError::NoLlvmIr);
     }
     if options.sandbox.omit_polls {
@@ -336,7 +351,7 @@ fn write(
     // LLVM's own text would lack the gates.
     let is_llvms = options.level == Level::Optimised
         && !programs.iter().any(|it| it.is_gated() || it.runs().len() > 1);
-    let whole = || translate(&programs, None, options, restraint)?.optimise();
+    let of_llvm = || optimised::text(&programs, options, restraint, emit).map(String::into_bytes);
     Ok(match emit {
         Emit::Ko => {
             let object = verified.object;
@@ -347,9 +362,9 @@ fn write(
             module
         }
         Emit::Obj => kopsc_elf::write_object(&native),
-        Emit::Asm if is_llvms => whole()?.assembly()?.into_bytes(),
+        Emit::Asm if is_llvms => of_llvm()?,
         Emit::Asm => inspect::assembly(&native).into(),
         Emit::Tables => inspect::tables(&programs).into(),
-        Emit::LlvmIr => whole()?.llvm_ir().into_bytes(),
+        Emit::LlvmIr => of_llvm()?,
     })
 }

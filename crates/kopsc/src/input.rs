@@ -1,19 +1,18 @@
 //! From a path to the programs that the user asked for.
 
-use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 
 use kopsc_elf::{GlobalError, HeapError, Kernel, MAX_FILE_BYTES, Object, ReadError};
 use kopsc_platform::MapType;
 
-use crate::header;
+use crate::Clang;
 
 /// An input that cannot be used. The message does not name the file.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum InputError {
     #[error("this is a folder, not a file")]
@@ -26,7 +25,7 @@ pub enum InputError {
     Global(#[from] GlobalError),
     #[error(transparent)]
     Heap(#[from] HeapError),
-    #[error("C input needs clang, and none of {} is on the PATH", CLANGS.join(", "))]
+    #[error("C input needs clang, and none of {} is on the PATH", Clang::NAMES.join(", "))]
     NoClang,
     #[error("clang could not compile it")]
     Clang,
@@ -68,58 +67,22 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, InputError> {
 /// Reads an eBPF object, with no kernel at hand. A file whose name ends in `.c` goes through clang
 /// first.
 pub fn read_object(path: &Path) -> Result<Object, InputError> {
-    Ok(Object::read_owned(object_bytes(path)?, None)?)
+    read_object_with(path, None, &Clang::default())
 }
 
 /// As [`read_object`], for a kernel such as a [`LazyKernel`](crate::kernel::LazyKernel).
 pub fn read_object_for(path: &Path, kernel: Arc<dyn Kernel>) -> Result<Object, InputError> {
-    Ok(Object::read_owned(object_bytes(path)?, Some(kernel))?)
+    read_object_with(path, Some(kernel), &Clang::default())
 }
 
-fn object_bytes(path: &Path) -> Result<Vec<u8>, InputError> {
-    let is_c = path.extension().is_some_and(|extension| extension == "c") && path.is_file();
-    if is_c { compile_c(path) } else { read_file(path) }
-}
-
-const CLANGS: [&str; 5] = ["clang", "clang-19", "clang-20", "clang-21", "clang-22"];
-
-/// clang's own messages go to standard error.
-fn compile_c(path: &Path) -> Result<Vec<u8>, InputError> {
-    // Debian keeps <asm/types.h> where clang looks only when it compiles for the host.
-    let host_headers = format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH);
-    // clang reads a leading '-' as an option and a leading '@' as a file of options.
-    let is_plain = !path.as_os_str().as_encoded_bytes().first().is_some_and(|c| b"-@".contains(c));
-    let path = if is_plain { path.to_owned() } else { Path::new(".").join(path) };
-    let headers = header::write_out();
-    let folder = headers.as_ref().ok().map(|folder| folder.path());
-    for clang in CLANGS {
-        let mut command = Command::new(clang);
-        command.args(["-O2", "-g", "-target", "bpf", "-mcpu=v3", "-fdebug-compilation-dir=."]);
-        if let Some(folder) = folder {
-            // The object must not depend on the folder's random name.
-            let renaming = ["-fdebug-prefix-map=".as_ref(), folder.as_os_str(), "=".as_ref()];
-            let renaming =
-                OsString::from_iter(renaming.into_iter().chain([header::FOLDER.as_ref()]));
-            command.arg("-isystem").arg(folder).arg(renaming);
-        }
-        command.args(["-idirafter", &host_headers, "-c", "-o", "-"]).arg(&path);
-        match command.output().inspect(|output| pass_on(&output.stderr, folder)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error.into()),
-            Ok(output) if output.status.success() => return Ok(output.stdout),
-            Ok(_) => return Err(headers.map_or_else(InputError::NoHeaders, |_| InputError::Clang)),
-        }
-    }
-    Err(InputError::NoClang)
-}
-
-/// The messages quote the source, and those of several files must not mix.
-fn pass_on(messages: &[u8], headers: Option<&Path>) {
-    let headers = headers.and_then(Path::to_str).unwrap_or(header::FOLDER);
-    let mut out = io::stderr().lock();
-    for line in String::from_utf8_lossy(messages).replace(headers, header::FOLDER).lines() {
-        let _ = writeln!(out, "{}", crate::printable(line));
-    }
+/// As [`read_object_for`], with flags for C input.
+pub fn read_object_with(
+    path: &Path,
+    kernel: Option<Arc<dyn Kernel>>,
+    clang: &Clang,
+) -> Result<Object, InputError> {
+    let bytes = if Clang::takes(path) { clang.compile(path) } else { read_file(path) };
+    Ok(Object::read_owned(bytes?, kernel)?)
 }
 
 /// Which programs of an object to take, and what to tell kopsc about them.

@@ -1,11 +1,13 @@
 //! The command line.
 
+// These macros panic on a closed pipe.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod cli;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cli::common::Outcome;
 
@@ -43,40 +45,54 @@ enum Command {
     Audit(cli::audit::Args),
     /// Prove with Z3 the code of each EInsn operation, or the verifier's arithmetic
     Prove(cli::prove::Args),
-    /// Print kflex.h, the C header for heaps, complete in one file
-    Header(cli::header::Args),
     /// Insert a module, and pin its programs and maps
     Load(cli::load::Args),
     /// Remove a module and its pins
     Unload(cli::unload::Args),
     /// List the modules that are loaded
     Status(cli::status::Args),
+    /// Say what this machine can do, and what to install for the rest
+    Doctor(cli::doctor::Args),
+    /// Print kflex.h, the C header for heaps, complete in one file
+    Header(cli::files::HeaderArgs),
+    /// Write the source of the loader, kops.ko, for DKMS or Kbuild
+    Loader(cli::files::FolderArgs),
+    /// Print a script of completions for a shell
+    Completions(cli::files::CompletionsArgs),
+    /// Write the man pages
+    Man(cli::files::FolderArgs),
+}
+
+impl Cli {
+    fn run(&self) -> anyhow::Result<Outcome> {
+        let Some(command) = &self.command else { return cli::compile::run(&self.compile) };
+        match command {
+            Command::Check(args) => cli::check::run(args),
+            Command::Explain(args) => cli::explain::run(args),
+            Command::Stat(args) => cli::stat::run(args),
+            Command::Run(args) => cli::run::run(args),
+            Command::Dump(args) => cli::dump::run(args),
+            Command::Diff(args) => cli::diff::run(args),
+            Command::Audit(args) => cli::audit::run(args),
+            Command::Prove(args) => cli::prove::run(args),
+            Command::Load(args) => cli::load::run(args),
+            Command::Unload(args) => cli::unload::run(args),
+            Command::Status(args) => cli::status::run(args),
+            Command::Doctor(args) => cli::doctor::run(args),
+            Command::Header(args) => cli::files::header(args),
+            Command::Loader(args) => cli::files::loader(args),
+            Command::Completions(args) => cli::files::completions(args, Self::command()),
+            Command::Man(args) => cli::files::man(args, Self::command()),
+        }
+    }
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = match &cli.command {
-        None => cli::compile::run(&cli.compile),
-        Some(Command::Check(args)) => cli::check::run(args),
-        Some(Command::Explain(args)) => cli::explain::run(args),
-        Some(Command::Stat(args)) => cli::stat::run(args),
-        Some(Command::Run(args)) => cli::run::run(args),
-        Some(Command::Dump(args)) => cli::dump::run(args),
-        Some(Command::Diff(args)) => cli::diff::run(args),
-        Some(Command::Audit(args)) => cli::audit::run(args),
-        Some(Command::Prove(args)) => cli::prove::run(args),
-        Some(Command::Header(args)) => cli::header::run(args),
-        Some(Command::Load(args)) => cli::load::run(args),
-        Some(Command::Unload(args)) => cli::unload::run(args),
-        Some(Command::Status(args)) => cli::status::run(args),
+    cli::failure::describe_panics();
+    cli::interrupt::install();
+    let outcome = match std::panic::catch_unwind(|| Cli::parse().run()) {
+        Ok(outcome) => outcome.inspect_err(cli::failure::report).ok(),
+        Err(_) => None,
     };
-    let outcome = outcome.unwrap_or_else(|error| {
-        let is_closed_pipe =
-            error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe);
-        if !is_closed_pipe {
-            let _ = writeln!(io::stderr(), "error: {}", kopsc::printable(&format!("{error:#}")));
-        }
-        Outcome::Failed
-    });
-    ExitCode::from(outcome as u8)
+    ExitCode::from(outcome.unwrap_or(Outcome::Failed) as u8)
 }

@@ -124,7 +124,9 @@ fn bad_input_gets_one_message_and_leaves_the_output_alone() {
         ("missing.o", "No such file"),
     ];
     for (name, cause) in causes {
-        for args in [&[name, "-o", "out.ko"][..], &["check", name], &["run", name]] {
+        for args in
+            [&[name, "-o", "out.ko"][..], &["check", name], &["run", name], &["explain", name]]
+        {
             let (status, stdout, stderr) = kopsc(folder.path(), args);
             assert_eq!(
                 (status, stdout.as_str(), stderr.lines().count()),
@@ -132,7 +134,8 @@ fn bad_input_gets_one_message_and_leaves_the_output_alone() {
                 "{args:?}: {stderr}"
             );
             assert!(
-                stderr.starts_with(&format!("error: {name}: ")) && stderr.contains(cause),
+                stderr.starts_with(&format!("error: {name}: "))
+                    && stderr.matches(cause).count() == 1 + usize::from(name.contains(cause)),
                 "{stderr}"
             );
         }

@@ -28,6 +28,10 @@ const SMALL: &str = "small";
 const SMALL_SIZE: usize = 100;
 const SMALL_ROUNDS: u32 = 21;
 const MAX_SMALL_TIME: Duration = Duration::from_millis(10);
+const MANY: &str = "many";
+const MANY_OBJECTS: usize = 1000;
+/// The most memory that checking them all on two threads may take, in that of one.
+const MAX_OVER_ONE: f64 = 3.0;
 const MAX_REFUSAL_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
@@ -84,7 +88,9 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let is_any = args.takes(SMALL) || args.shapes().count() + args.excesses().count() > 0;
+    let is_any = args.takes(SMALL)
+        || args.takes(MANY)
+        || args.shapes().count() + args.excesses().count() > 0;
     ensure!(is_any, "no input's name contains `{}`", printable(&args.filter));
     if args.write_only {
         write_inputs(args)?;
@@ -112,6 +118,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     if args.takes(SMALL) {
         misses.extend(start_up(&kopsc, &args.small.clone().unwrap_or_else(|| input(SMALL)))?);
+    }
+    if args.takes(MANY) {
+        misses.extend(check_many(&kopsc)?);
     }
     for excess in args.excesses() {
         misses.extend(refuse(&kopsc, excess, args)?);
@@ -141,6 +150,7 @@ fn write_inputs(args: &Args) -> Result<()> {
         fs::write(&path, elf::write(&text, 1)?.write()?).with_context(|| path.display().to_string())
     };
     write(input(SMALL), shapes::LOOKUPS.text(SMALL_SIZE))?;
+    write(input(MANY), shapes::LOOKUPS.text(SIZES[1]))?;
     for shape in args.shapes() {
         args.sizes().try_for_each(|size| write(sized(shape, size), shape.text(size)))?;
     }
@@ -187,6 +197,20 @@ fn start_up(kopsc: &Kopsc, object: &Path) -> Result<Option<String>> {
         Some(format!("{SMALL}: {outcome}"))
     } else {
         (cost.wall >= MAX_SMALL_TIME).then(|| format!("{SMALL}: not under {MAX_SMALL_TIME:?}"))
+    })
+}
+
+fn check_many(kopsc: &Kopsc) -> Result<Option<String>> {
+    let folder = tempfile::tempdir_in(host::target_dir())?;
+    let link = |number| fs::hard_link(input(MANY), folder.path().join(format!("{number}.o")));
+    (0..MANY_OBJECTS).try_for_each(link)?;
+    let ((one, _), (all, outcome)) =
+        (kopsc.check(&input(MANY), 1)?, kopsc.check(folder.path(), 1)?);
+    let (one, all) = (one.mebibytes(), all.mebibytes());
+    println!("{MANY_OBJECTS} objects take {all:.1} MiB, and one of them {one:.1} MiB\n");
+    Ok(match outcome {
+        Outcome::Accepted => (all > MAX_OVER_ONE * one).then(|| format!("{MANY}: too much memory")),
+        outcome => Some(format!("{MANY}: {outcome}")),
     })
 }
 

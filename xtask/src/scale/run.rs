@@ -54,7 +54,7 @@ impl Kopsc {
     /// The least cost of some rounds.
     pub fn check(&self, object: &Path, rounds: u32) -> Result<(Cost, Outcome)> {
         let mut command = Command::new(&self.0);
-        command.args(["check", "--format=json", "--"]).arg(object);
+        command.args(["check", "--format=json", "-j2", "--"]).arg(object);
         let mut cost = Cost { wall: Duration::MAX, cpu: Duration::MAX, peak_bytes: u64::MAX };
         let mut last = Outcome::Failed("it was not run".into());
         for _ in 0..rounds {

@@ -14,6 +14,7 @@ fn programs_are_attached_and_replaced_on_x86_64() {
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn programs_are_attached_and_replaced_on_aarch64() {
     attach_and_replace(Aarch64, "traced");
 }

@@ -23,12 +23,13 @@ fn the_examples_and_debians_tracers_work_on_x86_64() {
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn the_examples_and_debians_tracers_work_on_aarch64() {
     work(Aarch64, "-O1");
 }
 
 #[test]
-#[ignore = "it takes two more guests"]
+#[ignore = "`cargo xtask soak` runs it"]
 fn the_examples_and_debians_tracers_work_at_the_other_levels() {
     work(X86_64, "-O1");
     work(Aarch64, "-O2");

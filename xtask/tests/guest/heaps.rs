@@ -30,6 +30,7 @@ fn heaps_work_on_two_x86_64_cpus() {
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn heaps_work_on_two_aarch64_cpus() {
     use_two_cpus(Aarch64);
 }

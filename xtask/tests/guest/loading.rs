@@ -51,6 +51,7 @@ fn maps_and_stubs_are_as_verified_on_x86_64() {
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn maps_and_stubs_are_as_verified_on_aarch64() {
     use_maps_and_stubs(Aarch64, "O1");
 }
@@ -74,6 +75,7 @@ fn a_module_is_replaced_and_a_killed_load_is_cleared_on_x86_64() {
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn a_module_is_replaced_and_a_killed_load_is_cleared_on_aarch64() {
     replace_and_kill(Aarch64);
 }

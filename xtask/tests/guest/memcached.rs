@@ -19,6 +19,7 @@ const ONE_CPU: Mode = Mode { flags: &["--cpus", "1"], proof: "[ $(nproc) = 1 ]" 
 const TWO_CPUS: Mode = Mode { flags: &["--cpus", "2"], proof: "[ $(nproc) = 2 ]" };
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn a_real_client_is_served_on_one_x86_64_cpu() {
     serve(X86_64, "-O1", ONE_CPU);
 }
@@ -29,6 +30,7 @@ fn a_real_client_is_served_on_two_x86_64_cpus() {
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn a_real_client_is_served_on_one_aarch64_cpu() {
     serve(Aarch64, "-O2", ONE_CPU);
 }

@@ -181,3 +181,38 @@ fn dkms_builds_and_signs_the_loader() {
     assert!(module.windows(vermagic.len()).any(|text| text == vermagic.as_bytes()));
     assert!(module.ends_with(b"~Module signature appended~\n"), "{said}");
 }
+
+#[test]
+fn with_a_kernel_named_nothing_of_this_machines_is_read() {
+    let guest = Guest::new(X86_64, "");
+    guest.object(&host::workspace().join("examples/tracer/tracer.c"), "tracer");
+    let (root, object, log) = (&guest.kernel.root, guest.path("tracer.o"), guest.path("log"));
+    let mut strace = Command::new(host::program("strace", "strace").unwrap());
+    strace.args(["-f", "-e", "trace=%file,uname", "-o"]).arg(&log).arg(&*KOPSC).arg(&object);
+    strace.args(["--no-config", "-j1", "-o", "/dev/null", "--kernel"]).arg(root);
+    host::output(strace.env_remove("LD_LIBRARY_PATH").env_remove("PWD")).unwrap();
+    let log = fs::read_to_string(log).unwrap();
+    let paths = Vec::from_iter(
+        log.lines()
+            .skip(1)
+            .filter(|line| !line.contains("getcwd("))
+            .filter_map(|line| line.split('"').nth(1)),
+    );
+    let is_given =
+        |path: &Path| path.starts_with(root) || path == object || path == Path::new("/dev/null");
+    let is_own = |path: &str| {
+        path.is_empty()
+            || path.contains(".so")
+            || path.contains("-linux-gnu/")
+            || path == "/proc/self/maps"
+    };
+    let others = Vec::from_iter(paths.iter().filter(|it| !is_given(it.as_ref()) && !is_own(it)));
+    assert!(paths.len() > 5 && others.is_empty() && !log.contains("uname("), "{others:?}");
+}
+
+#[test]
+fn the_doctor_knows_whether_a_kernel_can_load() {
+    let script = "kopsc doctor | grep '^load  *yes' && rmmod kops && kopsc doctor | grep 'help: .*modprobe kops'";
+    let output = Guest::new(X86_64, "").run(&[], script);
+    assert!(output.status.success(), "{output:?}");
+}

@@ -62,6 +62,7 @@ fn a_packet_that_is_filtered_or_balanced_takes_fewer_instructions_than_under_the
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn the_applications_take_fewer_instructions_than_under_the_jit() {
     let said = host::output(xtask().args(["bench", "--applications", "--rounds=1"])).unwrap();
     assert_eq!(said.matches("-O2 takes 0.").count(), 4, "{said}");

@@ -5,14 +5,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use kopsc::equivalence::Equivalence;
 use kopsc::printable;
 use kopsc_audit::{Audited, Refusal, Violation};
 use kopsc_elf::CodeClaims;
 use serde::Serialize;
 
 use super::common::{Format, Outcome};
-use super::equivalence::{self, AgainstArgs};
+use super::equivalence::{self, AgainstArgs, Equivalence};
 use super::verdicts;
 
 #[derive(Debug, clap::Args)]
@@ -40,9 +39,8 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let equivalence = audited.as_ref().map_or(Ok(None), |it| args.against.compare(&bytes, it))?;
     let verdict = match &equivalence {
         _ if audited.is_err() => "failed",
-        Some(it) if it.is_refuted() => "failed",
-        Some(it) if !it.is_complete() => "inconclusive",
-        _ => "passed",
+        Some(found) => equivalence::verdict(found),
+        None => "passed",
     };
     let report = Report {
         version: 1,

@@ -1,14 +1,12 @@
 //! `kopsc check`.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kopsc::printable;
-
 use super::ci::baseline::Baseline;
 use super::ci::{github, sarif};
-use super::common::{ObjectArgs, Outcome, ensure_read};
+use super::common::{ObjectArgs, Outcome, ensure_read, ensure_witnesses, note};
 use super::inputs::{self, Input, Shard};
 use super::levels::{LevelArgs, Levels};
 use super::parallel::Jobs;
@@ -76,9 +74,9 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let mut options = kopsc::CheckOptions::default();
     options.as_linux = args.as_linux;
     if args.witness {
-        kopsc::ensure_solver()?;
+        ensure_witnesses()?;
     }
-    let mut inputs = inputs::expand(&args.paths, config)?;
+    let mut inputs = inputs::expand(&args.paths, config);
     // A list or a folder that cannot be read may have held files of any shard.
     inputs.retain(|input| input.problem.is_some() || args.shard.is_none_or(|it| it.holds(input)));
 
@@ -88,11 +86,12 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
             Ok(object) => object,
             Err(error) => return ObjectReport::unreadable(path, error),
         };
-        let mut report = ObjectReport::new(path, &object, kopsc::check_with(&object, &options));
+        let report = ObjectReport::new(path, &object, kopsc::check_with(&object, &options));
+        #[cfg(feature = "z3")]
         if args.witness {
-            let found =
-                kopsc::find_witnesses(&object, &mut report.programs, &args.object.words(path));
-            report.error = found.err().map(|error| error.to_string());
+            let (mut programs, words) = (report.programs, args.object.words(path));
+            let error = kopsc::find_witnesses(&object, &mut programs, &words).err();
+            return ObjectReport { programs, error: error.map(|it| it.to_string()), ..report };
         }
         report
     };
@@ -100,7 +99,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     args.jobs.run(&inputs, false, check, |mut report| {
         ensure_read(&kernel)?;
         if report.own_types && !std::mem::replace(&mut is_noted, true) {
-            verdicts::note_own_types()?;
+            verdicts::note_own_types();
         }
         report.programs.iter_mut().for_each(|program| levels.apply(program));
         baseline.iter_mut().for_each(|baseline| baseline.mark(&mut report));
@@ -112,7 +111,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
 
     let outcome = reports.iter().map(ObjectReport::outcome).max().unwrap_or(Outcome::Fine);
     let Some(baseline) = baseline else { return Ok(outcome) };
-    writeln!(io::stderr(), "note: {}", printable(&baseline.summary()))?;
+    note(baseline.summary());
     if args.update_baseline {
         baseline.write()?;
     }

@@ -9,11 +9,13 @@ use kopsc::{Arch, BranchProfile, Cpu, Level, Object, Options, Policy, printable}
 
 use super::text_file;
 
+pub const DEFAULT_LEVEL: &str = if cfg!(feature = "llvm") { "2" } else { "1" };
+
 /// For commands that make code for any target.
 #[derive(Clone, Debug, clap::Args)]
 pub struct CodegenArgs {
     /// The back end: 1 emits directly, 2 is LLVM
-    #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
+    #[arg(short = 'O', value_name = "LEVEL", default_value = DEFAULT_LEVEL, value_parser = level)]
     pub level: Level,
 
     /// The architecture to compile for: x86_64 or aarch64 [default: that of --kernel, or this machine's]
@@ -45,7 +47,7 @@ pub struct TuningArgs {
 
     /// Lay out branches by what `kopsc run --profile-out` has seen. Several profiles add up
     #[arg(long = "profile", value_name = "FILE")]
-    profiles: Vec<PathBuf>,
+    pub profiles: Vec<PathBuf>,
 }
 
 pub fn level(text: &str) -> Result<Level, &'static str> {

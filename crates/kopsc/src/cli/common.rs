@@ -1,19 +1,19 @@
 //! Flags and outcomes that several commands share.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail};
 use kopsc::kernel::LazyKernel;
-use kopsc::{Object, Selection, printable};
+use kopsc::{Clang, Object, Selection, printable};
 use kopsc_elf::{GlobalError, Unfit};
 
 use super::config::{Config, ConfigArgs};
 use super::numbers::{address, number};
 use super::verdicts::{self, ObjectReport};
-use super::{text_file, types};
+use super::{interrupt, text_file, types};
 
 /// How a command that did its job ends. One that could not do it returns an error, and exits 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +34,11 @@ pub enum Format {
     Human,
     /// For programs
     Json,
+}
+
+/// Tells the user something on standard error, where nothing is lost if that is closed.
+pub fn note(text: impl ToString) {
+    let _ = writeln!(io::stderr(), "note: {}", printable(&text.to_string()));
 }
 
 /// Whether a report on standard output gets colour.
@@ -79,6 +84,14 @@ pub struct ObjectArgs {
     #[arg(long, value_name = "FILE")]
     btf: Option<PathBuf>,
 
+    /// For C input: look for headers in this folder
+    #[arg(short = 'I', value_name = "DIR")]
+    include_folders: Vec<PathBuf>,
+
+    /// For C input: define a macro
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    macros: Vec<OsString>,
+
     #[command(flatten)]
     config: ConfigArgs,
 
@@ -96,8 +109,17 @@ impl ObjectArgs {
         Ok(LazyKernel::new(self.kernel.as_deref(), self.btf.as_deref())?)
     }
 
+    /// What compiles C input.
+    pub fn clang(&self) -> Clang {
+        let mut clang = Clang::default();
+        (clang.include_folders, clang.macros) = (self.include_folders.clone(), self.macros.clone());
+        clang
+    }
+
     /// The arguments with which another command reads the object at `path` in the same way.
+    #[cfg(feature = "z3")]
     pub fn words(&self, path: &Path) -> Vec<OsString> {
+        use std::ffi::OsStr;
         let flag = |name: &str, value: &OsStr| [OsStr::new(name), value].join(OsStr::new("="));
         let is_flag = path.as_os_str().as_encoded_bytes().starts_with(b"-");
         let mut words = vec![Path::new(if is_flag { "." } else { "" }).join(path).into()];
@@ -106,6 +128,8 @@ impl ObjectArgs {
         words.extend(globals.map(|(name, value)| format!("-G{name}={value}").into()));
         let sizes = self.max_entries.iter();
         words.extend(sizes.map(|(name, entries)| format!("--max-entries={name}={entries}").into()));
+        words.extend(self.include_folders.iter().map(|folder| flag("-I", folder.as_ref())));
+        words.extend(self.macros.iter().map(|definition| flag("-D", definition)));
         words.extend(self.cancel.then(|| "--cancel".into()));
         words.extend(self.heap_address.map(|at| format!("--heap-address={at:#x}").into()));
         words.extend(self.no_translate.then(|| "--no-translate".into()));
@@ -150,8 +174,8 @@ impl ObjectArgs {
         ensure_read(kernel)?;
         let (object, set) = read.with_context(|| path.display().to_string())?;
         if !set.is_empty() {
-            let note = format!("{} sets {}", config.path.display(), set.join(", "));
-            writeln!(io::stderr(), "note: {}", printable(&note))?;
+            let text = format!("{} sets {}", config.path.display(), set.join(", "));
+            note(text);
         }
         Ok(object)
     }
@@ -163,7 +187,9 @@ impl ObjectArgs {
         program: Option<String>,
     ) -> anyhow::Result<(Object, Vec<&str>)> {
         let config = self.config()?;
-        let mut object = kopsc::read_object_for(path, kernel.clone())?;
+        let read = || kopsc::read_object_with(path, Some(kernel.clone()), &self.clang());
+        // clang's headers lie in a temporary folder.
+        let mut object = if Clang::takes(path) { interrupt::held_off(read) } else { read() }?;
         let globals: Vec<_> = self.globals.iter().flat_map(|flag| flag.0.clone()).collect();
         let mut set = Vec::new();
         for (name, value) in &config.globals {
@@ -190,6 +216,14 @@ impl ObjectArgs {
         selection.apply(&mut object)?;
         Ok((object, set))
     }
+}
+
+/// Fails unless witnesses can be searched for.
+pub fn ensure_witnesses() -> anyhow::Result<()> {
+    #[cfg(feature = "z3")]
+    return Ok(kopsc::ensure_solver()?);
+    #[cfg(not(feature = "z3"))]
+    Err(kopsc::Feature::Z3.missing_for("`--witness`").into())
 }
 
 /// Fails if a file of the kernel turned out to be unreadable, which voids what was made without it.
@@ -235,7 +269,7 @@ pub fn verify<'a>(
     let outcome = kopsc::verify(object);
     ensure_read(kernel)?;
     if object.kernel.lacked_types() {
-        verdicts::note_own_types()?;
+        verdicts::note_own_types();
     }
     if let Err(refusal) = &outcome {
         let report = ObjectReport::new(path, object, refusal.reports.clone());

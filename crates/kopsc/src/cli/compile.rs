@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use kopsc::{CompileError, Emit, Level, Progress, printable};
+use kopsc::kernel::LazyKernel;
+use kopsc::{Clang, CompileError, Emit, Level, Progress, printable};
 
 use super::codegen::CodegenArgs;
-use super::common::{Format, ObjectArgs, Outcome, ensure_known, verify};
-use super::output;
+use super::common::{Format, ObjectArgs, Outcome, ensure_known, note, verify};
 use super::parallel::progress_bar;
 use super::signing::SigningArgs;
 use super::verdicts::{self, ObjectReport};
+use super::{depfile, interrupt, output, paths};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -24,6 +25,10 @@ pub struct Args {
     /// Where to write, or `-` for standard output [default: the input's name, in this folder]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+
+    /// Also write the files that the output is made of, as a rule for make or Ninja
+    #[arg(long, value_name = "FILE")]
+    depfile: Option<PathBuf>,
 
     /// What to write
     #[arg(long, value_enum, default_value_t)]
@@ -54,15 +59,10 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let kernel = Arc::new(kernel.for_modules());
     let mut object = args.object.open(input, &kernel)?;
     args.codegen.tuning.guide(&mut object)?;
-    ensure!(
-        !output::is_same_file(input, &output),
-        "{}: the output would replace the input",
-        output.display()
-    );
-    ensure!(
-        args.format == Format::Human || !output::is_stdout(&output),
-        "`--format json` and `-o -` both need standard output"
-    );
+    let sources = args.sources(input, &kernel)?;
+    args.ensure_free(&output, &sources)?;
+    let rule = |path| anyhow::Ok((path, depfile::rule(&output, &sources)?));
+    let rule = args.depfile.as_deref().map(rule).transpose()?;
     ensure!(args.emit == Emit::Ko || !args.signing.is_asked(), "only a module can be signed");
     ensure_known(input, object.fit_to_compile())?;
     let Some(verified) = verify(input, &object, &kernel, args.format)? else {
@@ -99,17 +99,59 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         Err(error) => bail!(error),
     };
     let bytes = match signer {
-        Some(signer) => signer.sign(&bytes)?,
+        Some(signer) => interrupt::held_off(|| signer.sign(&bytes))?,
         None => bytes,
     };
-    output::write(&output, &bytes).with_context(|| format!("cannot write {}", output.display()))?;
-    if let Some(note) = &target.note {
-        writeln!(io::stderr(), "note: {}", printable(note))?;
-    }
+    // An output is never newer than the list of what it is made of.
+    rule.iter().try_for_each(|(path, rule)| output::write(path, rule))?;
+    output::write(&output, &bytes)?;
+    target.note.iter().for_each(note);
     if args.format == Format::Json {
         verdicts::print_json(&[ObjectReport::new(input, &object, verified.reports().to_vec())])?;
     }
     Ok(Outcome::Fine)
+}
+
+impl Args {
+    /// The files that the output depends on, with the input first. Headers count only for a depfile.
+    fn sources(&self, input: &Path, kernel: &LazyKernel) -> anyhow::Result<Vec<PathBuf>> {
+        let mut sources = vec![input.to_owned()];
+        if self.depfile.is_some() && Clang::takes(input) {
+            let found = interrupt::held_off(|| self.object.clang().sources(input));
+            sources = found.with_context(|| input.display().to_string())?;
+        }
+        let config = Some(self.object.config()?.path.clone()).filter(|path| path.is_file());
+        sources.extend(config.into_iter().chain(self.codegen.tuning.profiles.clone()));
+        sources.extend(kernel.files().map(Into::into));
+        Ok(sources)
+    }
+
+    /// Fails if two things would go to one place, or one would replace what it is made of.
+    fn ensure_free(&self, output: &Path, sources: &[PathBuf]) -> anyhow::Result<()> {
+        for path in [output].into_iter().chain(self.depfile.as_deref()) {
+            let name = path.display();
+            let replaced = sources.iter().position(|source| output::is_same_file(source, path));
+            let which = if replaced == Some(0) { "the" } else { "an" };
+            ensure!(replaced.is_none(), "{name}: the output would replace {which} input");
+            ensure!(
+                self.format == Format::Human || !output::is_stdout(path),
+                "`--format json` and `-o -` both need standard output"
+            );
+        }
+        if let Some(depfile) = &self.depfile {
+            ensure!(
+                !output::is_stdout(output),
+                "a depfile needs the name of a file; give `-o` one"
+            );
+            let is_same = paths::local(depfile) == paths::local(output);
+            ensure!(
+                !is_same && !output::is_same_file(depfile, output),
+                "{}: the depfile would replace the output",
+                output.display()
+            );
+        }
+        Ok(())
+    }
 }
 
 fn default_output(input: &Path, emit: Emit) -> PathBuf {

@@ -2,16 +2,16 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Parser;
 use kopsc::inspect::{Diff, Dump};
-use kopsc::{Arch, printable, printable_json};
+use kopsc::{Arch, printable_json};
 use serde::Serialize;
 
-use super::common::{Outcome, use_color};
+use super::common::{Outcome, note, use_color};
 use super::dumps::{BuildArgs, Builder};
 use super::{inputs, output};
 
@@ -104,9 +104,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let arch = left.finished.as_ref().or(right.finished.as_ref()).map(|dump| dump.arch);
     let (left, right) = (left.finish(arch)?, right.finish(arch)?);
     let mut diff = Diff::new((&left.0, &left.1), (&right.0, &right.1))?;
-    for note in diff.notes.iter().filter(|_| args.format == Format::Human) {
-        writeln!(io::stderr(), "note: {}", printable(note))?;
-    }
+    diff.notes.iter().filter(|_| args.format == Format::Human).for_each(note);
     let color = output::is_stdout(&args.output) && use_color();
     let report = match args.format {
         Format::Human if args.totals => diff.render_summary(color),
@@ -118,8 +116,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
             printable_json(&serde_json::to_string(&Document { version: 1, diff: &diff })?) + "\n"
         }
     };
-    output::write(&args.output, report.as_bytes())
-        .with_context(|| format!("cannot write {}", args.output.display()))?;
+    output::write(&args.output, report.as_bytes())?;
     Ok(if diff.same { Outcome::Fine } else { Outcome::Refused })
 }
 
@@ -161,7 +158,7 @@ impl<'a> Side<'a> {
         let builder = Builder::new(&self.build, arch)?;
         let dump = builder.dump(self.path);
         builder.ensure_kernel()?;
-        builder.print_notes()?;
+        builder.print_notes();
         Ok((self.name, dump.with_context(|| self.path.display().to_string())?))
     }
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::common::{Format, Outcome, use_color};
 use super::dumps::{BuildArgs, Builder};
+use super::failure::with_causes;
 use super::inputs::{self, Input};
 use super::parallel::Jobs;
 use super::verdicts;
@@ -52,9 +53,9 @@ struct Entry {
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let builder = Builder::new(&args.build, None)?;
-    let inputs = inputs::expand(&args.paths, args.build.object.config()?)?;
+    let inputs = inputs::expand(&args.paths, args.build.object.config()?);
     let work = |Input { path, problem }: &Input| {
-        let dump = || builder.dump(path).map_err(|error| format!("{error:#}"));
+        let dump = || builder.dump(path).map_err(|error| with_causes(&error));
         let dump = problem.clone().map_or_else(dump, Err);
         let error = dump.as_ref().err().cloned();
         Entry { path: path.display().to_string(), error, dump: dump.ok() }
@@ -72,7 +73,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
         objects.push(entry);
         Ok(())
     })?;
-    builder.print_notes()?;
+    builder.print_notes();
 
     let outcome = objects.iter().map(Entry::outcome).max().unwrap_or(Outcome::Fine);
     let dumps = || objects.iter().filter_map(|entry| entry.dump.as_ref());

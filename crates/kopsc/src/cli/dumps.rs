@@ -1,6 +1,5 @@
 //! From a file to its dump, for `dump` and `diff`.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -63,7 +62,9 @@ impl<'a> Builder<'a> {
     }
 
     /// Says what the dumps so far rest on.
-    pub fn print_notes(&self) -> io::Result<()> {
-        if self.lacked_types.load(Ordering::Relaxed) { verdicts::note_own_types() } else { Ok(()) }
+    pub fn print_notes(&self) {
+        if self.lacked_types.load(Ordering::Relaxed) {
+            verdicts::note_own_types();
+        }
     }
 }

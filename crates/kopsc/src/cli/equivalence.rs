@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kopsc::equivalence::{Coverage, Difference, Equivalence, Function, Obstacle, Standing};
+pub use kopsc::equivalence::Equivalence;
+use kopsc::equivalence::{Coverage, Difference, Function, Obstacle, Standing};
 use kopsc::printable;
 use kopsc_audit::Audited;
 
@@ -43,6 +44,14 @@ impl AgainstArgs {
             anyhow::anyhow!("{}: no module can be made of it: {refusal}", path.display())
         })?;
         Ok(kopsc::equivalence::compare(module, audited, &verified)?)
+    }
+}
+
+pub fn verdict(equivalence: &Equivalence) -> &'static str {
+    match equivalence {
+        it if it.is_refuted() => "failed",
+        it if it.is_complete() => "passed",
+        _ => "inconclusive",
     }
 }
 

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use goblin::elf::header::{EM_BPF, EM_NONE, header64};
-use kopsc::printable;
 
+use super::common::note;
 use super::config::Config;
 use super::{paths, text_file};
 
@@ -56,40 +56,37 @@ impl Shard {
 }
 
 /// The inputs in the order given, each once. A folder's go by name.
-pub fn expand(arguments: &[PathBuf], config: &Config) -> io::Result<Vec<Input>> {
+pub fn expand(arguments: &[PathBuf], config: &Config) -> Vec<Input> {
     let mut found = Vec::new();
     for argument in arguments {
         let Some(list) = argument.as_os_str().as_bytes().strip_prefix(b"@") else {
-            add(argument, config, &mut found)?;
+            add(argument, config, &mut found);
             continue;
         };
         match text_file::entries(OsStr::from_bytes(list).as_ref()) {
             Err(error) => found.push(Input::bad(argument, error)),
             Ok(entries) => {
-                entries.iter().try_for_each(|(_, path)| add(path.as_ref(), config, &mut found))?
+                entries.iter().for_each(|(_, path)| add(path.as_ref(), config, &mut found))
             }
         }
     }
     // Behind a link, `..` can lead two paths that look alike to different files.
     let mut seen = HashSet::new();
     found.retain(|input| seen.insert((paths::local(&input.path), input.path.canonicalize().ok())));
-    Ok(found)
+    found
 }
 
-fn add(path: &Path, config: &Config, found: &mut Vec<Input>) -> io::Result<()> {
+fn add(path: &Path, config: &Config, found: &mut Vec<Input>) {
     if config.excludes(path) {
-        let note = format!("{} excludes {}", config.path.display(), path.display());
-        return writeln!(io::stderr(), "note: {}", printable(&note));
+        return note(format!("{} excludes {}", config.path.display(), path.display()));
     }
     if !path.is_dir() {
-        found.push(Input { path: path.into(), problem: None });
-        return Ok(());
+        return found.push(Input { path: path.into(), problem: None });
     }
     let before = found.len();
     if !search(path, config, found) && found.len() == before {
         found.push(Input::bad(path, "this folder holds no eBPF object named `*.o`"));
     }
-    Ok(())
 }
 
 /// Follows no link to a folder, so that it ends. Tells whether it left anything out as excluded.

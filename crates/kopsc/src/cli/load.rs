@@ -6,7 +6,8 @@ use anyhow::Context;
 use kopsc::load::{self, Settings};
 
 use super::cancel::{CancelArgs, OnCancel};
-use super::common::{Format, Globals, Outcome, globals};
+use super::common::{Format, Globals, Outcome, globals, note};
+use super::interrupt;
 use super::status::report;
 
 #[derive(Debug, clap::Args)]
@@ -77,10 +78,11 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     settings.pin_root.clone_from(&args.pin_root);
     (settings.attach, settings.replace) = (args.attach, args.replace);
     settings.renewed_maps.clone_from(&args.renew);
-    let loaded = load::load_with(&bytes, &args.pin, &settings).with_context(name)?;
+    let loaded =
+        interrupt::held_off(|| load::load_with(&bytes, &args.pin, &settings)).with_context(name)?;
     for program in loaded.programs.iter().filter(|program| args.attach && program.link.is_none()) {
-        let name = kopsc::printable(&program.name);
-        eprintln!("note: the section of `{name}` names no target, so --attach leaves it alone");
+        let name = &program.name;
+        note(format!("the section of `{name}` names no target, so --attach leaves it alone"));
     }
     report(args.format, &[loaded])
 }

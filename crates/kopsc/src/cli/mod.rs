@@ -8,19 +8,25 @@ mod codegen;
 pub mod common;
 pub mod compile;
 mod config;
+mod depfile;
 pub mod diff;
+pub mod doctor;
 pub mod dump;
 mod dumps;
-pub mod equivalence;
+#[cfg(feature = "z3")]
+mod equivalence;
 pub mod explain;
-pub mod header;
+pub mod failure;
+pub mod files;
 mod inputs;
+pub mod interrupt;
 mod levels;
 pub mod load;
 mod numbers;
 mod output;
 mod parallel;
 mod paths;
+#[cfg(feature = "z3")]
 pub mod prove;
 pub mod run;
 mod signing;
@@ -30,3 +36,8 @@ mod text_file;
 mod types;
 pub mod unload;
 mod verdicts;
+#[cfg(not(feature = "z3"))]
+mod without_z3;
+
+#[cfg(not(feature = "z3"))]
+pub use without_z3::{equivalence, prove};

@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use kopsc::load::{CancelStatus, Cause, LoadError, Loaded, Pinned};
 use kopsc::printable;
 
-use super::common::{Format, Outcome};
+use super::common::{Format, Outcome, note};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,14 +25,14 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let modules = match kopsc::load::status() {
         // No module can be in the kernel without it.
         Err(error @ LoadError::NoLoader) => {
-            eprintln!("note: {error}");
+            note(error);
             Vec::new()
         }
         modules => modules?,
     };
     let mut programs = modules.iter().flat_map(|module| &module.programs);
     if args.format == Format::Human && programs.any(|program| program.runs.is_none()) {
-        eprintln!("note: the kernel counts runs only after `kopsc status --count-runs on`");
+        note("the kernel counts runs only after `kopsc status --count-runs on`");
     }
     report(args.format, &modules)
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::common::{Format, Outcome};
+use super::interrupt;
 use super::status::report;
 
 #[derive(Debug, clap::Args)]
@@ -16,7 +17,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Outcome> {
-    let unloaded = kopsc::load::unload(args.name.strip_suffix(".ko").unwrap_or(&args.name))?;
+    let name = args.name.strip_suffix(".ko").unwrap_or(&args.name);
+    let unloaded = interrupt::held_off(|| kopsc::load::unload(name))?;
     if args.format == Format::Json {
         return report(args.format, &[unloaded]);
     }

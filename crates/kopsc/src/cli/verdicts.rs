@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use kopsc::{Diagnostic, Object, ProgramReport, Severity, Verdict, printable};
 use serde::{Serialize, Serializer};
 
-use super::common::{Outcome, use_color};
+use super::common::{Outcome, note, use_color};
 
 /// The verdicts on one file, or why it has none.
 #[derive(Debug, Serialize)]
@@ -98,12 +98,11 @@ pub fn note_totals(reports: &[ObjectReport]) -> io::Result<()> {
 }
 
 /// Says that verdicts rest on types that may not be the kernel's.
-pub fn note_own_types() -> io::Result<()> {
-    writeln!(
-        io::stderr(),
-        "note: no kernel BTF is at hand, so the object's own types stood in for it; \
-         give `--btf` or `--kernel`"
-    )
+pub fn note_own_types() {
+    note(
+        "no kernel BTF is at hand, so the object's own types stood in for it; \
+         give `--btf` or `--kernel`",
+    );
 }
 
 /// Prints the document that `kopsc check --format json` promises.

@@ -1,9 +1,8 @@
 //! Gives LLVM each program alone, on as many threads as there are CPUs.
 
 use std::cmp::Reverse;
-use std::fmt;
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
 use kopsc_elf::Native;
@@ -11,43 +10,12 @@ use kopsc_jit_llvm::{Settings, Translated};
 use kopsc_recognizer::{Choice, Idiom};
 use kopsc_sfi::Confined;
 
-use super::{CompileError, Options};
+use super::{CompileError, Emit, Options, Restraint};
 
 /// LLVM recurses deeply, and counts on the stack of a main thread.
 const STACK_BYTES: usize = 8 << 20;
 
-/// Is told how many programs LLVM has finished, and how many there are. The count starts anew if their
-/// code is refused and made again. The default does nothing.
-#[derive(Clone)]
-pub struct Progress(Arc<dyn Fn(usize, usize) + Send + Sync>);
-
-impl Progress {
-    /// The function is called by one thread at a time.
-    pub fn new(show: impl Fn(usize, usize) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(show))
-    }
-}
-
-impl Default for Progress {
-    fn default() -> Self {
-        Self::new(|_, _| {})
-    }
-}
-
-impl fmt::Debug for Progress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Progress")
-    }
-}
-
-/// What LLVM is kept from, once code that it made freely has been refused.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Restraint {
-    pub small_frames: bool,
-    pub is_pinned: bool,
-}
-
-pub(super) fn translate(
+fn translate(
     programs: &[Confined],
     only: Option<usize>,
     options: &Options,
@@ -59,7 +27,7 @@ pub(super) fn translate(
     kopsc_jit_llvm::translate(programs, only, settings)
 }
 
-pub(super) fn emit_optimised(
+pub(super) fn emit(
     programs: &[Confined],
     options: &Options,
     restraint: Restraint,
@@ -98,4 +66,20 @@ pub(super) fn emit_optimised(
     done.sort_by_key(|&(place, _)| place);
     let parts = done.into_iter().map(|(_, part)| part).collect::<Result<_, _>>()?;
     Ok(Native::join(arch, parts, first.original().object()))
+}
+
+/// LLVM's own text of all the programs: their IR, or else their assembly.
+pub(super) fn text(
+    programs: &[Confined],
+    options: &Options,
+    restraint: Restraint,
+    emit: Emit,
+) -> Result<String, CompileError> {
+    let whole = translate(programs, None, options, restraint)?.optimise()?;
+    Ok(if emit == Emit::LlvmIr { whole.llvm_ir() } else { whole.assembly()? })
+}
+
+/// The version of the LLVM that `-O2` uses, such as `19.1.7`, or why there is none.
+pub fn llvm_version() -> Result<String, CompileError> {
+    Ok(kopsc_jit_llvm::version()?)
 }

@@ -25,7 +25,7 @@ fn problems(body: &str, change: impl Fn(u32) -> u32) -> [&'static str; 2] {
         let programs = confine(&verified, &options);
         let mut bodies = match level {
             Level::Direct => emit_directly(&programs, &options).unwrap(),
-            Level::Optimised => emit_optimised(&programs, &options, free).unwrap(),
+            Level::Optimised => optimised::emit(&programs, &options, free).unwrap(),
         };
         finish(&programs, bodies.clone(), &options, free).unwrap();
         for word in bodies.text.as_chunks_mut().0 {
@@ -111,7 +111,7 @@ fn pinned_code_passes_and_keeps_its_meaning() {
         let [native, _] = [Arch::X86_64, Arch::Aarch64].map(|arch| {
             let options = Options::new(Cpu::baseline(arch), Level::Optimised);
             let programs = confine(&verified, &options);
-            let bodies = emit_optimised(&programs, &options, pinned).unwrap();
+            let bodies = optimised::emit(&programs, &options, pinned).unwrap();
             finish(&programs, bodies, &options, pinned).unwrap().native
         });
         // SAFETY: the compiler has just made this code for this object, and for a baseline CPU.

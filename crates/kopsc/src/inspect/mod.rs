@@ -41,6 +41,7 @@ pub use dump::{
     SourceLine,
 };
 pub use error::InspectError;
+#[cfg(feature = "z3")]
 pub(crate) use module::hints;
 pub(crate) use record::listing_section;
 pub(crate) use tables::tables;

@@ -48,6 +48,7 @@ impl Dump {
 }
 
 /// The level and the origins that a module's listing gives, if it has one. Nothing checks them.
+#[cfg_attr(not(feature = "z3"), allow(dead_code))]
 pub(crate) fn hints(
     bytes: &[u8],
     text_bytes: usize,

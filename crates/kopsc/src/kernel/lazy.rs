@@ -63,6 +63,11 @@ impl LazyKernel {
         self.arch.or(Arch::HOST).unwrap_or_default()
     }
 
+    /// The files that the user named: its image, and its BTF.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.image.iter().chain(&self.btf).map(PathBuf::as_path)
+    }
+
     /// The folder that has its `boot`, `lib` and `usr`.
     pub fn root(&self) -> PathBuf {
         let boot = self.image.as_deref().and_then(Path::parent);

@@ -27,7 +27,9 @@ pub enum LoadError {
     Replace(#[from] ReplaceError),
     #[error("the module is for {0}, and this machine is {host}", host = std::env::consts::ARCH)]
     OtherArch(Arch),
-    #[error("the loader is not in the kernel; insert kops.ko first")]
+    #[error(
+        "the loader is not in the kernel; run `modprobe kops`, or ask `kopsc doctor` how to get it"
+    )]
     NoLoader,
     #[error("cannot {0}: it takes root, or CAP_SYS_MODULE and CAP_SYS_ADMIN")]
     Privilege(String),

@@ -19,6 +19,7 @@ mod reuse;
 mod running;
 mod settings;
 mod slots;
+mod source;
 mod state;
 mod stubs;
 mod succession;
@@ -44,6 +45,7 @@ pub use replace::ReplaceError;
 pub use report::{Loaded, Pinned, Runs};
 use running::Running;
 pub use settings::{OnCancel, Settings, TIME_LIMITS};
+pub use source::LOADER_SOURCE;
 pub use state::{CancelStatus, Cancellation, HeapStatus, count_runs, status};
 pub use unload::unload;
 

@@ -153,3 +153,20 @@ fn a_release_of_linux_gives_its_own_figures() {
     let ran = project.run("stat a.o --as-linux 6.12 -o csv -e verdict,insns,states,stack");
     assert_eq!(rows(ran), "success,4,0,16");
 }
+
+#[test]
+fn json_has_numbers_and_both_sides() {
+    let project = Project::new();
+    project.write("base.csv", BASE).write("new.csv", NEW);
+    let rows = |line| {
+        project.run(&format!("stat --format json -e prog,insns {line}")).json()["rows"].take()
+    };
+    assert_eq!(
+        rows("-R new.csv -f grew"),
+        serde_json::json!([{"prog_name": "grew", "total_insns": 210}])
+    );
+    assert_eq!(
+        rows("-C base.csv new.csv -f added")[0]["total_insns"],
+        serde_json::json!({"base": null, "comp": 30})
+    );
+}

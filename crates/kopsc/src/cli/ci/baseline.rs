@@ -54,7 +54,8 @@ impl Baseline {
         };
         let mut unmatched = BTreeMap::new();
         for entry in entries.with_context(|| path.display().to_string())? {
-            let entry = Entry { source: single_spaced(&entry.source), ..entry };
+            let (code, source) = (entry.code.trim().to_uppercase(), single_spaced(&entry.source));
+            let entry = Entry { code, source, ..entry };
             *unmatched.entry(entry).or_default() += 1;
         }
         let (path, root, program) = (path.into(), root.into(), program.map(Into::into));
@@ -110,7 +111,6 @@ impl Baseline {
         findings.sort();
         let json = serde_json::to_string_pretty(&Document { version: VERSION, findings })?;
         output::write(&self.path, (kopsc::printable_json(&json) + "\n").as_bytes())
-            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 

@@ -45,7 +45,7 @@ fn explain_object(path: &Path, args: &Args) -> anyhow::Result<Outcome> {
     let report = ObjectReport::new(path, &object, kopsc::explain(&object));
     ensure_read(&kernel)?;
     if report.own_types {
-        verdicts::note_own_types()?;
+        verdicts::note_own_types();
     }
     let outcome = report.outcome();
     match args.format {

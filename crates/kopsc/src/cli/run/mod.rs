@@ -23,7 +23,8 @@ use self::report::Report;
 use self::runner::Runner;
 use super::cancel::CancelArgs;
 use super::codegen::{self, TuningArgs};
-use super::common::{Format, ObjectArgs, Outcome, ensure_known, ensure_read, verify};
+use super::common::{Format, ObjectArgs, Outcome, ensure_known, ensure_read, note, verify};
+use super::failure::with_causes;
 use super::verdicts::{self, ObjectReport};
 use super::{output, text_file};
 
@@ -37,7 +38,7 @@ pub struct Args {
     path: PathBuf,
 
     /// 0 interprets any program and checks every access; 1 and 2 run the code that a module would hold
-    #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
+    #[arg(short = 'O', value_name = "LEVEL", default_value = codegen::DEFAULT_LEVEL, value_parser = level)]
     level: Level,
 
     /// The architecture of the code, which must be this machine's
@@ -126,9 +127,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         Level::Native(level) => job.run_native(level),
     }?;
     if let Some(path) = args.profile_out.as_deref().filter(|_| outcome == Outcome::Fine) {
-        let profile = job.profile()?.to_json();
-        let written = output::write(path, profile.as_bytes());
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        output::write(path, job.profile()?.to_json().as_bytes())?;
     }
     Ok(outcome)
 }
@@ -140,7 +139,7 @@ struct BadInput(String);
 
 impl BadInput {
     fn of(error: anyhow::Error) -> Self {
-        Self(format!("{error:#}"))
+        Self(with_causes(&error))
     }
 }
 
@@ -195,15 +194,15 @@ impl Job<'_> {
         match self.run_all(runner) {
             Ok(report) if is_rejected => {
                 if report.fault.is_none() {
-                    let name = printable(name.as_deref().unwrap_or_default());
-                    eprintln!(
-                        "note: no run faulted, but `{name}` is rejected; `kopsc check` says why"
-                    );
+                    let name = name.unwrap_or_default();
+                    note(format!(
+                        "no run faulted, but `{name}` is rejected; `kopsc check` says why"
+                    ));
                 }
                 self.print(&report).map(|_| Outcome::Refused)
             }
             Err(error) if is_rejected && !error.is::<BadScenario>() && !error.is::<BadInput>() => {
-                eprintln!("note: the run could not go on: {}", printable(&format!("{error:#}")));
+                note(format!("the run could not go on: {}", with_causes(&error)));
                 self.refuse(reports)
             }
             report => self.print(&report?),
@@ -324,9 +323,9 @@ impl Args {
         }
         if inputs.is_empty() {
             if program.hook.is_some_and(|hook| hook.packet().is_some() || hook.has_legacy_loads()) {
-                eprintln!(
-                    "note: no --packet or --pcap, so the packet is {DEFAULT_PACKET} zero bytes"
-                );
+                note(format!(
+                    "no --packet or --pcap, so the packet is {DEFAULT_PACKET} zero bytes"
+                ));
             }
             inputs.push(vec![0; DEFAULT_PACKET]);
         }

@@ -14,6 +14,7 @@ use kopsc_scenario::{Framing, Scenario};
 
 use super::report::{Cancellation, Fault, Place, Record, Redirect, Report, Run};
 use crate::cli::cancel::CancelArgs;
+use crate::cli::common::note;
 
 /// A rejected program may never end, so it gets fewer steps.
 const REJECTED_STEP_LIMIT: u64 = 1 << 26;
@@ -117,7 +118,7 @@ impl<'a> Runner<'a> {
             }
         }
         if later_records > 0 {
-            eprintln!("note: the report leaves out the {later_records} records of later repeats");
+            note(format!("the report leaves out the {later_records} records of later repeats"));
         }
         let ns = elapsed.as_nanos() as f64 / count.max(1) as f64;
         let framing = self.program.hook.and_then(Framing::of);

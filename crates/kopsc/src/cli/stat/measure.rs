@@ -1,11 +1,10 @@
 //! Verifies objects, and makes a row of each program.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::Result;
 use kopsc::kernel::LazyKernel;
-use kopsc::{InputError, LinuxReport, ProgramReport, Verdict, printable};
+use kopsc::{InputError, LinuxReport, ProgramReport, Verdict};
 use kopsc_elf::Program;
 use kopsc_platform::Attach;
 use serde::Serialize;
@@ -14,6 +13,7 @@ use super::Args;
 use super::column::Column;
 use super::filter::Filters;
 use super::row::{Cell, Row};
+use crate::cli::common::note;
 use crate::cli::common::{Outcome, ensure_read};
 use crate::cli::inputs::{self, Input};
 use crate::cli::verdicts::{self, ObjectReport};
@@ -41,7 +41,7 @@ impl Measured {
 }
 
 pub fn measure(args: &Args, filters: &Filters) -> Result<(Measured, Outcome)> {
-    let inputs = inputs::expand(&args.paths, args.object.config()?)?;
+    let inputs = inputs::expand(&args.paths, args.object.config()?);
     let kernel = Arc::new(args.object.kernel()?);
     let (mut all, mut outcome, mut is_noted) = (Measured::default(), Outcome::Fine, args.quiet);
     let work = |input: &Input| measure_file(args, filters, &kernel, input);
@@ -53,12 +53,12 @@ pub fn measure(args: &Args, filters: &Filters) -> Result<(Measured, Outcome)> {
         all.skipped_programs += one.skipped_programs;
         let Some(report) = report else { return Ok(()) };
         if report.own_types && !std::mem::replace(&mut is_noted, true) {
-            verdicts::note_own_types()?;
+            verdicts::note_own_types();
         }
         outcome = outcome.max(report.outcome());
         report.print_error()?;
         if !args.quiet {
-            note_refusals(&report)?;
+            note_refusals(&report);
         }
         Ok(())
     })?;
@@ -128,12 +128,10 @@ fn name(value: impl Serialize) -> Cell {
 }
 
 /// A table has no room for the reason, nor for `unsupported` beside `failure`.
-fn note_refusals(report: &ObjectReport) -> io::Result<()> {
+fn note_refusals(report: &ObjectReport) {
     for program in report.programs.iter().filter(|it| it.verdict != Verdict::Accepted) {
         let Some(cause) = program.diagnostics.first() else { continue };
         let (path, name) = (report.path.display(), &program.name);
-        let note = format!("{path}: {name}: {} ({})", cause.message, cause.code);
-        writeln!(io::stderr(), "note: {}", printable(&note))?;
+        note(format!("{path}: {name}: {} ({})", cause.message, cause.code));
     }
-    Ok(())
 }

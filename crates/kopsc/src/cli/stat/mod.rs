@@ -48,7 +48,14 @@ pub struct Args {
     filter: Vec<FilterFlag>,
 
     /// The form of the output
-    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
+    #[arg(
+        short,
+        long,
+        visible_alias = "format",
+        value_enum,
+        value_name = "FORMAT",
+        default_value_t
+    )]
     output_format: Format,
 
     /// Print only the first N rows, or all if N is 0
@@ -73,8 +80,10 @@ pub struct Args {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     #[default]
+    #[value(alias = "human")]
     Table,
     Csv,
+    Json,
 }
 
 /// The filters of one `-f`.
@@ -115,7 +124,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     let columns: Vec<Column> = match args.output_format {
         _ if !args.emit.is_empty() => args.emit.iter().map(|spec| spec.column).collect(),
-        Format::Csv => Column::all().collect(),
+        Format::Csv | Format::Json => Column::all().collect(),
         Format::Table => Column::BRIEF.into_iter().filter(has_values).collect(),
     };
     lines.retain(|line| filters.pass_figures(line));
@@ -126,11 +135,13 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
     let sheet = Sheet { columns: &columns, lines: &lines, is_comparison: args.compare };
     let mut out = io::BufWriter::new(io::stdout().lock());
-    if args.output_format == Format::Csv {
-        sheet.write_csv(&mut out)?;
-    } else {
-        sheet.write_table(&mut out)?;
-        summary.iter().try_for_each(|summary| writeln!(out, "{summary}"))?;
+    match args.output_format {
+        Format::Csv => sheet.write_csv(&mut out)?,
+        Format::Json => writeln!(out, "{}", kopsc::printable_json(&sheet.to_json().to_string()))?,
+        Format::Table => {
+            sheet.write_table(&mut out)?;
+            summary.iter().try_for_each(|summary| writeln!(out, "{summary}"))?;
+        }
     }
     out.flush()?;
     Ok(outcome)

@@ -1,11 +1,12 @@
-//! The table and the CSV.
+//! The table, the CSV and the JSON.
 
 use std::io::{self, Write};
 
 use kopsc::printable;
+use serde_json::{Value, json};
 
 use super::column::Column;
-use super::row::Line;
+use super::row::{Cell, Line};
 
 /// Lines, and the columns to show of them.
 pub struct Sheet<'a> {
@@ -44,6 +45,25 @@ impl Sheet<'_> {
             texts.map(move |text| if column.is_text() { spell(&text) } else { text })
         };
         self.columns.iter().flat_map(cells).collect()
+    }
+
+    pub fn to_json(&self) -> Value {
+        let value = |cell: &Cell| match *cell {
+            Cell::Absent => Value::Null,
+            Cell::Number(number) => number.into(),
+            Cell::Verdict(_) | Cell::Text(_) => cell.text().into(),
+        };
+        let row = |line: &Line| {
+            Value::from_iter(self.columns.iter().map(
+                |&column| match line.cells(column).map(value) {
+                    [base, comp] if self.is_comparison && !column.is_key() => {
+                        (column.name(), json!({"base": base, "comp": comp}))
+                    }
+                    [_, only] => (column.name(), only),
+                },
+            ))
+        };
+        json!({"version": 1, "rows": Value::from_iter(self.lines.iter().map(row))})
     }
 
     pub fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {

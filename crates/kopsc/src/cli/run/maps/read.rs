@@ -13,6 +13,7 @@ use super::encode::{Misfit, encode};
 use super::json::Json;
 use super::shape::Shape;
 use super::{VERSION, find};
+use crate::cli::common::note;
 use crate::cli::text_file;
 
 /// What a report has beside its maps. A file may keep that.
@@ -114,9 +115,9 @@ impl Preload {
         }
         if differs {
             let name = kopsc::printable(name);
-            eprintln!(
-                "note: the CPUs' values in `{name}` differ, and the only CPU here takes those of CPU 0"
-            );
+            note(format!(
+                "the CPUs' values in `{name}` differ, and the only CPU here takes those of CPU 0"
+            ));
         }
         Ok(())
     }

@@ -1,0 +1,1 @@
+#define UNWANTED ETH_P_IPX
