@@ -34,7 +34,7 @@ static:
 
 # Debian withdraws old kernels, so downloading the test kernel needs fresh lists.
 test:
-	@scripts/need $(if $(and $(wildcard $(TARGET)/kernel/x86_64),$(wildcard $(TARGET)/kernel/aarch64)),,--update) $(TEST_PACKAGES)
+	@scripts/need $(if $(and $(wildcard $(TARGET)/kernel/x86_64),$(wildcard $(TARGET)/kernel/aarch64)),,--update) --security $(TEST_PACKAGES)
 	@test -d "$$(rustc --print target-libdir --target $(ARM64))" || rustup target add $(ARM64)
 	cargo test --workspace --locked
 
