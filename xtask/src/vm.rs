@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
 
+    /// Build the module in this folder of the workspace, such as `modules/kops_seccomp`, and insert it
+    #[arg(long = "module", value_name = "DIR")]
+    modules: Vec<PathBuf>,
+
     #[command(flatten)]
     machine: Machine,
 
@@ -84,6 +88,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Userland::get(kernel.arch)?.install_kopsc(&mut root)?;
     if args.kernel.linux == Linux::V6_12 {
         root.copy(&kernel.loader()?, "/modules/kops.ko")?;
+    }
+    for folder in &args.modules {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let module = kernel.build_module(&host::workspace().join(folder), &name)?;
+        root.copy(&module, format!("/modules/{name}.ko"))?;
     }
     boot(&kernel, root, &args.machine, &mut io::stdout()).map(ExitCode::from)
 }

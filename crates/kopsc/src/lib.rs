@@ -2,6 +2,7 @@
 
 mod as_linux;
 mod branch_profile;
+pub mod cfi;
 mod clang;
 mod compile;
 mod cpu;
@@ -17,10 +18,12 @@ pub mod load;
 mod locate;
 mod page;
 mod path;
+pub mod probe;
 mod render;
 mod report;
 mod run;
 mod runnable;
+pub mod sandbox;
 mod seal;
 mod sign;
 mod text;

@@ -51,6 +51,12 @@ enum Command {
     Unload(cli::unload::Args),
     /// List the modules that are loaded
     Status(cli::status::Args),
+    /// Run a command under a system-call filter
+    Sandbox(cli::sandbox::Args),
+    /// Check the kernel's indirect calls with a policy
+    Cfi(cli::cfi::Args),
+    /// Count the hits of a loaded module's source lines, or run a handler there
+    Probe(cli::probe::Args),
     /// Say what this machine can do, and what to install for the rest
     Doctor(cli::doctor::Args),
     /// Print kflex.h, the C header for heaps, complete in one file
@@ -78,6 +84,9 @@ impl Cli {
             Command::Load(args) => cli::load::run(args),
             Command::Unload(args) => cli::unload::run(args),
             Command::Status(args) => cli::status::run(args),
+            Command::Sandbox(args) => cli::sandbox::run(args),
+            Command::Cfi(args) => cli::cfi::run(args),
+            Command::Probe(args) => cli::probe::run(args),
             Command::Doctor(args) => cli::doctor::run(args),
             Command::Header(args) => cli::files::header(args),
             Command::Loader(args) => cli::files::loader(args),

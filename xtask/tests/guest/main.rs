@@ -6,6 +6,7 @@
 mod apt;
 mod attachments;
 mod calls;
+mod cfi;
 mod contexts;
 mod cycles;
 mod examples;
@@ -20,7 +21,10 @@ mod initramfs;
 mod loading;
 mod memcached;
 mod modules;
+mod probe;
 mod prototypes;
+mod rust;
+mod sandbox;
 #[allow(dead_code)]
 #[path = "../../src/userland.rs"]
 mod userland;

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod cancel;
+pub mod cfi;
 pub mod check;
 mod ci;
 mod codegen;
@@ -26,9 +27,11 @@ mod numbers;
 mod output;
 mod parallel;
 mod paths;
+pub mod probe;
 #[cfg(feature = "z3")]
 pub mod prove;
 pub mod run;
+pub mod sandbox;
 mod signing;
 pub mod stat;
 pub mod status;

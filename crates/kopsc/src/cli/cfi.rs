@@ -1,0 +1,10 @@
+//! `kopsc cfi`.
+
+use super::common::Outcome;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> anyhow::Result<Outcome> {
+    anyhow::bail!("`kopsc cfi` is not supported yet")
+}

@@ -1,0 +1,1 @@
+//! `cfi` in a guest.

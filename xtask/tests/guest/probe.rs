@@ -1,0 +1,1 @@
+//! `probe` in a guest.

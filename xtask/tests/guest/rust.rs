@@ -1,0 +1,1 @@
+//! `rust` in a guest.
