@@ -1,4 +1,4 @@
-//! The C headers for heaps, which the binary carries.
+//! The C headers, which the binary carries.
 
 use std::path::Path;
 use std::{fs, io};
@@ -12,10 +12,13 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../include/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 5] =
-    files!["kflex.h", "kflex_user.h", "kflex_common.h", "kflex_lock.h", "kflex_alloc.h"];
+#[rustfmt::skip]
+const FILES: [(&str, &str); 7] = files![
+    "kflex.h", "kflex_user.h", "kflex_common.h", "kflex_lock.h", "kflex_alloc.h", "kops_seccomp.h",
+    "kops_cfi.h"
+];
 
-/// A C header for heaps.
+/// A C header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Header {
@@ -23,6 +26,10 @@ pub enum Header {
     Program,
     /// `kflex_user.h`, for processes that share a heap.
     User,
+    /// `kops_seccomp.h`, for system-call filters.
+    Seccomp,
+    /// `kops_cfi.h`, for control-flow policies.
+    Cfi,
 }
 
 impl Header {
@@ -31,6 +38,8 @@ impl Header {
         let name = match self {
             Self::Program => "kflex.h",
             Self::User => "kflex_user.h",
+            Self::Seccomp => "kops_seccomp.h",
+            Self::Cfi => "kops_cfi.h",
         };
         expand(file(name).unwrap_or_default())
     }

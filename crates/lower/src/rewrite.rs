@@ -6,7 +6,7 @@ mod lookup;
 mod packet;
 
 use kopsc_isa::{Insn, InsnId, Size};
-use kopsc_platform::rewrite::Rewrite;
+use kopsc_platform::rewrite::{CURRENT_TASK, Hot, Rewrite};
 use kopsc_platform::{Formula, Helper, Import, KernelFunction, Layouts, MapOp, MissingField};
 use kopsc_verifier::Verified;
 
@@ -21,6 +21,7 @@ pub fn lacking(program: &Verified, at: InsnId, row: &Helper) -> Option<String> {
         }
         Rewrite::PerCpu => per_cpu_pointer(program, at).err()?,
         Rewrite::None | Rewrite::Instead(_) | Rewrite::Inline(_) | Rewrite::Hot(_) => return None,
+        Rewrite::OwnTask => return None,
     };
     Some(format!("a call to `{}`, {why}", row.c_name()))
 }
@@ -61,6 +62,11 @@ pub fn call(
             return Ok(Formula::ThisCpu(per_cpu_pointer(program, at).expect(CHECKED).into()));
         }
         Rewrite::PerCpu => arguments[0] = per_cpu_pointer(program, at).expect(CHECKED),
+        Rewrite::OwnTask => {
+            let inlined = inline::hot(Hot::Task, program.hook(), layouts);
+            arguments[1] = inlined.unwrap_or(Formula::plain_call(function(CURRENT_TASK), 0));
+            arguments.push(hidden::GFP_ATOMIC.into());
+        }
         Rewrite::Lacking(_) => unreachable!("{CHECKED}"),
     }
     Ok(Formula::Call(import, arguments))

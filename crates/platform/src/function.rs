@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::kfuncs;
-use crate::rewrite::{Element, PACKET_LOADS, Rewrite};
+use crate::rewrite::{CURRENT_TASK, Element, PACKET_LOADS, Rewrite};
 
 /// A kfunc, or a function that a rewrite calls. The kernel's BTF or a module's lists each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -16,7 +16,7 @@ impl KernelFunction {
             Rewrite::Instead(name) => Some(name),
             _ => None,
         });
-        let others = others.chain(PACKET_LOADS).chain([Element::FINDER]);
+        let others = others.chain(PACKET_LOADS).chain([Element::FINDER, CURRENT_TASK]);
         kfuncs::all().map(|row| row.c_name()).chain(others).map(Self)
     }
 

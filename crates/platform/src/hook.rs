@@ -96,6 +96,7 @@ impl Hook {
             A::CgroupUnixGetpeername | A::CgroupUnixGetsockname => (1, 1),
             A::TraceFentry | A::TraceFexit => (0, 0),
             A::TraceIter | A::TraceKprobeSession | A::LsmCgroup => (0, 1),
+            _ if self.is_in(EKCFI) => return Returns::Within { least: 0, most: 2, narrow: true },
             _ if self.is_in(CGROUP | SK_LOOKUP | NETFILTER) => (0, 1),
             _ => return Returns::Any,
         };
@@ -118,6 +119,10 @@ impl Hook {
             // `BPF_FLOW_DISSECTOR_CONTINUE`.
             (P::FlowDissector, ..) => 129,
             (P::Lsm, A::LsmMac, _) => -EPERM,
+            // `SECCOMP_RET_KILL_PROCESS`.
+            (P::Seccomp, ..) => i32::MIN,
+            // `EKCFI_LOG`.
+            (P::Ekcfi, ..) => 1,
             (.., Returns::Within { least, .. }) => least,
             _ => 0,
         }
@@ -126,7 +131,7 @@ impl Hook {
     /// Whether a cancellation stops its programs for good, unless the loader is told otherwise. A
     /// stopped policy would deny everything, and a program that sleeps may just have been unlucky.
     pub fn stops_when_cancelled(self) -> bool {
-        self.program_type != P::Lsm && !self.sleepable
+        !self.is_in(LSM | OWN) && !self.sleepable
     }
 
     /// What its programs may do to the packet through pointers.
@@ -159,9 +164,10 @@ impl Hook {
         self.is_in(SOCKET | TC)
     }
 
-    /// Whether it can fire almost anywhere, so that its maps may hold no lock, timer, list or tree.
+    /// Whether its stubs can fire almost anywhere, so that its maps may hold no lock, timer, list or
+    /// tree.
     pub fn is_tracing(self) -> bool {
-        self.is_in(PROBES)
+        self.is_in(PROBES | OWN)
     }
 
     /// The most stack that the emitted frames of any chain of calls may take, return addresses
@@ -193,6 +199,7 @@ impl Hook {
                 return None;
             }
             P::Tracing | P::Lsm | P::StructOps | P::Ext | P::Syscall => return None,
+            P::Seccomp | P::Ekcfi => return None,
         })
     }
 
@@ -217,7 +224,7 @@ impl Hook {
 /// The first section name that selects it.
 impl fmt::Display for Hook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Self::sections().find(|row| row.1 == *self) {
+        match Self::sections().chain(Self::own_sections()).find(|row| row.1 == *self) {
             Some((name, _)) => f.write_str(name),
             None => write!(f, "{:?}", self.program_type),
         }

@@ -29,7 +29,8 @@ impl Hook {
 
 pub(crate) const NONE: HookSet = 0;
 /// A replacement has no interface of its own: it takes that of the program that it replaces.
-pub(crate) const ALL: HookSet = !of(P::Ext);
+/// kopsc's own hooks have only the rows that name them.
+pub(crate) const ALL: HookSet = !(of(P::Ext) | OWN);
 
 pub(crate) const SOCKET: HookSet = of(P::SocketFilter);
 pub(crate) const KPROBE: HookSet = of(P::Kprobe);
@@ -62,7 +63,10 @@ pub(crate) const LSM: HookSet = of(P::Lsm);
 pub(crate) const SK_LOOKUP: HookSet = of(P::SkLookup);
 pub(crate) const SYSCALL: HookSet = of(P::Syscall);
 pub(crate) const NETFILTER: HookSet = of(P::Netfilter);
+pub(crate) const SECCOMP: HookSet = of(P::Seccomp);
+pub(crate) const EKCFI: HookSet = of(P::Ekcfi);
 
+pub(crate) const OWN: HookSet = SECCOMP | EKCFI;
 pub(crate) const TC: HookSet = SCHED_CLS | SCHED_ACT;
 pub(crate) const LWT: HookSet = LWT_IN | LWT_OUT | LWT_XMIT | SEG6;
 pub(crate) const RAW: HookSet = RAW_READ_ONLY | RAW_WRITABLE;

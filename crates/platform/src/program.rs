@@ -87,6 +87,21 @@ program_types! {
     SkLookup = 30 [SkLookup = 36]
     Syscall = 31 []
     Netfilter = 32 [Netfilter = 45]
+    Seccomp = 62 []
+    Ekcfi = 63 []
+}
+
+impl ProgramType {
+    /// Whether it is kopsc's own. Linux has no such type, and a module beside the loader runs it.
+    pub const fn is_own(self) -> bool {
+        matches!(self, Self::Seccomp | Self::Ekcfi)
+    }
+
+    /// The type of its stubs. To a raw tracepoint the context is plain bytes, whose number the
+    /// kernel checks wherever else such a stub is run.
+    pub const fn of_stub(self) -> Self {
+        if self.is_own() { Self::RawTracepoint } else { self }
+    }
 }
 
 /// Whether Linux lets code under this licence use its GPL-only helpers.

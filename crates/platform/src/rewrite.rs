@@ -19,6 +19,9 @@ pub enum Rewrite {
     /// The first argument is a per-CPU pointer, or else an allocation that holds one. Unless a second
     /// names a CPU, nothing is called.
     PerCpu,
+    /// The running task is the second argument, whatever the program gives. An allocation may not
+    /// sleep.
+    OwnTask,
     /// Native code cannot make the call. The text follows the call's name in a message.
     Lacking(&'static str),
 }
@@ -78,6 +81,9 @@ pub enum Hot {
     /// Its `tgid` in the upper half, and its `pid` in the lower.
     TaskIds,
 }
+
+/// The function that gives the running task.
+pub const CURRENT_TASK: &str = "bpf_get_current_task";
 
 /// The functions that read 1, 2 and 4 bytes for a legacy packet load.
 pub const PACKET_LOADS: [&str; 3] = [

@@ -116,6 +116,9 @@ const SECTIONS: &[(&str, Hook)] = &[
     ("netfilter", on(A::Netfilter)),
 ];
 
+/// The hooks that Linux lacks.
+const OWN: &[(&str, Hook)] = &[("seccomp", plain(P::Seccomp)), ("ekcfi", plain(P::Ekcfi))];
+
 /// How sections begin for older versions of libbpf and for other loaders.
 const STEMS: &[(&str, Hook)] = &[
     ("xdp_devmap", on(A::XdpDevmap)),
@@ -146,12 +149,12 @@ impl Hook {
         Self { fragments: true, ..self }
     }
 
-    /// The hook that libbpf gives a section.
+    /// The hook that libbpf gives a section, or one of kopsc's own.
     pub fn of_section(name: &str) -> Option<Self> {
         let name = bare(name);
         let kind = name.split_once('/').map_or(name, |parts| parts.0);
         let fits = |row: &str| row.strip_suffix('+').map_or(row == name, |row| row == kind);
-        SECTIONS.iter().find(|row| fits(row.0)).map(|row| row.1)
+        SECTIONS.iter().chain(OWN).find(|row| fits(row.0)).map(|row| row.1)
     }
 
     /// The hook of a section that libbpf knows, or whose first word is the name of one that it knows.
@@ -195,6 +198,11 @@ impl Hook {
     /// Each of libbpf's section names, without a target, and its hook.
     pub fn sections() -> impl Iterator<Item = (&'static str, Self)> {
         SECTIONS.iter().map(|&(name, hook)| (name.trim_end_matches('+'), hook))
+    }
+
+    /// The same for kopsc's own hooks.
+    pub fn own_sections() -> impl Iterator<Item = (&'static str, Self)> {
+        OWN.iter().copied()
     }
 
     /// Each of libbpf's section names, without a target.

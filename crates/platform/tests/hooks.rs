@@ -11,7 +11,8 @@ fn hook(section: &str) -> Hook {
 #[test]
 fn every_type_has_a_section() {
     for &ty in ProgramType::ALL {
-        assert!(Hook::sections().any(|row| row.1.program_type == ty), "{ty:?}");
+        let mut sections = Hook::sections().chain(Hook::own_sections());
+        assert!(sections.any(|row| row.1.program_type == ty), "{ty:?}");
     }
     assert_eq!(Hook::sections().count(), 101, "as many as libbpf 1.5 has");
     Hook::sections().for_each(|(name, hook)| assert_eq!(Hook::of_section(name), Some(hook)));

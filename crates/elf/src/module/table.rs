@@ -93,7 +93,7 @@ fn program_row(
     #[rustfmt::skip]
     let row = [
         0, 0, 0, 0, stub_length, entries::btf_id(index),
-        hook.program_type as u32, hook.attach_type(), program.flags(),
+        hook.program_type.of_stub() as u32, hook.attach_type(), program.flags(),
         if hook.stops_when_cancelled() { STOP } else { CONTINUE },
         traits(program, module),
         ends.max().unwrap_or(0), needs.buffer_bytes, needs.key_bytes,

@@ -42,7 +42,9 @@ fn param(btf: &Btf, ty: TypeId, tags: &[&str]) -> Result<Option<Param>> {
     };
     let pointee = btf.resolve(target)?;
     let name = if matches!(pointee.kind, Kind::Struct { .. }) { pointee.name } else { "" };
-    let is_context = !name.is_empty() && ProgramType::ALL.iter().any(|t| t.context().name == name);
+    // Programs of Linux's types may pass a `struct seccomp_data` as plain memory.
+    let mut contexts = ProgramType::ALL.iter().filter(|it| !it.is_own()).map(|it| it.context());
+    let is_context = !name.is_empty() && contexts.any(|it| it.name == name);
     Ok(match tags {
         ["arena"] => Some(Param::Number),
         ["ctx"] => Some(Param::Context(String::new())),

@@ -13,8 +13,16 @@ use super::output;
 #[derive(Debug, clap::Args)]
 pub struct HeaderArgs {
     /// Print kflex_user.h, for processes that share a heap
-    #[arg(long)]
+    #[arg(long, group = "header")]
     user: bool,
+
+    /// Print kops_seccomp.h, for system-call filters
+    #[arg(long, group = "header")]
+    seccomp: bool,
+
+    /// Print kops_cfi.h, for control-flow policies
+    #[arg(long, group = "header")]
+    cfi: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -38,7 +46,10 @@ fn print(bytes: &[u8]) -> Result<Outcome> {
 }
 
 pub fn header(args: &HeaderArgs) -> Result<Outcome> {
-    print(if args.user { Header::User } else { Header::Program }.text().as_bytes())
+    let others =
+        [(args.user, Header::User), (args.seccomp, Header::Seccomp), (args.cfi, Header::Cfi)];
+    let header = others.into_iter().find(|it| it.0).map_or(Header::Program, |it| it.1);
+    print(header.text().as_bytes())
 }
 
 pub fn completions(args: &CompletionsArgs, mut command: clap::Command) -> Result<Outcome> {

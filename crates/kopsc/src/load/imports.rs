@@ -223,6 +223,7 @@ fn helpers_of(program_type: ProgramType) -> &'static str {
         P::CgroupDevice => "cgroup_dev_func_proto",
         P::SkMsg => "sk_msg_func_proto",
         P::RawTracepoint | P::RawTracepointWritable => "raw_tp_prog_func_proto",
+        P::Seccomp | P::Ekcfi => helpers_of(program_type.of_stub()),
         P::CgroupSockAddr => "sock_addr_func_proto",
         P::LircMode2 => "lirc_mode2_func_proto",
         P::SkReuseport => "sk_reuseport_func_proto",

@@ -1,7 +1,7 @@
 //! Puts modules into the running kernel, behind ordinary BPF programs and maps, and takes them out.
 
 mod attach;
-mod bpf;
+pub(crate) mod bpf;
 mod error;
 mod globals;
 mod heap;
@@ -16,7 +16,7 @@ mod record;
 mod replace;
 mod report;
 mod reuse;
-mod running;
+pub(crate) mod running;
 mod settings;
 mod slots;
 mod source;

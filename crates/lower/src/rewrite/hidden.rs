@@ -7,7 +7,7 @@ use kopsc_platform::{Formula, Import};
 use kopsc_verifier::{CallFacts, Verified};
 
 // No option of Linux 6.12 moves these bits.
-const GFP_ATOMIC: i64 = 0x820;
+pub(super) const GFP_ATOMIC: i64 = 0x820;
 const GFP_KERNEL: i64 = 0xcc0;
 
 /// How deep Linux lets structs nest in a per-CPU object.

@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod network;
+mod own;
 mod rewrite;
 mod skb;
 mod socket;
@@ -320,6 +321,8 @@ impl P {
             P::RawTracepointWritable => &tracing::WRITABLE_ARGUMENTS,
             P::LircMode2 => &tracing::PULSE,
             P::Syscall => &tracing::USER_DATA,
+            P::Seccomp => &own::SYSTEM_CALL,
+            P::Ekcfi => &own::INDIRECT_CALL,
             P::Tracing | P::Lsm | P::StructOps | P::Ext => &Record { name: "", fields: &[] },
         }
     }

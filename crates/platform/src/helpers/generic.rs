@@ -9,11 +9,11 @@ use crate::row::{TASK, helpers, kernel};
 use crate::{Arg, Helper, MapType as M, Param, Returns, Runs};
 
 const OUT_U64: Arg = Fixed { size: 8, align: 8, access: Write };
-const INITIAL: Arg = OrNull(&Value(Read));
+pub(super) const INITIAL: Arg = OrNull(&Value(Read));
 const CGROUP_OR_NULL: Arg = OrNull(&kernel("cgroup"));
 const EVENTS: Arg = Map(&[M::PERF_EVENT_ARRAY], Read);
 
-const EACH_ROUND: Arg = Callback(&crate::Callback {
+pub(super) const EACH_ROUND: Arg = Callback(&crate::Callback {
     params: &[Param::Index, Param::Data],
     returns: Returns::within(0, 1),
     runs: Runs::Counted,

@@ -9,7 +9,7 @@ use crate::row::helpers;
 use crate::{Arg, Helper, MapOp, MapType as M, Param, Returns, Runs};
 
 #[rustfmt::skip]
-const KEYED: &[M] = &[
+pub(super) const KEYED: &[M] = &[
     M::HASH, M::ARRAY, M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_HASH, M::LRU_PERCPU_HASH, M::LPM_TRIE,
 ];
 #[rustfmt::skip]
@@ -20,7 +20,7 @@ const SEARCHABLE: &[M] = &[
 const WALKABLE: &[M] =
     &[M::HASH, M::ARRAY, M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_HASH, M::LRU_PERCPU_HASH];
 const PER_CPU: &[M] = &[M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_PERCPU_HASH];
-const QUEUES: &[M] = &[M::QUEUE, M::STACK];
+pub(super) const QUEUES: &[M] = &[M::QUEUE, M::STACK];
 const PUSHABLE: &[M] = &[M::QUEUE, M::STACK, M::BLOOM_FILTER];
 const SOCKETS: &[M] = &[M::SOCKMAP, M::SOCKHASH];
 const RING: Arg = Map(&[M::RINGBUF], Read);

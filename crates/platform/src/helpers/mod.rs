@@ -2,11 +2,13 @@
 //!
 //! A helper has several rows where hooks differ in its prototype. No hook has two of them.
 
+mod cfi;
 mod generic;
 mod heap;
 mod ids;
 mod maps;
 mod network;
+mod seccomp;
 mod socket;
 mod targets;
 mod tracing;
@@ -38,8 +40,10 @@ pub(crate) const SKB_WRITERS: HookSet = TC | SK_SKB | LWT_XMIT;
 /// One name a line, from helper 0 on.
 const NAMES: &str = include_str!("names.txt");
 
-const TABLES: &[&[Helper]] =
-    &[generic::ROWS, maps::ROWS, network::ROWS, socket::ROWS, tracing::ROWS];
+#[rustfmt::skip]
+const TABLES: &[&[Helper]] = &[
+    generic::ROWS, maps::ROWS, network::ROWS, socket::ROWS, tracing::ROWS, seccomp::ROWS, cfi::ROWS,
+];
 
 /// The helpers that have no row: each one's number, the hooks that have it, and why.
 const UNMODELLED: &[(u32, HookSet, &str)] =
@@ -106,6 +110,21 @@ pub fn hooks_with(id: HelperId) -> Vec<&'static str> {
     let mut sections: Vec<_> = Hook::sections().filter(|row| find(row.1, id).is_some()).collect();
     sections.dedup_by_key(|row| row.1.program_type);
     sections.into_iter().map(|row| row.0).collect()
+}
+
+/// Why one of kopsc's own hooks lacks a helper, if there is more to say than that it does.
+pub fn why_withheld(hook: Hook, id: HelperId) -> Option<&'static str> {
+    let reads_user = |name: &str| name.starts_with("probe_read") || name.starts_with("copy_from");
+    match name(id)? {
+        name if hook.is_in(SECCOMP) && reads_user(name) => {
+            Some("a process's memory can change between the filter's check and the call's use")
+        }
+        "get_current_task" | "get_current_task_btf" if hook.is_in(SECCOMP) => {
+            Some("task storage is always the calling thread's here, so pass NULL for the task")
+        }
+        _ if hook.is_in(EKCFI) => Some("a policy has only helpers that make no indirect call"),
+        _ => None,
+    }
 }
 
 /// A helper of `hook` that does the job of the one with this name, which `hook` lacks.

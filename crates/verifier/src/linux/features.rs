@@ -38,6 +38,9 @@ impl Walk<'_> {
         let (object, program) = (self.subject.object, self.subject.program);
         let hook = program.hook.unwrap_or(self.subject.hook);
         let what = || format!("programs of the type of `{}`", program.section);
+        if hook.program_type.is_own() {
+            return Err(self.forbids(START, &what(), "only kopsc compiles and runs them"));
+        }
         self.require(release::of_hook(hook), START, what, "use an older type of program")?;
         self.check_heap()?;
         // A loader creates every map of the object, used or not.

@@ -70,7 +70,7 @@ impl<'a> Program<'a> {
         let function = self.types.map(|(_, function)| [0, function.0]);
         explained(|log| {
             let mut attr = Attr {
-                program_type: self.hook.program_type as u32,
+                program_type: self.hook.program_type.of_stub() as u32,
                 slot_count: slots.len() as u32,
                 slots: slots.as_ptr() as u64,
                 license: self.license.as_ptr() as u64,

@@ -176,6 +176,11 @@ impl Step<'_> {
                 (Some(name), _) if helpers::unmodelled(hook, id).is_some() => {
                     Finding::unsupported(self.at, format_args!("`bpf_{name}`"))
                 }
+                (Some(name), _) if hook.program_type.is_own() => {
+                    let why = helpers::why_withheld(hook, id);
+                    forbidden(&format!("bpf_{name}"))
+                        .help(why.unwrap_or("only Linux's hooks have it"))
+                }
                 (Some(name), hooks) if hooks.is_empty() => forbidden(&format!("bpf_{name}")),
                 (Some(name), hooks) => {
                     let more = if hooks.len() > 4 { " and others" } else { "" };
