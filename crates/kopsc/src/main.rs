@@ -62,7 +62,7 @@ enum Command {
     /// Print kflex.h, the C header for heaps, complete in one file
     Header(cli::files::HeaderArgs),
     /// Write the source of the loader, kops.ko, for DKMS or Kbuild
-    Loader(cli::files::FolderArgs),
+    Loader(cli::files::LoaderArgs),
     /// Print a script of completions for a shell
     Completions(cli::files::CompletionsArgs),
     /// Write the man pages

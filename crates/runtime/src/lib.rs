@@ -39,6 +39,7 @@ pub use branches::BranchCounter;
 pub use cancel::{DEFAULT_TIME_LIMIT, Ending};
 pub use error::{BadScenario, Errno, Error, Fault, FaultKind, Lacking, NoMemory, Region};
 pub use heap::Heap;
+pub use helpers::caller::Caller;
 pub use helpers::redirect::{Destination, MAX_COPIES, Redirect, Way};
 pub use helpers::serves_native_call;
 pub use image::{Image, Timed};

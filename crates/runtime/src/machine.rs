@@ -12,6 +12,7 @@ use kopsc_scenario::{Entry, Framing, Scenario};
 
 use crate::cancel::Watch;
 use crate::held::Held;
+use crate::helpers::caller::Threads;
 use crate::helpers::redirect::{SK_PASS, TC_ACT_REDIRECT};
 use crate::maps::{self, Map};
 use crate::packet::Packet;
@@ -52,6 +53,7 @@ pub struct Machine {
     pub(crate) copies: Vec<Redirect>,
     pub(crate) heap: Option<Heap>,
     pub(crate) sockets: Sockets,
+    pub(crate) threads: Threads,
     pub(crate) watch: Watch,
     /// Whether the object's programs can be cancelled.
     pub(crate) cancels: bool,
@@ -117,6 +119,7 @@ impl Machine {
             layouts,
             heap: object.heap.as_ref().map(Heap::new).transpose()?,
             sockets: Sockets::default(),
+            threads: Threads::default(),
             watch: Watch::new(object)?,
             cancels: object.cancels(),
             held: Held::default(),

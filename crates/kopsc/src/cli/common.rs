@@ -109,6 +109,11 @@ impl ObjectArgs {
         Ok(LazyKernel::new(self.kernel.as_deref(), self.btf.as_deref())?)
     }
 
+    /// What `-G` sets.
+    pub fn globals(&self) -> Vec<(String, i128)> {
+        self.globals.iter().flat_map(|flag| flag.0.clone()).collect()
+    }
+
     /// What compiles C input.
     pub fn clang(&self) -> Clang {
         let mut clang = Clang::default();
@@ -190,7 +195,7 @@ impl ObjectArgs {
         let read = || kopsc::read_object_with(path, Some(kernel.clone()), &self.clang());
         // clang's headers lie in a temporary folder.
         let mut object = if Clang::takes(path) { interrupt::held_off(read) } else { read() }?;
-        let globals: Vec<_> = self.globals.iter().flat_map(|flag| flag.0.clone()).collect();
+        let globals = self.globals();
         let mut set = Vec::new();
         for (name, value) in &config.globals {
             if globals.iter().any(|flag| flag.0 == *name) {

@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
 use kopsc::Header;
+use kopsc::load::{LOADER_SOURCE, OPTIONAL_SOURCES};
 
 use super::common::Outcome;
 use super::output;
@@ -30,6 +32,16 @@ pub struct FolderArgs {
     /// Where to write. It is created if need be
     #[arg(value_name = "DIR")]
     folder: PathBuf,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct LoaderArgs {
+    #[command(flatten)]
+    place: FolderArgs,
+
+    /// Write the source of this optional module instead
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(OPTIONAL_SOURCES.iter().map(|it| it.0)))]
+    module: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -59,13 +71,15 @@ pub fn completions(args: &CompletionsArgs, mut command: clap::Command) -> Result
 }
 
 /// A file that is there already, and differs, may be the user's own.
-pub fn loader(FolderArgs { folder }: &FolderArgs) -> Result<Outcome> {
-    for (name, text) in kopsc::load::LOADER_SOURCE {
+pub fn loader(LoaderArgs { place: FolderArgs { folder }, module }: &LoaderArgs) -> Result<Outcome> {
+    let optional = OPTIONAL_SOURCES.iter().find(|it| Some(it.0) == module.as_deref());
+    let files = optional.map_or(LOADER_SOURCE, |it| it.1);
+    for (name, text) in files {
         let path = folder.join(name);
         let is_free = fs::read(&path).map_or(true, |old| old == text.as_bytes());
         ensure!(is_free, "{} exists and differs; give an empty folder", path.display());
     }
-    write_all(folder, kopsc::load::LOADER_SOURCE.iter().copied())
+    write_all(folder, files.iter().copied())
 }
 
 pub fn man(FolderArgs { folder }: &FolderArgs, command: clap::Command) -> Result<Outcome> {

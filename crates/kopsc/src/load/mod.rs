@@ -45,7 +45,7 @@ pub use replace::ReplaceError;
 pub use report::{Loaded, Pinned, Runs};
 use running::Running;
 pub use settings::{OnCancel, Settings, TIME_LIMITS};
-pub use source::LOADER_SOURCE;
+pub use source::{LOADER_SOURCE, OPTIONAL_SOURCES};
 pub use state::{CancelStatus, Cancellation, HeapStatus, count_runs, status};
 pub use unload::unload;
 

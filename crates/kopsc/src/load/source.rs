@@ -1,25 +1,8 @@
-//! The loader's source, which the binary carries.
-
-macro_rules! files {
-    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../../../loader/", $name)))),*] };
-}
+//! The sources of the loader and of the modules beside it, which the binary carries.
 
 /// The name and text of each file of `kops.ko`, for Kbuild or DKMS.
-pub const LOADER_SOURCE: &[(&str, &str)] = files![
-    "Kbuild",
-    "LICENSE-GPL",
-    "admit.c",
-    "arena.c",
-    "bind.c",
-    "cancel.c",
-    "device.c",
-    "dkms.conf",
-    "headroom.c",
-    "heap.c",
-    "heap.h",
-    "kops.h",
-    "pages.c",
-    "table.h",
-    "unit.c",
-    "unit.h"
-];
+pub const LOADER_SOURCE: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/loader.rs"));
+
+/// The same for each optional module, by its name without `kops_`.
+pub const OPTIONAL_SOURCES: &[(&str, &[(&str, &str)])] =
+    include!(concat!(env!("OUT_DIR"), "/optional.rs"));

@@ -7,17 +7,19 @@ use crate::project::{KOPSC, Project, Ran, repository};
 #[test]
 fn the_loader_comes_out_whole_and_replaces_nothing() {
     let project = Project::new();
-    project.run("loader src/kops").exits(0);
     let tracked = "git ls-files --cached --others --exclude-standard 2>/dev/null || ls";
     let script = format!("for name in $({tracked}); do cmp $name \"$0/$name\" || exit; done");
-    let mut compare = project.command("sh");
-    Ran::of(
-        compare
-            .current_dir(repository("loader"))
-            .args(["-c", &script])
-            .arg(project.path("src/kops")),
-    )
-    .exits(0);
+    let compare = |flags: &str, source, name: &str| {
+        project.run(&format!("loader src/{name} {flags}")).exits(0);
+        let mut shell = project.command("sh");
+        shell.current_dir(source).args(["-c", &script]).arg(project.path("src").join(name));
+        Ran::of(&mut shell).exits(0);
+    };
+    compare("", repository("loader"), "kops");
+    for folder in std::fs::read_dir(repository("modules")).unwrap().map(Result::unwrap) {
+        let name = folder.file_name().into_string().unwrap();
+        compare(&name.replace("kops_", "--module="), folder.path(), &name);
+    }
     project.run("loader src/kops").exits(0);
     project
         .write("src/kops/Kbuild", "mine")

@@ -7,6 +7,7 @@ mod manual;
 mod mishaps;
 #[path = "../support/project.rs"]
 mod project;
+mod sandbox;
 mod stored;
 
 use std::os::unix::fs::{PermissionsExt, symlink};

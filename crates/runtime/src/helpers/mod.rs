@@ -18,6 +18,7 @@ macro_rules! helpers {
     )*};
 }
 
+pub(crate) mod caller;
 mod checksum;
 mod dynptr;
 mod map;
@@ -33,7 +34,7 @@ mod xdp;
 
 use kopsc_isa::{HelperId, MapId};
 use kopsc_platform::cancel::Service;
-use kopsc_platform::rewrite::Element;
+use kopsc_platform::rewrite::{CURRENT_TASK, Element};
 use kopsc_platform::{Effect, Helper, Hook, MapOp, heap, helpers as id};
 use kopsc_scenario::{Framing, is_built_in};
 
@@ -59,6 +60,9 @@ pub(crate) fn of_row(hook: Hook, row: &Helper) -> Result<Function, Lacking> {
 pub(crate) fn of_kernel_function(name: &str) -> Result<Function, Lacking> {
     if name == Element::FINDER {
         return Ok(map::element);
+    }
+    if name == CURRENT_TASK {
+        return Ok(caller::no_task);
     }
     let found = dynptr::find(name).or_else(|| skb::find_legacy_load(name));
     found.ok_or_else(|| Lacking::Function(name.into()))

@@ -5,6 +5,7 @@
 
 mod arm64;
 mod faults;
+mod filter;
 mod stream;
 mod stub;
 mod trap;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use kopsc_elf::{Native, Section, Target};
 use kopsc_isa::MapId;
 use kopsc_platform::stub::TailCall;
-use kopsc_platform::{Arch, Export, Hook, Import, MapOp, helpers as table};
+use kopsc_platform::{Arch, Export, Hook, Import, MapOp, MapType, ProgramType, helpers as table};
 use kopsc_scenario::Framing;
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
@@ -80,8 +81,16 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
     let map =
         |id: MapId| -> Result<&Map, Error> { Ok(machine.usable_map(id).ok_or_else(unknown)??) };
     let heap = |id| machine.heap().filter(|heap| heap.map() == id);
+    let is_by_thread = |id| {
+        let has_filter =
+            machine.hooks.iter().flatten().any(|it| it.program_type == ProgramType::Seccomp);
+        has_filter
+            && machine.maps.get(id).is_some_and(|map| map.def().map_type == MapType::TASK_STORAGE)
+    };
     Ok(match import {
-        Import::Map(id) if heap(id).is_some() => Supply::Cell(helpers::handle(id)),
+        Import::Map(id) if heap(id).is_some() || is_by_thread(id) => {
+            Supply::Cell(helpers::handle(id))
+        }
         Import::Map(id) => Supply::Cell(map(id).map(|_| helpers::handle(id))?),
         Import::Storage(id) => Supply::Cell(match heap(id) {
             Some(heap) => heap.storage() as u64,
@@ -100,7 +109,9 @@ fn supply(machine: &Machine, import: Import) -> Result<Supply, Error> {
             let hook =
                 machine.hooks.get(program as usize).copied().flatten().ok_or_else(unknown)?;
             let row = table::find(hook, id).ok_or(Lacking::Helper(id))?;
-            Supply::Function(helpers::of_row(hook, row)? as _)
+            let own =
+                helpers::caller::find(id).filter(|_| hook.program_type == ProgramType::Seccomp);
+            Supply::Function(own.map_or_else(|| helpers::of_row(hook, row), Ok)? as _)
         }
         Import::MapOp(id, op) => {
             map(id)?.serves(Some(op))?;

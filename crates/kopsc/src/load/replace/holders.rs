@@ -26,6 +26,7 @@ pub fn suspects(program: &OwnedFd) -> String {
         }
         Some(P::SocketFilter | P::SkReuseport) => "a socket",
         Some(P::LwtIn | P::LwtOut | P::LwtXmit | P::LwtSeg6local) => "a route",
+        Some(P::RawTracepoint) => "a process in a sandbox, or the sites of `kopsc cfi`",
         Some(P::Kprobe | P::Tracepoint | P::PerfEvent) => "a perf event without a link",
         _ => {
             "a timer, an open iterator, a program that traces it, or something in another namespace"
