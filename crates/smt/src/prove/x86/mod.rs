@@ -69,8 +69,9 @@ impl Machine<'_> {
     }
 
     fn step(&mut self, insn: &Instruction) -> Option<()> {
-        let has_prefix =
-            insn.has_lock_prefix() || insn.has_repne_prefix() || insn.has_segment_prefix();
+        // In 64-bit mode, `ds` means nothing.
+        let has_segment = !matches!(insn.segment_prefix(), Register::None | Register::DS);
+        let has_prefix = insn.has_lock_prefix() || insn.has_repne_prefix() || has_segment;
         match (insn.code(), insn.has_rep_prefix()) {
             _ if has_prefix => None,
             (Code::Movsq_m64_m64 | Code::Stosq_m64_RAX, true) => self.repeat(insn),
