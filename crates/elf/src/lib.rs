@@ -31,8 +31,8 @@ pub use map::{Entry, Global, Map, MapData};
 pub use module::{
     Assumptions, Claims, ClaimsSection, CodeClaims, Description, KernelSymbol, LISTING_SECTION,
     MAX_MODULE_PROGRAMS, Module, ModuleError, ModuleHeap, ModuleMap, ModuleProgram, NotAModule,
-    ObjectTable, Slot, SourceLines, VENEER_BYTES, is_signed, module_name, twin, twin_name,
-    write_module,
+    ObjectTable, PointKind, ProbeLine, ProbePoint, ProbePoints, Slot, SourceLines, VENEER_BYTES,
+    is_signed, module_name, twin, twin_name, write_module,
 };
 pub use native::{
     FaultSite, Frame, FrameRun, Native, NativeError, NativeFunction, Origin, Reloc, Section, Target,

@@ -9,7 +9,7 @@ use kopsc_isa::{FuncId, InsnId};
 use kopsc_platform::stub::Needs;
 use kopsc_platform::{Arch, Import};
 
-use crate::{Claims, RelocKind};
+use crate::{Claims, ProbePoints, RelocKind};
 
 /// The machine code of an object's programs. [`Import`] states what it expects of its host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +37,8 @@ pub struct Native {
     pub only_called: Vec<u32>,
     /// What the audit of its module is told.
     pub claims: Claims,
+    /// Where its lines can be probed, if it was made for that.
+    pub probes: Option<ProbePoints>,
 }
 
 /// The start of a run of [`Native::text`] that has one frame, or no known one.

@@ -6,6 +6,7 @@ mod divide;
 mod einsn;
 mod link;
 mod memory;
+pub mod probes;
 mod regs;
 mod routine;
 mod seal;

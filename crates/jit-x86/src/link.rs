@@ -9,12 +9,12 @@ use kopsc_platform::{Arch, Cpu};
 use crate::asm::Asm;
 use crate::routine::Emitted;
 
-const INT3: u8 = 0xcc;
-const FUNCTION_ALIGN: usize = 16;
+pub(crate) const INT3: u8 = 0xcc;
+pub(crate) const FUNCTION_ALIGN: usize = 16;
 /// What a processor fetches at once.
 const LINE: usize = 64;
 /// After this many rounds of finding jumps that are too short, all are made long.
-const MAX_ROUNDS: usize = 24;
+pub(crate) const MAX_ROUNDS: usize = 24;
 
 /// The no-operations of one to eight bytes that Intel and AMD recommend.
 const NOPS: [&[u8]; 8] = [
@@ -78,7 +78,7 @@ pub(crate) fn link(plan: &Plan, routines: impl Iterator<Item = Emitted>) -> Nati
     Native { text: out.bytes, ..native }
 }
 
-fn length(jump: Code) -> usize {
+pub(crate) fn length(jump: Code) -> usize {
     match jump {
         Code::Jmp_rel32_64 => 5,
         _ if jump.is_jcc_near() => 6,

@@ -10,7 +10,7 @@ use object::SectionKind;
 use serde::{Deserialize, Serialize};
 
 use super::map_types::MapTypes;
-use super::{Assumptions, ModuleError, ModuleHeap, ModuleMap, ModuleProgram};
+use super::{Assumptions, ModuleError, ModuleHeap, ModuleMap, ModuleProgram, ProbePoints};
 use crate::write::Writer;
 use crate::{Entry, Extern, Native, Object};
 
@@ -60,6 +60,9 @@ pub struct Description {
     pub symbols: Vec<KernelSymbol>,
     /// A function in [`Module::btf`], by which a BPF program can have those types.
     pub function_type: Option<TypeId>,
+    /// Where its lines can be probed, if it was compiled for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probes: Option<ProbePoints>,
 }
 
 /// A symbol of the kernel that an object names.
@@ -126,7 +129,7 @@ impl Description {
                 && program.needs.tail_calls.iter().all(|call| is_map(call.map))
                 && program.needs.state_bytes <= kopsc_platform::stub::MAX_STATE_BYTES
         });
-        imports && maps && programs
+        imports && maps && programs && self.probes.iter().all(ProbePoints::is_closed)
     }
 }
 
@@ -175,6 +178,7 @@ impl<'a> Module<'a> {
             imports,
             symbols: object.externs.values().iter().map(KernelSymbol::of).collect(),
             function_type: types.function,
+            probes: native.probes.clone(),
         };
         Ok(Self { description, btf: types.btf.into(), data: data.into() })
     }

@@ -10,6 +10,7 @@ mod lines;
 mod map;
 mod map_types;
 mod orc;
+mod probes;
 mod program;
 mod stub;
 mod table;
@@ -31,6 +32,7 @@ pub use description::{Description, KernelSymbol, Module, NotAModule};
 pub use heap::ModuleHeap;
 pub use lines::SourceLines;
 pub use map::ModuleMap;
+pub use probes::{PointKind, ProbeLine, ProbePoint, ProbePoints};
 pub use program::ModuleProgram;
 pub use twin::{is_signed, twin, twin_name};
 
