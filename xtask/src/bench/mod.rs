@@ -6,7 +6,7 @@ mod chart;
 pub mod clang;
 mod effect;
 mod engine;
-mod heap;
+pub mod heap;
 mod in_kernel;
 mod measure;
 mod report;

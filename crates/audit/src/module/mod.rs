@@ -6,6 +6,7 @@ mod code;
 mod file;
 mod kernel;
 mod loader;
+mod probes;
 
 use kopsc_elf::{Description, Module, Native, NotAModule};
 use kopsc_platform::Import;
@@ -57,6 +58,7 @@ pub fn audit_module(bytes: &[u8]) -> Result<Audited, Refusal> {
     claims::check(&native, &evidence.claims)?;
     kernel::check(&file, &native, &report)?;
     loader::check(&file, &description)?;
+    probes::check(&auditor, &description)?;
     native.stubs = description.programs.iter().map(|program| program.needs.clone()).collect();
     (native.frames, native.only_called) = (report.frames.clone(), report.only_called.clone());
     Ok(Audited { description, native, report, evidence })

@@ -41,6 +41,11 @@ pub fn held_off<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Whether a signal has come during [`held_off`]. It then ends only the work that asks.
+pub fn take_signal() -> bool {
+    PENDING.swap(0, SeqCst) != 0
+}
+
 extern "C" fn handle(signal: c_int) {
     if PENDING.swap(signal, SeqCst) != 0 || BUSY.load(SeqCst) == 0 {
         end(signal);

@@ -262,7 +262,7 @@ impl SourceLine {
     const MAX_BYTES: usize = 1024;
 
     /// As much of a text or a path as is kept.
-    pub(super) fn clip(text: &str) -> &str {
+    pub(crate) fn clip(text: &str) -> &str {
         let text = text.trim();
         let mut ends = 0..=text.len().min(Self::MAX_BYTES);
         &text[..ends.rfind(|&end| text.is_char_boundary(end)).unwrap_or(0)]

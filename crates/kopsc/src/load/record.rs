@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use kopsc_elf::{Description, Global, ModuleHeap, SourceLines};
+use kopsc_elf::{Description, Global, ModuleHeap, ProbePoints, SourceLines};
 use kopsc_platform::{Import, MapType};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,7 @@ pub struct Record {
     pub programs: Vec<ProgramRecord>,
     pub maps: Vec<MapRecord>,
     pub heap: Option<ModuleHeap>,
+    pub probes: Option<ProbePoints>,
     /// The pins by name that the load makes. Once it is complete they are the user's.
     pub shared: Vec<Pinned>,
     /// The folders that the load made, outermost first.
@@ -97,6 +98,7 @@ impl Record {
             programs: chosen.iter().map(program).collect(),
             maps: maps.iter().map(|held| MapRecord::new(held, predecessor)).collect(),
             heap: description.heap.clone(),
+            probes: description.probes.clone(),
             shared: maps.iter().filter_map(shared).collect(),
             folders: predecessor.map(|old| old.folders.clone()).unwrap_or_default(),
             loaded,

@@ -1,7 +1,7 @@
 //! The heap suite: what the sandbox costs the data structures of `examples/`.
 
 mod report;
-mod workload;
+pub mod workload;
 
 use std::time::Duration;
 
