@@ -41,6 +41,8 @@ enum Task {
     Count(count::Args),
     /// Count the instructions that a packet takes in two XDP programs, as modules and under the JIT
     PacketCost(count::packet_cost::Args),
+    /// Count the lines that `--probe-pads` covers, and the instructions that probes take
+    ProbeCost(count::probe_cost::Args),
     /// Give kopsc's verdicts and times beside the kernel's and PREVAIL's
     Corpus(corpus::Args),
     /// Load every program in a guest, and compare its runs with those of the kernel's JIT
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(&args),
         Task::Count(args) => count::run(&args),
         Task::PacketCost(args) => count::packet_cost::run(&args),
+        Task::ProbeCost(args) => count::probe_cost::run(&args),
         Task::Corpus(args) => corpus::run(&args),
         Task::Differential(args) => differential::run(&args),
         Task::Hunt(args) => hunt::run(&args),

@@ -19,7 +19,7 @@ use kopsc_sfi::{Confined, GuardCounts, Sandbox};
 pub use self::optimised::llvm_version;
 pub use self::progress::Progress;
 use crate::vouch::{self, Making};
-use crate::{Verified, inspect};
+use crate::{Verified, inspect, probe};
 
 /// What machine code is made for, and how.
 #[derive(Clone, Debug)]
@@ -37,6 +37,8 @@ pub struct Options {
     pub sandbox: Sandbox,
     /// Whether a tail call to a program that the object declares may skip the kernel.
     pub direct_tail_calls: bool,
+    /// Whether each source line gets a [point](crate::probe) that can be probed without a trap.
+    pub probe_pads: bool,
     /// How many programs LLVM works on at once. The default is one for each CPU.
     pub jobs: Option<NonZero<usize>>,
     /// What is told how far LLVM is.
@@ -53,9 +55,9 @@ impl Default for Options {
 impl Options {
     /// With the idioms that pay, and the built-in kernel profile.
     pub fn new(cpu: Cpu, level: Level) -> Self {
-        let (einsn, sandbox, jobs, progress) = Default::default();
-        let layouts = Layouts::built_in();
-        Self { cpu, level, einsn, layouts, sandbox, direct_tail_calls: true, jobs, progress }
+        let (einsn, sandbox, probe_pads, jobs, progress) = Default::default();
+        let (layouts, direct_tail_calls) = (Layouts::built_in(), true);
+        Self { cpu, level, einsn, layouts, sandbox, direct_tail_calls, probe_pads, jobs, progress }
     }
 
     /// What the recognizer is asked for.
@@ -128,6 +130,15 @@ pub enum CompileError {
     NoLlvmIr,
     #[error("code without polls may never end, so no file is made of it")]
     NoPolls,
+    #[error(
+        "`--probe-pads` is only for x86-64: on ARM64, Linux 6.12 makes every kprobe a trap, and lets no \
+         module patch code"
+    )]
+    NoTraplessProbes,
+    #[error("`--probe-pads` needs source lines, and the object has none; compile it with `-g`")]
+    NoLines,
+    #[error("internal error: the machine code at {0:#x} cannot be moved for a probe")]
+    Immovable(u32),
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error(transparent)]
@@ -212,6 +223,9 @@ pub fn codegen(verified: &Verified, options: &Options) -> Result<Compiled, Compi
 /// As [`codegen`], for all the programs of an object that is fit to run.
 pub(crate) fn generate(programs: &[Confined], options: &Options) -> Result<Compiled, CompileError> {
     programs.iter().try_for_each(|program| check_registers(program, options.cpu.arch()))?;
+    if options.probe_pads {
+        probe::check(programs, options.cpu.arch())?;
+    }
     if options.cpu.arch() == Arch::Aarch64 {
         programs.iter().try_for_each(check_alignment)?;
     }
@@ -270,8 +284,8 @@ pub(crate) fn check_unwinding(program: &Confined) -> Result<(), CompileError> {
 /// Seals and audits what a back end has made.
 fn finish(
     programs: &[Confined],
-    bodies: Native,
-    &Options { cpu, level, .. }: &Options,
+    mut bodies: Native,
+    &Options { cpu, level, probe_pads, .. }: &Options,
     restraint: Restraint,
 ) -> Result<Compiled, CompileError> {
     let entries = programs.iter().enumerate().flat_map(|(index, program)| {
@@ -280,6 +294,9 @@ fn finish(
     let gates =
         Vec::from_iter(entries.clone().filter_map(|(index, it, root)| it.gate(index, root)));
     let guards = programs.iter().filter_map(|program| program.guards.as_ref());
+    if probe_pads {
+        probe::add_points(&mut bodies, programs, !gates.is_empty())?;
+    }
     let mut native = crate::seal::seal(bodies, &gates, guards.clone().next().is_some(), cpu)?;
     crate::seal::link_entries(&mut native, |index, root| programs[index as usize].entry_name(root));
     native.stubs = programs.iter().map(|program| kopsc_lower::needs(program.lowered())).collect();
@@ -348,8 +365,9 @@ fn write(
     if profile.has_plain_returns && emit == Emit::Ko {
         native.use_plain_returns();
     }
-    // LLVM's own text would lack the gates.
+    // LLVM's own text would lack the gates and the pads.
     let is_llvms = options.level == Level::Optimised
+        && !options.probe_pads
         && !programs.iter().any(|it| it.is_gated() || it.runs().len() > 1);
     let of_llvm = || optimised::text(&programs, options, restraint, emit).map(String::into_bytes);
     Ok(match emit {

@@ -3,6 +3,7 @@
 
 pub mod guest;
 pub mod packet_cost;
+pub mod probe_cost;
 mod report;
 
 use std::path::PathBuf;

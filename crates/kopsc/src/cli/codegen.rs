@@ -45,6 +45,10 @@ pub struct TuningArgs {
     #[arg(long)]
     no_direct_tail_calls: bool,
 
+    /// Make room for `kopsc probe`, so that it needs no trap at any source line (x86-64)
+    #[arg(long)]
+    probe_pads: bool,
+
     /// Lay out branches by what `kopsc run --profile-out` has seen. Several profiles add up
     #[arg(long = "profile", value_name = "FILE")]
     pub profiles: Vec<PathBuf>,
@@ -73,6 +77,7 @@ impl TuningArgs {
         options.einsn = self.einsn;
         options.sandbox.unguarded_loads = self.unguarded_loads;
         options.direct_tail_calls = !self.no_direct_tail_calls;
+        options.probe_pads = self.probe_pads;
         Ok(options)
     }
 

@@ -127,6 +127,7 @@ pub fn options(arch: Arch, level: Level, seed: u64) -> Options {
     let newer = Cpu::named(arch, Cpu::NATIVE).unwrap_or_else(|_| Cpu::all(arch).last().unwrap());
     let mut options = Options::new(if rng.bool() { newer } else { Cpu::baseline(arch) }, level);
     options.einsn = ["none", "auto", "all"][rng.usize(..3)].parse().unwrap();
+    options.probe_pads = arch == Arch::X86_64 && rng.u8(..4) == 0;
     options
 }
 
