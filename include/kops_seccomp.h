@@ -50,7 +50,7 @@ static __always_inline int kops_is_native(const struct seccomp_data *call)
 		__type(value, value_type);               \
 	} name SEC(".maps")
 
-/* The calling thread's value, or NULL if there is no memory for it. */
+/* The calling thread's value, or NULL if it has none and none can be made now. */
 #define kops_own(name) \
 	((__typeof__((name).value))bpf_task_storage_get(&(name), 0, 0, BPF_LOCAL_STORAGE_GET_F_CREATE))
 

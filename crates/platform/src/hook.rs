@@ -149,7 +149,7 @@ impl Hook {
 
     /// Whether its context is NULL in a test run that is given none.
     pub fn may_lack_context(self) -> bool {
-        self.is_in(RAW_READ_ONLY | SYSCALL)
+        self.is_in(RAW_READ_ONLY | SYSCALL | OWN)
     }
 
     /// Whether a memory argument of `helper` may lie in the packet. The buffer of a socket option

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use kopsc_isa::{Code, Insn, InsnId, Operand, Reg, Size, UnaryOp, Wide, eval};
 
 use super::classic::NATIVE;
+use super::turns::Side;
 use crate::{Object, Verified};
 
 /// No native call has a higher number.
@@ -32,6 +33,14 @@ pub(super) fn always_allowed(verified: &Verified) -> BTreeSet<u32> {
     let is_allowed =
         |&call: &u32| verdict(verified.object, &code, call) == Some(libc::SECCOMP_RET_ALLOW);
     (0..CALLS).filter(is_allowed).collect()
+}
+
+/// Whether a program has a constant that is a verdict which serialises.
+pub(super) fn mentions_turns(object: &Object) -> bool {
+    let is_turn = |number: u32| {
+        number & !0xffff == libc::SECCOMP_RET_ALLOW && Side::new(number as u16).is_some()
+    };
+    object.programs.iter().flat_map(|program| &program.slots).any(|slot| is_turn(slot.imm as u32))
 }
 
 /// The verdict, if one path gives it for every call with this number and changes only the stack.

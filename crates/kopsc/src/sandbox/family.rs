@@ -8,8 +8,11 @@ use std::{mem, ptr};
 
 use super::{Ended, checked};
 
-const WATCHED: [libc::c_int; 5] =
-    [libc::SIGCHLD, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP];
+#[rustfmt::skip]
+const WATCHED: [libc::c_int; 8] = [
+    libc::SIGCHLD, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1,
+    libc::SIGUSR2, libc::SIGALRM,
+];
 
 pub(super) struct Family {
     signals: File,
@@ -18,6 +21,8 @@ pub(super) struct Family {
     status: Option<u8>,
     /// Whether the supervisor has killed the command for a call.
     is_condemned: bool,
+    /// Whether the listener has said that no process has the filter any more.
+    is_deserted: bool,
 }
 
 /// What a wait ends with.
@@ -44,7 +49,14 @@ impl Family {
             // No status is kept while a parent's choice to ignore this holds.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             libc::pthread_sigmask(libc::SIG_BLOCK, &raw const watched, &raw mut old_mask);
-            Ok(Self { signals, old_mask, command: 0, status: None, is_condemned: false })
+            Ok(Self {
+                signals,
+                old_mask,
+                command: 0,
+                status: None,
+                is_condemned: false,
+                is_deserted: false,
+            })
         }
     }
 
@@ -94,6 +106,7 @@ impl Family {
         other: Option<BorrowedFd>,
         limit: Option<Duration>,
     ) -> io::Result<Woken> {
+        let other = other.filter(|_| !self.is_deserted);
         // The last child may have been reaped before the first wait, but its signal is still there.
         let mut all = [self.signals.as_raw_fd(), other.map_or(-1, |it| it.as_raw_fd())]
             .map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
@@ -104,7 +117,13 @@ impl Family {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
             _ if all[0].revents != 0 => self.take_signal(),
             _ if all[1].revents & libc::POLLIN != 0 => Ok(Woken::Readable),
-            _ => Ok(Woken::Idle),
+            _ => {
+                self.is_deserted |= all[1].revents & libc::POLLHUP != 0;
+                let status = self.status.filter(|_| self.is_deserted);
+                Ok(status.map_or(Woken::Idle, |status| {
+                    Woken::Ended(Ended { status, has_survivors: false })
+                }))
+            }
         }
     }
 
@@ -112,13 +131,19 @@ impl Family {
         let mut info = [[0; 4]; size_of::<libc::signalfd_siginfo>() / 4];
         self.signals.read_exact(info.as_flattened_mut())?;
         let [signal, _, origin] = [0, 1, 2].map(|at| i32::from_ne_bytes(info[at]));
-        let (had_ended, is_alone) = (self.status.is_some(), self.reap()?);
+        let (had_ended, is_alone) = (self.status.is_some(), self.reap()? || self.is_deserted);
+        // A terminal sends its signals to the command too, but its hangup only to a session's leader.
+        // SAFETY: it takes no address.
+        let is_leader = unsafe { libc::getsid(0) } as u32 == std::process::id();
+        let is_shared = origin == libc::SI_KERNEL
+            && (signal == libc::SIGINT
+                || signal == libc::SIGQUIT
+                || signal == libc::SIGHUP && !is_leader);
         match self.status {
             Some(status) if is_alone || had_ended && signal != libc::SIGCHLD => {
                 return Ok(Woken::Ended(Ended { status, has_survivors: !is_alone }));
             }
-            // A terminal has sent its own signals to the command too.
-            None if signal != libc::SIGCHLD && origin != libc::SI_KERNEL => {
+            None if signal != libc::SIGCHLD && !is_shared => {
                 // SAFETY: it takes no address, and the command is not reaped yet.
                 unsafe { libc::kill(self.command, signal) };
             }

@@ -1,7 +1,7 @@
 //! Runs a command under a system-call filter, with a supervisor in this process or in the kernel.
 //!
 //! A run takes over the process while it lasts: it reaps every child, adopts orphans, and passes
-//! `SIGINT`, `SIGQUIT`, `SIGTERM` and `SIGHUP` on to the command.
+//! the common signals on to the command.
 #![allow(unsafe_code)]
 
 mod classic;

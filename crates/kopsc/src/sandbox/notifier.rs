@@ -44,6 +44,10 @@ impl Supervised {
         // SAFETY: the compiler has just made this code for this object, these layouts and this CPU.
         let image = unsafe { Image::load(&compiled.native, &machine) }?;
         let mut allowed = constant::always_allowed(verified);
+        if constant::mentions_turns(verified.object) {
+            // Then any next call ends a thread's turn, even if we may not look at that thread.
+            allowed.clear();
+        }
         allowed.remove(&(libc::SYS_seccomp as u32));
         // A signal can make a call that waits for us fail, which no process survives of this one.
         allowed.insert(libc::SYS_rt_sigreturn as u32);

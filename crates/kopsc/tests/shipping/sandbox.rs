@@ -28,10 +28,16 @@ fn a_command_keeps_its_streams_words_and_status() {
 }
 
 #[test]
+fn a_child_from_before_the_sandbox_is_not_waited_for() {
+    let script = format!("mkfifo go; (cat go & exec {SANDBOX} -- true) && echo later >go; wait");
+    assert_eq!(project().shell(&script).exits(0).out, "later\n");
+}
+
+#[test]
 fn a_signal_reaches_the_command() {
     let script = format!(
-        "mkfifo up; {SANDBOX} -- sh -c 'trap \"exit 5\" TERM; echo >up; while sleep 0.1; do :; done' &
-         read <up; kill $!; wait $!"
+        "mkfifo up; {SANDBOX} -- sh -c 'trap \"exit 5\" USR1; echo >up; while sleep 0.1; do :; done' &
+         read <up; kill -USR1 $!; wait $!"
     );
     project().shell(&script).exits(5);
 }
@@ -60,9 +66,25 @@ fn the_command_does_not_run_without_its_filter() {
     write("path.c", filter("path", read));
     write("change.c", filter("change", "call->nr = 0; return SECCOMP_RET_ALLOW;"));
     write("past.c", filter("past", "return call[1].nr;"));
+    let map = |kind| {
+        format!(
+            "struct {{ __uint(type, {kind}); __uint(max_entries, 1); __type(key, int); __type(value, int); }} m SEC(\".maps\");\n"
+        )
+    };
+    let lookup = "int key = 0, *v = bpf_map_lookup_elem(&m, &key);";
+    // A test run of the stub may have no context.
+    let same = r#"asm goto("if %0 != %1 goto %l2" :: "r"(v), "r"(call) :: out);"#;
+    let null = format!("{lookup} {same} *v = 1; out: return 0;");
+    write("null.c", map("BPF_MAP_TYPE_HASH") + &filter("null", &null));
+    write(
+        "cpus.c",
+        map("BPF_MAP_TYPE_PERCPU_ARRAY") + &filter("cpus", &format!("{lookup} return !v;")),
+    );
     write("two.c", filter("yes", "return SECCOMP_RET_ALLOW;") + &filter("no", "return 0;"));
     for (flags, status, text) in [
         ("path.c", 1, "can change between the filter's check and the call's use"),
+        ("null.c", 1, "K0201"),
+        ("cpus.c", 1, "PERCPU_ARRAY, which this helper does not take"),
         ("change.c", 1, "may not change `nr`"),
         ("past.c", 1, "no field at offset 64"),
         ("two.c", 2, "pick one with `--program`: yes, no"),

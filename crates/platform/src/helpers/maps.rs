@@ -9,7 +9,7 @@ use crate::row::helpers;
 use crate::{Arg, Helper, MapOp, MapType as M, Param, Returns, Runs};
 
 #[rustfmt::skip]
-pub(super) const KEYED: &[M] = &[
+const KEYED: &[M] = &[
     M::HASH, M::ARRAY, M::PERCPU_HASH, M::PERCPU_ARRAY, M::LRU_HASH, M::LRU_PERCPU_HASH, M::LPM_TRIE,
 ];
 #[rustfmt::skip]

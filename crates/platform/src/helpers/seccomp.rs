@@ -1,7 +1,7 @@
 //! The helpers of system-call filters: those that mean the same in the kernel and in a supervisor.
 
 use super::generic::{EACH_ROUND, INITIAL};
-use super::maps::{KEYED, QUEUES};
+use super::maps::QUEUES;
 use crate::Access::{Read, Write};
 use crate::Arg::*;
 use crate::hook_set::SECCOMP;
@@ -9,6 +9,8 @@ use crate::rewrite::Rewrite;
 use crate::row::helpers;
 use crate::{Arg, Helper, MapOp, MapType as M};
 
+/// A supervisor has no copy of a map for each CPU.
+const KEYED: &[M] = &[M::HASH, M::ARRAY, M::LRU_HASH, M::LPM_TRIE];
 const TASKS: Arg = Map(&[M::TASK_STORAGE], Read);
 
 pub(super) const ROWS: &[Helper] = helpers! {
