@@ -7,10 +7,11 @@ use crate::project::{Project, repository};
 
 /// A command with one of these needs a kernel, a key or a corpus, and guests run its like. Here its
 /// flags are parsed, and it is not run.
-const ELSEWHERE: [&str; 11] = [
+const ELSEWHERE: [&str; 12] = [
     " load ",
     " unload ",
     " status",
+    " --for ",
     " id:",
     "--kernel",
     "--btf",
