@@ -1,6 +1,5 @@
 //! `--probe-pads` and `kopsc probe --list`. A guest's tests place the probes.
 
-#[allow(dead_code)]
 #[path = "support/project.rs"]
 mod project;
 

@@ -38,7 +38,7 @@ pub enum ProbeError {
     )]
     UnfitHandler,
     #[error(
-        "the kernel tracks the depth of calls (`retbleed=stuff`), with thunks that change the flags, so no pad can be probed; `--list` shows the lines that need none"
+        "the kernel tracks the depth of calls (as with `retbleed=stuff`), with thunks that change the flags, so no pad can be probed; `--list` shows the lines that need none"
     )]
     CallDepth,
     #[error("the code of `{0}` is not what its points say, or other probes lie in it")]
