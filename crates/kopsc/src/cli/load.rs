@@ -87,7 +87,7 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     report(args.format, &[loaded])
 }
 
-fn reused_map(text: &str) -> Result<(String, PathBuf), &'static str> {
+pub fn reused_map(text: &str) -> Result<(String, PathBuf), &'static str> {
     let parts = text.split_once('=').filter(|(name, pin)| !name.is_empty() && !pin.is_empty());
     parts.map(|(name, pin)| (name.into(), pin.into())).ok_or("expected NAME=PIN")
 }

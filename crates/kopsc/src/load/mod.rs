@@ -1,6 +1,7 @@
 //! Puts modules into the running kernel, behind ordinary BPF programs and maps, and takes them out.
 
 mod attach;
+pub(crate) mod beside;
 pub(crate) mod bpf;
 mod error;
 mod globals;
