@@ -79,7 +79,10 @@ pub(super) fn unpack(image: Bytes) -> Result<Bytes, Problem> {
     if image.starts_with(ELFMAG) || is_flat(&image) {
         return Ok(image);
     }
-    let payload = payload(&image).ok_or(Problem::NotAKernel)?;
+    decompress(payload(&image).ok_or(Problem::NotAKernel)?)
+}
+
+pub(super) fn decompress(payload: &[u8]) -> Result<Bytes, Problem> {
     let unpacked = match payload {
         [0x1f, 0x8b, ..] => read_all(flate2::read::GzDecoder::new(payload), 0),
         [0xfd, b'7', b'z', ..] => read_all(lzma_rust2::XzReader::new(payload, false), 0),
@@ -99,20 +102,20 @@ pub(super) fn unpack(image: Bytes) -> Result<Bytes, Problem> {
     })
 }
 
-struct Vmlinux<'a> {
+pub(super) struct Vmlinux<'a> {
     elf: Elf<'a>,
     bytes: &'a [u8],
 }
 
 impl<'a> Vmlinux<'a> {
-    fn parse(bytes: &'a [u8]) -> Result<Self, Problem> {
+    pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, Problem> {
         let elf = Elf::parse(bytes).ok().filter(|elf| elf.little_endian);
         let vmlinux = elf.map(|elf| Self { elf, bytes });
         vmlinux.filter(|file| file.section(".init.text").is_some()).ok_or(Problem::NotAKernel)
     }
 
     /// A section's address and contents.
-    fn section(&self, name: &str) -> Option<(u64, &'a [u8])> {
+    pub(super) fn section(&self, name: &str) -> Option<(u64, &'a [u8])> {
         let mut headers = self.elf.section_headers.iter();
         let header = headers.find(|h| self.elf.shdr_strtab.get_at(h.sh_name) == Some(name))?;
         Some((header.sh_addr, self.bytes.get(header.file_range()?)?))

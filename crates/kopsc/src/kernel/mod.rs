@@ -1,5 +1,6 @@
 //! Finds the kernel that objects are checked against, and that a module is written for.
 
+mod branches;
 mod config;
 mod file;
 mod flat;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use kopsc_btf::Btf;
 use kopsc_platform::{Arch, Layouts, Profile, Unserved};
 
+pub(crate) use self::branches::{Branch, ModuleFile, THUNK_PREFIX, Text, X86_REGISTERS, branches};
 pub use self::lazy::LazyKernel;
 
 /// The most that a kernel's image, unpacked or not, or its BTF may have.
@@ -68,6 +70,14 @@ pub enum Problem {
     NoTypes,
     #[error("no table of exports was found in it; a kernel has one with CONFIG_MODULES")]
     NoExports,
+    #[error("it has no `.retpoline_sites`; a kernel has them with CONFIG_MITIGATION_RETPOLINE")]
+    NoSites,
+    #[error("an entry of its `.retpoline_sites` leads to no branch through a thunk")]
+    StraySite,
+    #[error("this is not a module of Linux for x86-64 or ARM64")]
+    NotAModule,
+    #[error("this is not the build that is running")]
+    OtherBuild,
     #[error("its BTF cannot be read: {0}")]
     Btf(#[from] kopsc_btf::Error),
     #[error("no module can be written for this kernel: {0}")]
@@ -133,15 +143,26 @@ fn running(arch: Arch) -> Result<Profile, String> {
         |error: &dyn std::fmt::Display| format!("cannot use the running kernel: {error}");
     let release = running_release().map_err(|error| unusable(&error))?;
     Profile::check_release(&release).map_err(|error| unusable(&error))?;
+    let image = installed_image(&release).map_err(|error| unusable(&error))?;
+    profile(&image).map_err(|error| unusable(&error))
+}
+
+/// Where the image of a release is installed.
+pub(crate) fn installed_image(release: &str) -> Result<PathBuf, String> {
     let places = [format!("/boot/vmlinuz-{release}"), format!("/lib/modules/{release}/vmlinuz")];
-    let image = places.iter().map(Path::new).find(|place| place.exists());
-    let image = image.ok_or_else(|| unusable(&format!("{} is missing", places[0])))?;
-    profile(image).map_err(|error| unusable(&error))
+    let image = places.iter().map(PathBuf::from).find(|place| place.exists());
+    image.ok_or_else(|| format!("{} is missing", places[0]))
 }
 
 /// Reads the only kernel under a root folder, or a kernel's image.
 pub fn profile(root: &Path) -> Result<Profile, KernelError> {
     at(&at(root, find_image)?, |path| image::profile(&image::unpack(file::read(path)?)?))
+}
+
+/// The same kernel's ELF file or flat image, which any function here takes in the place of a
+/// compressed one.
+pub fn unpack(root: &Path) -> Result<Vec<u8>, KernelError> {
+    at(&at(root, find_image)?, |path| Ok(image::unpack(file::read(path)?)?.into()))
 }
 
 /// Reads layouts from a file of BTF, or from a kernel's image.
