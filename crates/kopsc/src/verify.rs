@@ -105,7 +105,8 @@ fn judge<'a>(
     let reports = object.programs.iter().map(|program| {
         let start = Instant::now();
         let proof = kopsc_verifier::diagnose(object, program);
-        let findings = proof.and_then(|proof| take(proof).map_err(|finding| vec![finding])).err();
+        let take = |proof| crate::cfi::check_policy(&proof).and_then(|()| take(proof));
+        let findings = proof.map(take).and_then(|it| it.map_err(|finding| vec![finding])).err();
         ProgramReport::new(program, findings.unwrap_or_default(), start.elapsed())
     });
     reports.collect()

@@ -7,7 +7,8 @@ use crate::project::{Project, repository};
 
 /// A command with one of these needs a kernel, a key or a corpus, and guests run its like. Here its
 /// flags are parsed, and it is not run.
-const ELSEWHERE: [&str; 12] = [
+const ELSEWHERE: [&str; 13] = [
+    " cfi ",
     " load ",
     " unload ",
     " status",
