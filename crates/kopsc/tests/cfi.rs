@@ -48,6 +48,7 @@ fn a_policy_can_make_no_indirect_call_and_keep_no_state() {
     }
     // The object stands in for a kernel whose BTF has a variable that is not per CPU.
     let source = "extern const volatile struct { int state; } device __ksym;\n\
+                  char LICENSE[] SEC(\"license\") = \"GPL\";\n\
                   SEC(\"ekcfi\") int policy(void *call) { return !device.state; }";
     let refused = Project::new().build("policy", source).run("check policy.o --btf policy.o");
     refused.exits(1).says("cannot read the kernel's memory");

@@ -56,6 +56,7 @@ fn what_does_not_fit_the_kernel_is_refused() {
         Vec::from_iter((0..image.len()).step_by(4).filter(|&at| image[at..].starts_with(note)));
     notes.into_iter().for_each(|at| image[at + note.len()] ^= 1);
     fs::write(guest.path("other_vmlinuz"), image).unwrap();
+    guest.tool("cfi_requests");
     passes(&guest, "cfi_refusals.sh", PLAIN);
 }
 
