@@ -1,6 +1,5 @@
 //! What `kopsc cfi` and its policies do with no kernel. `xtask/tests/guest/cfi.rs` has the rest.
 
-#[allow(dead_code)]
 #[path = "support/project.rs"]
 mod project;
 

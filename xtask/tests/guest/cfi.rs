@@ -87,17 +87,19 @@ fn checks_are_counted_in_instructions_on_aarch64() {
 /// It has the policies, and its kernel's image, unpacked since an emulated CPU is slow at that.
 fn guest(arch: Arch, level: &'static str) -> Guest {
     let guest = Guest::new(arch, level);
-    guest.program_from(&host::workspace().join("examples/call_graph.c"), "learn");
-    for (name, flags) in
-        [("enforce", ["-G", "enforce=1"]), ("small", ["--max-entries", "ekcfi_edges=1"])]
-    {
-        let mut kopsc = Command::new(&*KOPSC);
-        kopsc.arg(guest.path("learn.o")).arg(level).arg("--kernel").arg(&guest.kernel.root);
-        host::output(kopsc.args(flags).arg("-o").arg(guest.path(&format!("{name}.ko")))).unwrap();
-    }
-    guest.program("cfi_tasks");
-    guest.program("cfi_allow");
     fs::write(guest.path("vmlinuz"), kopsc::kernel::unpack(&guest.kernel.root).unwrap()).unwrap();
+    let example = host::workspace().join("examples/call_graph.c");
+    for (name, source, flags) in [
+        ("learn", &example, &[][..]),
+        ("enforce", &example, &["-G", "enforce=1"]),
+        ("small", &example, &["--max-entries", "ekcfi_edges=1"]),
+        ("cfi_tasks", &fixture("programs/cfi_tasks.c"), &[]),
+        ("cfi_allow", &fixture("programs/cfi_allow.c"), &[]),
+    ] {
+        let mut kopsc = Command::new(&*KOPSC);
+        kopsc.arg(source).arg(level).args(flags).arg("--kernel").arg(guest.path("vmlinuz"));
+        host::output(kopsc.arg("-o").arg(guest.path(&format!("{name}.ko")))).unwrap();
+    }
     guest
 }
 
