@@ -119,8 +119,8 @@ impl Command {
                     Some(io::Error::other("it needs Linux 5.19"))
                 }
                 (0, error, _) => Some(io::Error::from_raw_os_error(error)),
-                // SAFETY: the child has opened it in our table, and nothing else owns it.
                 (ready, _, Decider::Listener) => {
+                    // SAFETY: the child has opened it in our table, and nothing else owns it.
                     return Ok((family, Some(unsafe { OwnedFd::from_raw_fd(ready - 1) })));
                 }
                 _ => return Ok((family, None)),
