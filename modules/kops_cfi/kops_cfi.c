@@ -6,6 +6,7 @@
  * no site. The handler runs in any context, NMIs included: it takes no lock and allocates nothing.
  * It cannot recur, since the kernel calls no handler for a kprobe that is hit inside another.
  */
+#include <linux/cpu.h>
 #include <linux/filter.h>
 #include <linux/ftrace.h>
 #include <linux/hash.h>
@@ -128,6 +129,13 @@ static bool kops_cfi_has_constant_maps(struct bpf_prog_aux *aux)
 	return true;
 }
 
+/* RCU does not wait for a CPU that is going offline, though that still passes sites. */
+static void kops_cfi_wait_for_checks(void)
+{
+	guard(cpus_read_lock)();
+	synchronize_rcu();
+}
+
 /* The old policy has ended its last run when this returns. */
 static void kops_cfi_replace_policy(struct bpf_prog *policy)
 {
@@ -135,7 +143,7 @@ static void kops_cfi_replace_policy(struct bpf_prog *policy)
 
 	rcu_assign_pointer(kops_cfi_policy, policy);
 	if (old) {
-		synchronize_rcu();
+		kops_cfi_wait_for_checks();
 		bpf_prog_put(old);
 	}
 }
@@ -351,7 +359,7 @@ static int kops_cfi_take_log(struct kops_cfi_edge __user *out)
 	if (!log)
 		return -ENOMEM;
 	log = rcu_replace_pointer(kops_cfi_log, log, lockdep_is_held(&kops_cfi_lock));
-	synchronize_rcu();
+	kops_cfi_wait_for_checks();
 	return kops_cfi_copy_log(out, log);
 }
 

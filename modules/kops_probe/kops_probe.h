@@ -30,7 +30,7 @@ struct kops_probe_place {
 /* What the text holds at a point. */
 enum kops_probe_state { KOPS_PROBE_OFF, KOPS_PROBE_TRAP, KOPS_PROBE_JUMP, KOPS_PROBE_CALL };
 
-/* Of one entry. The counts are whole once the probes are stopped. */
+/* Of one entry. The counts are final once the probes are stopped. */
 struct kops_probe_reading {
 	__u64 hits;
 	__u64 missed; /* the hits inside another handler, at which the handler did not run */

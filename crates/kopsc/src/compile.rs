@@ -137,6 +137,10 @@ pub enum CompileError {
     NoTraplessProbes,
     #[error("`--probe-pads` needs source lines, and the object has none; compile it with `-g`")]
     NoLines,
+    #[error(
+        "a control-flow policy runs inside a kprobe's handler, so it cannot have `--probe-pads`"
+    )]
+    ProbedPolicy,
     #[error("internal error: the machine code at {0:#x} cannot be moved for a probe")]
     Immovable(u32),
     #[error(transparent)]

@@ -54,6 +54,14 @@ fn a_policy_can_make_no_indirect_call_and_keep_no_state() {
 }
 
 #[test]
+fn a_policy_takes_no_probes() {
+    let project = Project::new();
+    project.build("policy", "SEC(\"ekcfi\") int policy(void *call) { return 0; }");
+    project.run("policy.o -O1 --target x86_64").exits(0);
+    project.run("policy.o -O1 --target x86_64 --probe-pads").exits(2).says("inside a kprobe's");
+}
+
+#[test]
 fn graphs_are_merged_as_any_editor_saves_them() {
     let project = Project::new();
     project.write("a", "\u{feff}# Learnt\r\n\r\n  vfs_read+0x1A ->\tdisk:show@2  # 3 calls \r\n");

@@ -32,18 +32,22 @@ impl Scope {
         for path in &self.modules {
             sites.extend(of_module(path)?);
         }
-        if self.patterns.is_empty() || self.patterns.iter().any(|pattern| !pattern.contains(':')) {
+        let may_be_kernels =
+            |pattern: &String| !pattern.contains(':') || pattern.contains(['{', '[']);
+        if self.patterns.is_empty() || self.patterns.iter().any(may_be_kernels) {
             sites.extend(of_kernel(self.kernel.as_deref(), symbols)?);
         }
         sites.sort_by_key(|site| site.address);
         sites.dedup_by_key(|site| site.address);
         let mut is_matched = vec![false; self.patterns.len()];
         sites.retain(|site| {
-            let matches = globs.matches(match symbols.function(site.address) {
-                Some(it) if it.module.is_empty() => it.name.into(),
-                Some(it) => format!("{}:{}", it.module, it.name),
-                None => String::new(),
+            let names = symbols.names(site.address).iter().map(|it| match it.module {
+                "" => it.name.into(),
+                module => format!("{module}:{}", it.name),
             });
+            let mut names = Vec::from_iter(names);
+            names.resize(names.len().max(1), String::new());
+            let matches = Vec::from_iter(names.iter().flat_map(|name| globs.matches(name)));
             matches.iter().for_each(|&pattern| is_matched[pattern] = true);
             globs.is_empty() || !matches.is_empty()
         });

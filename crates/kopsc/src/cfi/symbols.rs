@@ -74,10 +74,14 @@ impl<'a> Symbols<'a> {
 
     /// The function that holds an address.
     pub fn function(&self, address: u64) -> Option<Symbol<'a>> {
-        let start =
-            self.all[..self.all.partition_point(|it| it.address <= address)].last()?.address;
-        let first = self.all[self.all.partition_point(|it| it.address < start)];
-        (address - start < REACH).then_some(first)
+        self.names(address).first().copied()
+    }
+
+    /// All its names.
+    pub fn names(&self, address: u64) -> &[Symbol<'a>] {
+        let before = &self.all[..self.all.partition_point(|it| it.address <= address)];
+        let start = before.last().map(|it| it.address).filter(|start| address - start < REACH);
+        start.map_or(&[], |start| &before[before.partition_point(|it| it.address < start)..])
     }
 
     /// Names the address of an indirect branch.
@@ -145,6 +149,14 @@ pub(super) mod tests {
         ffffffffc0000100 t show\t[disk]\n\
         ffffffffc0000110 t $x\t[disk]\n\
         ffffffffc0000000 t start\t[disk]\n";
+
+    #[test]
+    fn a_function_has_all_the_names_of_its_start() {
+        let symbols = Symbols::parse(LISTING).unwrap();
+        let names = |address| Vec::from_iter(symbols.names(address).iter().map(|it| it.name));
+        assert_eq!(names(0xffff_ffff_8100_0108), ["read", "alias"]);
+        assert_eq!((names(0xffff_ffff_8100_0200), names(8)), (vec!["show"], vec![]));
+    }
 
     #[test]
     fn each_address_has_a_name_that_leads_back_to_it() {
