@@ -122,14 +122,18 @@ impl Selection {
             let programs = object.programs.iter_mut().filter(|program| program.section == section);
             programs.for_each(|program| program.set_type(name));
         }
-        object.allows_open_loops |= self.cancel;
+        if self.cancel {
+            object.allow_cancellation();
+        }
         if self.heap_address.is_some() || self.no_translate {
             object.place_heap(self.heap_address, !self.no_translate)?;
         }
         for (name, value) in &self.globals {
             object.set_global(name, *value)?;
         }
-        self.max_entries.iter().try_for_each(|(name, entries)| resize(object, name, *entries))
+        self.max_entries.iter().try_for_each(|(name, entries)| resize(object, name, *entries))?;
+        kopsc_verifier::prepare_safe_rust(object);
+        Ok(())
     }
 }
 

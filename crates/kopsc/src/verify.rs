@@ -81,7 +81,8 @@ pub struct CheckOptions {
 /// As [`check`], with options.
 pub fn check_with(object: &Object, options: &CheckOptions) -> Vec<ProgramReport> {
     if let Some(linux) = options.as_linux {
-        let report = |program| {
+        let report = |program: &kopsc_elf::Program| {
+            let program = program.as_written.as_deref().unwrap_or(program);
             let mut report = crate::as_linux::report(object, program, linux);
             crate::lint::add_for_linux(object, program, &mut report);
             report

@@ -73,7 +73,8 @@ pub(super) fn decode(
             line: origin.and_then(|origin| sources.line(function, origin.insn?)),
             target,
             fixup: fault.ok().map(|index| native.faults[index].fixup),
-            goes_on: may_go_on && reloc != Some(Target::Import(Import::Pad(Pad::Cancel))),
+            goes_on: may_go_on
+                && !matches!(reloc, Some(Target::Import(Import::Pad(Pad::Cancel(_))))),
             is_boostable: window::is_boostable(&insn, &native.text[offset as usize..end as usize]),
             has_pad: false,
             prefixes: 0,

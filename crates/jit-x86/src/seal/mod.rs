@@ -81,7 +81,7 @@ impl Sealer {
         let code = &mut self.asm.bytes[..end as usize];
         let mut put = |bytes: &[u8]| code[end as usize - bytes.len()..].copy_from_slice(bytes);
         match (pad, target) {
-            (Pad::Cancel, _) => {
+            (Pad::Cancel(_), _) => {
                 put(&[JMP, 0, 0, 0, 0]);
                 put(&target.unwrap_or(end - 5).wrapping_sub(end).to_le_bytes());
             }

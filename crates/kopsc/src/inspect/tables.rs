@@ -39,6 +39,10 @@ pub enum CancelKind {
     HeapAccess { guard: HeapGuard },
     /// A call that is given an address in the heap.
     Call,
+    /// A panic or a trap.
+    Panic,
+    /// A recursive call for which the stack has no room.
+    Stack,
 }
 
 /// What keeps an access inside the heap.
@@ -81,6 +85,8 @@ pub(super) fn points(confined: &Confined) -> Vec<(u32, CancelPoint)> {
             PointKind::BackEdge(weight) => CancelKind::BackEdge { weight },
             PointKind::Stretch(weight) => CancelKind::Stretch { weight },
             PointKind::Call => CancelKind::Call,
+            PointKind::Certain(kopsc_platform::cancel::Cause::Stack) => CancelKind::Stack,
+            PointKind::Certain(_) => CancelKind::Panic,
             PointKind::Access(guard) => CancelKind::HeapAccess { guard: guard.into() },
         };
         let held = point.held.iter().map(|holding| resource(confined, holding)).collect();
@@ -160,6 +166,8 @@ impl fmt::Display for CancelKind {
             Self::BackEdge { weight } => write!(f, "back edge, weight {weight}"),
             Self::Stretch { weight } => write!(f, "long stretch, weight {weight}"),
             Self::Call => f.write_str("call with a heap address"),
+            Self::Panic => f.write_str("panic"),
+            Self::Stack => f.write_str("call with no room on the stack"),
             Self::HeapAccess { guard } => f.write_str(match guard {
                 HeapGuard::Masked => "heap access, guarded",
                 HeapGuard::Carried => "heap access, within the guard of its pointer",

@@ -28,6 +28,10 @@ struct Move {
 
 pub(super) fn find(proof: &Verified) -> Vec<Warning> {
     let mut warnings = Vec::new();
+    // Linux's JIT never sees such a program.
+    if proof.object().is_safe_rust {
+        return warnings;
+    }
     for function in proof.code().functions().ids() {
         let flow = proof.flow(function);
         warnings.extend(flow.blocks.values().iter().flat_map(|block| unrolled(proof, block)));

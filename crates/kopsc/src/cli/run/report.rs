@@ -75,6 +75,8 @@ impl Cancellation {
         let why = match self.cause {
             Cause::Time => "it passed the time limit",
             Cause::Fault => "it touched a part of the heap that has no memory",
+            Cause::Panic => "it panicked",
+            Cause::Stack => "it recursed too deeply for its stack",
         };
         writeln!(out, "  cancelled: {why}")?;
         self.place.write(out)?;
