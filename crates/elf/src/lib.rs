@@ -1,5 +1,7 @@
 //! ELF on both sides of the compiler: eBPF objects in, native code and modules out.
 
+mod cancel;
+mod copies;
 mod debug;
 mod direct_calls;
 mod fitness;
@@ -21,6 +23,7 @@ mod text;
 mod users_lines;
 mod write;
 
+pub use cancel::{CHECK_BYTES, Unproven};
 pub use debug::{Home, InlinedCall, Layout, SourceFile, Variable};
 pub use direct_calls::{DirectCall, Stage};
 pub use fitness::Unfit;

@@ -50,6 +50,8 @@ pub struct MapData {
     pub frozen: bool,
     /// Its variables.
     pub globals: Vec<Global>,
+    /// The offsets of the words that should start as addresses, and that nothing links, ascending.
+    pub addresses: Vec<u64>,
 }
 
 /// A variable in a section of global data.
@@ -90,6 +92,13 @@ impl Map {
         let mut def = MapDef::new(MapType::ARRAY, 4, data.bytes.len() as u32, 1);
         def.flags = if data.frozen { MapDef::READ_ONLY } else { 0 };
         Self { data: Some(data), ..Self::new(name, def) }
+    }
+
+    /// Whether some of these bytes of its global data are part of an [address](MapData::addresses).
+    pub fn has_address_in(&self, bytes: std::ops::Range<i128>) -> bool {
+        let addresses = self.data.as_ref().map_or(&[][..], |data| &data.addresses);
+        let first = addresses.partition_point(|&at| i128::from(at) + 8 <= bytes.start);
+        addresses.get(first).is_some_and(|&at| i128::from(at) < bytes.end)
     }
 
     /// Its bytes, if they are constants. Native code carries its own copy of them.

@@ -29,6 +29,9 @@ pub struct Object {
     pub heap_pointers: Vec<HeapPointer>,
     /// Whether loops that are not proven to end were asked for, even if it has no heap.
     pub allows_open_loops: bool,
+    /// Whether it says that it is safe Rust, so that a packet access which cannot be proven is to be
+    /// checked at run time. Nothing is taken on trust for that.
+    pub is_safe_rust: bool,
 }
 
 /// A symbol of the kernel. A weak, typed one that the kernel lacks is not listed: its address is 0.
@@ -79,6 +82,11 @@ impl Object {
     /// Whether its programs can be cancelled, so that their loops need no proof.
     pub fn cancels(&self) -> bool {
         self.allows_open_loops || self.heap.is_some()
+    }
+
+    /// The most frames that a chain of calls may have.
+    pub fn max_frames(&self) -> usize {
+        if self.cancels() { kopsc_isa::MAX_CANCELLABLE_FRAMES } else { kopsc_isa::MAX_FRAMES }
     }
 
     /// The place of the first program with the hook and the target of this one, and so with its helpers.

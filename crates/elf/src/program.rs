@@ -48,6 +48,11 @@ pub struct Program {
     pub needs_kernel_types: bool,
     /// Whether it has copies of the programs that it [tail-calls directly](Self::with_direct_calls).
     pub has_direct_calls: bool,
+    /// What libbpf would load, if its panics or its recursion have been
+    /// [made cancellations](crate::Object::allow_cancellation).
+    pub as_written: Option<Box<Program>>,
+    /// The starts of the functions that stand for one depth of a recursion.
+    pub levels: BTreeSet<InsnId>,
     /// Where each instruction came from.
     pub sources: SourceMap,
     /// What a profile says of its branches. Only the speed of its code may depend on this.
@@ -104,6 +109,8 @@ pub enum Unlinked {
     Undefined(String),
     /// It is valid, but needs a kind of linking that has no model. The text says which.
     Unsupported(String),
+    /// It is a compiler's trap, which only a program that can be cancelled may reach.
+    Trap,
     /// It needs a function, variable, type or field that the kernel lacks.
     Missing {
         /// What is missing.
@@ -154,6 +161,7 @@ impl Program {
 
     /// Gives it the hook and target of a section's name, which may be a home-made one.
     pub fn set_type(&mut self, section: &str) {
+        self.as_written.iter_mut().for_each(|program| program.set_type(section));
         let by_context = || match self.signature.as_ref()?.params.as_slice() {
             [Param::Context(name)] => Hook::of_context(name),
             _ => None,

@@ -160,7 +160,7 @@ impl Object {
             }
             [kind @ (".data" | ".rodata"), name, ref digits @ ..] => {
                 let bytes = hexadecimal(digits)?;
-                let data = MapData { bytes, frozen: kind == ".rodata", globals: Vec::new() };
+                let data = MapData { bytes, frozen: kind == ".rodata", ..MapData::default() };
                 Some(Map::of_data(name, data))
             }
             _ => None,

@@ -1,4 +1,5 @@
-//! The line that a user would look at for an instruction, which is seldom one of `kflex.h`.
+//! The line that a user would look at for an instruction, which is seldom one of `kflex.h`, of the
+//! `kflex` crate or of Rust's own library.
 
 use std::collections::HashMap;
 
@@ -18,7 +19,9 @@ fn is_kflex(path: &str) -> bool {
 }
 
 fn is_users((path, line): &Line) -> bool {
-    *line != 0 && !is_kflex(path)
+    const OF_RUST: [&str; 4] =
+        ["library/core/", "library/alloc/", "library/compiler-builtins/", "kflex/src/"];
+    *line != 0 && !is_kflex(path) && !OF_RUST.iter().any(|part| path.contains(part))
 }
 
 impl SourceMap {
@@ -30,6 +33,13 @@ impl SourceMap {
     /// The path and line of an instruction, or of the call by which `kflex.h`'s code was inlined.
     pub fn users_line(&self, at: InsnId) -> Option<(&str, u32)> {
         self.line_outside_kflex(at).or_else(|| self.source(at).map(|own| (&*own.file, own.line)))
+    }
+
+    /// Whether an instruction has such a line of its own, and need not take a neighbour's.
+    pub(crate) fn has_users_line(&self, at: InsnId) -> bool {
+        let is_own = self.source(at).is_some_and(|it| is_users(&(&it.file, it.line)));
+        is_own && !self.lacks_line(at)
+            || self.inlined(at).iter().any(|it| is_users(&(&it.file, it.line)))
     }
 
     fn line_outside_kflex(&self, at: InsnId) -> Option<Line<'_>> {

@@ -19,10 +19,13 @@ pub use insn::{
     Width,
 };
 pub use liveness::{Live, Liveness};
-pub use slot::Slot;
+pub use slot::{Shape, Slot};
 
 /// The bytes of stack that each bytecode frame has below `r10`.
 pub const FRAME_SIZE: usize = 512;
 
 /// The most frames that a chain of calls may have, as in Linux.
 pub const MAX_FRAMES: usize = 8;
+
+/// The same for a program that can be cancelled, which Linux would not take anyway.
+pub const MAX_CANCELLABLE_FRAMES: usize = 40;

@@ -1,6 +1,6 @@
 //! The 64-bit encoding, and the opcode tables that the decoder and the text form share.
 
-use crate::{AluOp, Cond, Size};
+use crate::{AluOp, Cond, Reg, Size};
 
 /// The fields of one 64-bit instruction slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,10 @@ impl Slot {
     pub const LOAD_WIDE: u8 = 0x18;
     /// The opcode of a call.
     pub const CALL: u8 = 0x85;
+    /// The opcode of a jump whose distance is its offset.
+    pub const JUMP: u8 = 0x05;
+    /// The opcode of a jump whose distance is its immediate.
+    pub const LONG_JUMP: u8 = 0x06;
     /// The opcode of a return.
     pub const EXIT: u8 = 0x95;
     /// The `src` of a call to a function of the program.
@@ -65,6 +69,49 @@ impl Slot {
     pub fn is_function_address(self) -> bool {
         self.opcode == Self::LOAD_WIDE && self.src == Self::SRC_FUNCTION
     }
+
+    /// A jump over so many slots.
+    pub fn jump(distance: i32) -> Self {
+        match distance.try_into() {
+            Ok(offset) => Self { opcode: Self::JUMP, offset, ..Self::default() },
+            Err(_) => Self { opcode: Self::LONG_JUMP, imm: distance, ..Self::default() },
+        }
+    }
+
+    /// What it does, as far as a linker must know. It may yet be malformed.
+    pub fn shape(self) -> Shape {
+        let is_plain = self.opcode & mode::MASK == mode::MEM;
+        match (self.opcode, self.opcode & class::MASK) {
+            (Self::JUMP, _) => Shape::Jump(self.offset.into()),
+            (Self::LONG_JUMP, _) => Shape::Jump(self.imm),
+            (Self::EXIT, _) => Shape::Exit,
+            (opcode, class::JMP64 | class::JMP32) if opcode & code::MASK != code::CALL => {
+                Shape::Branch(self.offset.into())
+            }
+            (0 | Self::LOAD_WIDE, _) | (_, class::ALU32 | class::ALU64 | class::LDX) => {
+                Shape::Private
+            }
+            (_, class::ST | class::STX) if is_plain && usize::from(self.dst) == Reg::FP.index() => {
+                Shape::Private
+            }
+            _ => Shape::Other,
+        }
+    }
+}
+
+/// What a [`Slot`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// It changes only registers or its own frame, and goes on.
+    Private,
+    /// It jumps over so many slots.
+    Jump(i32),
+    /// It does so, or goes on.
+    Branch(i32),
+    /// It returns.
+    Exit,
+    /// It calls, or may write to other memory.
+    Other,
 }
 
 pub(crate) mod class {

@@ -178,7 +178,7 @@ impl Survey<'_> {
                     Kind::Fault(point(Cause::Fault))
                 }
                 SiteKind::Pad(Pad::Poll) => Kind::Poll(point(Cause::Time)),
-                SiteKind::Pad(Pad::Cancel) => Kind::Cancel(point(Cause::Fault)),
+                SiteKind::Pad(Pad::Cancel(cause)) => Kind::Cancel(point(cause)),
                 SiteKind::Pad(Pad::Callback(number)) => Kind::Callback(number as usize),
                 SiteKind::Call(callee) if cancelling.contains(&callee) => {
                     Kind::Call(self.start(callee))

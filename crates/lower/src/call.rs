@@ -1,7 +1,7 @@
 //! What a call of a helper or a kfunc becomes.
 
 use kopsc_isa::{FuncId, Insn, InsnId, MapId, Reg};
-use kopsc_platform::cancel::Service;
+use kopsc_platform::cancel::{Cause, Service};
 use kopsc_platform::{Arg, Effect, Helper, MapOp, Storage, heap, helpers};
 use kopsc_sfi::Lent;
 use kopsc_verifier::Verified;
@@ -42,6 +42,8 @@ pub enum HelperCall {
     Tail,
     /// No call: `bpf_throw`.
     Throw,
+    /// No call: the run is cancelled.
+    Cancel(Cause),
     /// No call: `bpf_loop` as a loop, around its callback unless it never makes a round.
     Loop(Option<FuncId>),
     /// No call: [`heap::CLAIM`].
@@ -98,6 +100,7 @@ impl HelperCall {
             match (row.effect, map.zip(storage), reg_of(|it| matches!(it, Arg::Callback(_)))) {
                 (Effect::TailCall, ..) => return Some(Self::Tail),
                 (Effect::Throw, ..) => return Some(Self::Throw),
+                (Effect::Cancel(cause), ..) => return Some(Self::Cancel(cause)),
                 (_, Some((map, storage)), _) => return Some(Self::ArrayLookup { map, storage }),
                 (.., None) => None,
                 (.., Some(reg)) => Some(match kopsc_sfi::lent(program, at) {

@@ -22,6 +22,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Import, KernelFunction, helpers};
 
+/// `()`: cancels the run with [`Cause::Panic`]. Like the [heap's](crate::heap), it is a helper with a
+/// number that Linux does not use.
+pub const PANIC: HelperId = HelperId(0x4b46_0007);
+/// `()`: cancels the run with [`Cause::Stack`].
+pub const OVERFLOW: HelperId = HelperId(0x4b46_0008);
+
 /// The offsets of the 64-bit words of a run's record.
 pub mod run {
     /// The work that is left until the next poll, which comes once it is negative. It starts as
@@ -86,13 +92,21 @@ impl Release {
 }
 
 /// Why a run was cancelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// A poll ended it.
     Time = 1,
     /// It touched a part of the heap that has no memory.
     Fault = 2,
+    /// It panicked, or reached a trap.
+    Panic = 3,
+    /// It recursed deeper than its stack has room for.
+    Stack = 4,
+}
+
+impl Cause {
+    const ALL: [Self; 4] = [Self::Time, Self::Fault, Self::Panic, Self::Stack];
 }
 
 /// Where and why a run was cancelled.
@@ -114,7 +128,7 @@ impl Point {
 
     /// The inverse of [`encode`](Self::encode).
     pub fn decode(word: u32) -> Option<Self> {
-        let cause = [Cause::Time, Cause::Fault].into_iter().find(|&c| c as u32 == word >> 24)?;
+        let cause = Cause::ALL.into_iter().find(|&c| c as u32 == word >> 24)?;
         let insn = word & Self::NOWHERE;
         Some(Self { cause, insn: (insn != Self::NOWHERE).then_some(InsnId(insn)) })
     }
@@ -145,9 +159,9 @@ pub enum Pad {
     /// [`Cause::Time`] or sets [`run::COUNTDOWN`] and returns. It takes the record as a body does,
     /// and keeps every general register but `x16`, `x17` and `x30`.
     Poll,
-    /// A function that never returns. It cancels the run, with [`Cause::Fault`] unless
-    /// [`run::POINT`] is set already.
-    Cancel,
+    /// A function that never returns. It cancels the run, with this cause unless [`run::POINT`] is
+    /// set already.
+    Cancel(Cause),
     /// The address of the gate of [`Gate::callbacks`]`[n]`, taken as a constant's is.
     Callback(u32),
     /// The address of the entry by which the kernel later runs this function of this program.

@@ -274,6 +274,8 @@ pub enum Effect {
     TailCall,
     /// It ends the program.
     Throw,
+    /// It cancels the run.
+    Cancel(crate::cancel::Cause),
     EnterRcu,
     LeaveRcu,
     DisablePreemption,

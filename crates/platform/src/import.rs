@@ -185,7 +185,7 @@ impl fmt::Display for Import {
                 write!(f, "kops.pad.later{program}.{function}")
             }
             Self::Pad(Pad::Poll) => f.write_str("kops.pad.poll"),
-            Self::Pad(Pad::Cancel) => f.write_str("kops.pad.cancel"),
+            Self::Pad(Pad::Cancel(cause)) => write!(f, "kops.pad.cancel{}", cause as u32),
             Self::Pad(Pad::Callback(number)) => write!(f, "kops.pad.callback{number}"),
         }
     }

@@ -2,7 +2,9 @@
 
 use std::{fmt, io};
 
-use kopsc_isa::{HelperId, Insn, InsnId, MAX_FRAMES, Malformed, MapId, Reg};
+use kopsc_isa::{
+    HelperId, Insn, InsnId, MAX_CANCELLABLE_FRAMES, MAX_FRAMES, Malformed, MapId, Reg,
+};
 use kopsc_platform::{Arch, MissingField, helpers};
 
 use crate::MAX_MAP_BYTES;
@@ -199,7 +201,9 @@ pub enum FaultKind {
     NoMemory(#[from] NoMemory),
     #[error("a spin lock is already held")]
     Deadlock,
-    #[error("calls nest more than {MAX_FRAMES} deep")]
+    #[error(
+        "calls nest more than {MAX_FRAMES} deep, or {MAX_CANCELLABLE_FRAMES} with cancellation"
+    )]
     TooDeep,
     #[error("the run passed the interpreter's limit of {0} steps")]
     StepLimit(u64),

@@ -49,7 +49,7 @@ pub struct Sandbox {
 pub struct Confined<'a> {
     recognized: Recognized<'a>,
     calls: Calls,
-    /// Whether an exception may leave a function other than the entry.
+    /// Whether it may panic, or an exception may leave a function other than the entry.
     unwinds: bool,
     /// The guards, if its object has a heap.
     pub guards: Option<Guards>,
@@ -70,7 +70,8 @@ pub fn confine(recognized: Recognized<'_>, sandbox: Sandbox, is_optimising: bool
     let polls =
         if has_polls { Polls::new(&recognized, &calls, is_optimising) } else { Polls::default() };
     let slots = Slots::new(program, &calls, &polls);
-    let unwinds = calls.throws.iter().any(|(id, &throws)| throws && id != FuncId::ENTRY);
+    let unwinds = calls.throws.iter().any(|(id, &throws)| throws && id != FuncId::ENTRY)
+        || program.code().insns().ids().any(|at| slots::cancels(program, at).is_some());
     Confined { recognized, calls, unwinds, guards, polls, slots }
 }
 

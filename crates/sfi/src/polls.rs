@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use kopsc_isa::{BlockId, Flow, FuncId, IdVec, Insn, InsnId, LoopId};
-use kopsc_platform::{heap, helpers};
+use kopsc_platform::{cancel, heap, helpers};
 use kopsc_recognizer::Recognized;
 use kopsc_verifier::{Memory, Verified};
 
@@ -275,6 +275,7 @@ impl Weigher<'_> {
         let own = match self.program().code()[at] {
             Insn::Atomic { .. } | Insn::CallHelper(heap::CLAIM | heap::SETTLE) => ATOMIC,
             Insn::CallHelper(heap::RELAX) => RELAX,
+            Insn::CallHelper(cancel::PANIC | cancel::OVERFLOW) => 1,
             // These zero any amount of memory.
             Insn::CallHelper(heap::ALLOC_PAGES | heap::FREE_PAGES) => 8 * MAX_UNPOLLED,
             Insn::CallHelper(helpers::LOOP | helpers::GET_SMP_PROCESSOR_ID) => HEAP_ACCESS,

@@ -8,7 +8,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kopsc_isa::{FuncId, IdVec, InsnId};
-use kopsc_platform::cancel::{Release, run};
+use kopsc_platform::Effect;
+use kopsc_platform::cancel::{Cause, Release, run};
 use kopsc_verifier::Verified;
 
 use crate::Polls;
@@ -67,9 +68,17 @@ pub(crate) fn touches_heap(program: &Verified, at: InsnId) -> bool {
     facts.bases.contains_key(&at) || facts.buffers.contains_key(&at)
 }
 
+/// Why an instruction that is reached cancels every run, if it does.
+pub(crate) fn cancels(program: &Verified, at: InsnId) -> Option<Cause> {
+    let Effect::Cancel(cause) = program.row(at)?.effect else { return None };
+    program.facts().insns[at].reached.then_some(cause)
+}
+
 /// Whether a run may be cancelled in an instruction itself.
 pub(crate) fn is_point(program: &Verified, polls: &Polls, at: InsnId) -> bool {
-    touches_heap(program, at) || polls.back_to(at).or(polls.before(at)).is_some()
+    touches_heap(program, at)
+        || cancels(program, at).is_some()
+        || polls.back_to(at).or(polls.before(at)).is_some()
 }
 
 impl Slots {

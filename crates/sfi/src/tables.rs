@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kopsc_isa::{FuncId, IdVec, Insn, InsnId};
-use kopsc_platform::cancel::Release;
+use kopsc_platform::cancel::{Cause, Release};
 
 use crate::resources::holds_nothing;
-use crate::slots::{is_point, touches_heap};
+use crate::slots::{cancels, is_point, touches_heap};
 use crate::{Confined, Guard};
 
 /// A place where a run can be cancelled.
@@ -31,6 +31,8 @@ pub enum PointKind {
     Access(Guard),
     /// It is a call that is given an address in the heap.
     Call,
+    /// It always cancels the run.
+    Certain(Cause),
 }
 
 /// A row of an object table.
@@ -101,6 +103,7 @@ pub(crate) fn points(confined: &Confined) -> Vec<Point> {
                 polls.before(at).map(|poll| (at, PointKind::Stretch(poll.weight))),
                 guard.map(|guard| (at, PointKind::Access(guard))),
                 is_call.then_some((at, PointKind::Call)),
+                cancels(program, at).map(|cause| (at, PointKind::Certain(cause))),
             ];
             let point = |(at, kind)| Point { at: confined.origin(at), kind, held: held.clone() };
             points.extend(kinds.into_iter().flatten().map(point));

@@ -206,6 +206,8 @@ pub struct HookFacts {
 /// What holds of a whole program.
 #[derive(Clone, Debug)]
 pub struct Facts {
+    /// The accesses that were let pass. There are none in a proof.
+    pub(crate) unproven: BTreeSet<InsnId>,
     /// By instruction.
     pub insns: IdVec<InsnId, InsnFacts>,
     /// By function.
@@ -231,6 +233,7 @@ impl Facts {
             cancel: CancelFacts::default(),
             hook: HookFacts::default(),
             entry_reads: BTreeMap::new(),
+            unproven: BTreeSet::new(),
             calls: BTreeMap::new(),
             arguments: BTreeMap::new(),
         }

@@ -13,6 +13,7 @@
 //! | `focus` | The values that a failed proof turned on. |
 //! | [`linux`] | What Linux's own verifier would say. |
 //! | `diagnose` | Every independent fault, and the story of each. |
+//! | `safe_rust` | What has to be added to safe Rust for a proof. |
 
 mod call_facts;
 mod diagnose;
@@ -25,6 +26,7 @@ mod frame_bytes;
 pub mod limits;
 pub mod linux;
 mod ranges;
+mod safe_rust;
 mod state;
 mod strategy;
 mod subject;
@@ -43,6 +45,7 @@ pub use facts::{
 pub use finding::{ErrorCode, Finding, Note};
 pub use frame_bytes::FrameBytes;
 pub use ranges::Ranges;
+pub use safe_rust::prepare_safe_rust;
 
 use crate::strategy::Proof;
 use crate::subject::Subject;

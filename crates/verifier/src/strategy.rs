@@ -111,7 +111,7 @@ impl Plan {
 
 pub(crate) fn prove(subject: &Subject, budget: u64) -> Outcome {
     let has_globals = subject.program.globals.keys().any(|start| start.0 != 0);
-    if !has_globals {
+    if !has_globals || subject.object.is_safe_rust {
         return Search::new(subject, budget).climb(false);
     }
     let modest = budget.min(FIRST_TRY * subject.code.insns().len().max(1000) as u64);
@@ -208,10 +208,11 @@ impl<'a> Search<'a> {
             if strategy.is_exhaustive {
                 self.budget /= 8;
             }
-            let failed = match self.refine(
-                Strategy { by_signature, width: strategy.width.max(self.width), ..strategy },
-                tries,
-            ) {
+            // What safe Rust's first try cannot prove is checked at run time, so that takes more care.
+            let is_thorough = strategy.is_thorough || self.subject.object.is_safe_rust;
+            let width = strategy.width.max(self.width);
+            let strategy = Strategy { by_signature, width, is_thorough, ..strategy };
+            let failed = match self.refine(strategy, tries) {
                 Ok(proof) => return Ok(proof),
                 Err(failed) => failed,
             };

@@ -36,6 +36,9 @@ pub(crate) struct Subject<'a> {
     kfuncs: RefCell<HashMap<(ExternId, bool), Option<&'static Helper>>>,
     /// The faults to go past. It is empty for every try that can end in a proof.
     pub reported: Reported,
+    /// Whether an access is only noted if it may leave the packet, or is to the heap on some paths
+    /// alone. No proof comes of such a try.
+    pub notes_unproven: bool,
     pub code: Code,
     /// Where each function starts in the program itself, which `code` may be a rewriting of.
     pub starts: IdVec<FuncId, InsnId>,
@@ -115,6 +118,7 @@ impl<'a> Subject<'a> {
             follows_addresses: false,
             kfuncs,
             reported: Reported::default(),
+            notes_unproven: false,
             code,
             starts,
             functions,
@@ -128,6 +132,11 @@ impl<'a> Subject<'a> {
     /// The signature of a global function.
     pub fn signature(&self, function: FuncId) -> Option<&'a Signature> {
         self.program.globals.get(&self.starts[function])
+    }
+
+    /// Whether a function stands for one depth of a recursion.
+    pub fn is_level(&self, function: FuncId) -> bool {
+        self.program.levels.contains(&self.starts[function])
     }
 
     pub fn cancel_callback(&self) -> Option<FuncId> {
@@ -256,7 +265,7 @@ impl<'a> Subject<'a> {
     }
 
     /// The registers that a call passes on.
-    fn passed(&self, insn: &Insn, counts: &IdVec<FuncId, usize>) -> RegSet {
+    pub fn passed(&self, insn: &Insn, counts: &IdVec<FuncId, usize>) -> RegSet {
         let count = match *insn {
             Insn::CallHelper(_) | Insn::CallKernel(_) => {
                 self.rows(insn).map(|row| row.args.len()).max().unwrap_or(0)

@@ -44,7 +44,8 @@ impl From<&Map> for Shape {
 
 impl From<Shape> for Map {
     fn from(Shape { name, def, data, inner, entries }: Shape) -> Self {
-        let data = data.map(|(bytes, frozen)| MapData { bytes: bytes.0, frozen, globals: vec![] });
+        let data =
+            data.map(|(bytes, frozen)| MapData { bytes: bytes.0, frozen, ..MapData::default() });
         let entry =
             |(key, it): (u32, Result<_, _>)| (key, it.map_or_else(Entry::Program, Entry::Map));
         Self {

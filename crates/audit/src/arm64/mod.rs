@@ -84,7 +84,7 @@ impl Walk<'_, '_> {
         self.summary.sites.extend(kind.map(|kind| Site { offset, end: offset + 4, depth, kind }));
         let next = (at + 4, frame);
         match (insn.action, kind) {
-            (_, Some(SiteKind::Exit(_) | SiteKind::Pad(Pad::Cancel))) => {}
+            (_, Some(SiteKind::Exit(_) | SiteKind::Pad(Pad::Cancel(_)))) => {}
             (_, Some(SiteKind::Call(callee))) if !self.auditor.summary(callee).returns => {}
             (Action::Return, _) => self.summary.returns = true,
             (Action::Jump(distance), _) => self.pending.push((at + distance, frame)),

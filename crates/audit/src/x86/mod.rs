@@ -109,7 +109,7 @@ impl Walk<'_, '_> {
             }
             Transfer::Import(Import::Pad(pad)) => {
                 self.note(insn, depth, SiteKind::Pad(pad));
-                pad != Pad::Cancel
+                !matches!(pad, Pad::Cancel(_))
             }
             Transfer::Import(_) => true,
             Transfer::Call(to) => {

@@ -160,7 +160,7 @@ impl<'a> UnitReader<'a> {
         let function = declared.and_then(|at| self.unit.unit.entry(at).ok()).unwrap_or(function);
         let [line, column] = [gimli::DW_AT_call_line, gimli::DW_AT_call_column]
             .map(|name| number(entry, name).and_then(|n| n.try_into().ok()).unwrap_or(0));
-        Some(InlinedCall { function: self.name(&function)?, file, line, column })
+        Some(InlinedCall { function: plain_name(self.name(&function)?), file, line, column })
     }
 
     fn variable(&mut self, entry: &Entry<'a>, has_frame_pointer: bool) -> Option<Variable> {
@@ -202,5 +202,14 @@ impl<'a> UnitReader<'a> {
             }
             _ => None,
         }
+    }
+}
+
+/// A Rust function's name without its type parameters. bpf-linker writes `<`, `{` and `#` in hexadecimal.
+fn plain_name(name: Arc<str>) -> Arc<str> {
+    match name.split_once("_3C_").or_else(|| name.split_once('<')).map_or(&*name, |parts| parts.0) {
+        plain if plain.starts_with("_7B_closure_23_") => "{closure}".into(),
+        plain if plain.len() < name.len() => plain.into(),
+        _ => name,
     }
 }

@@ -14,6 +14,9 @@ use crate::{Source, Unlinked};
 
 pub(super) const SLOT: u64 = Slot::BYTES as u64;
 
+/// What LLVM calls for a trap, from version 21.
+const TRAP: &str = "__bpf_trap";
+
 pub(super) type Code = BTreeMap<SectionIndex, CodeSection>;
 
 /// The slots of a section, and what is known of some of them, by index.
@@ -105,6 +108,9 @@ impl Relocator<'_, '_> {
 
     fn relocated(&mut self, code: &mut CodeSection, index: usize, symbol: Symbol) -> Result<Link> {
         let is_extern = symbol.section == 0;
+        if is_extern && symbol.name == TRAP && code.slots[index].opcode == Slot::CALL {
+            return Ok(Link::Failed(Unlinked::Trap));
+        }
         let helper = helper_for(symbol.name).filter(|_| is_extern && self.heap.is_some());
         if is_extern && helper.is_none() && self.externs.is_typed(symbol.name) {
             code.from_kernel.insert(index);
@@ -167,16 +173,12 @@ impl Relocator<'_, '_> {
             (low.src, low.imm, high.imm) = (0, address as i32, (address >> 32) as i32);
             return Ok(Link::InHeap);
         }
-        let is_relocated = self.heap.is_some_and(|heap| heap.relocated.contains(&section.index));
         let (offset, name) = (base.wrapping_add_signed(low.imm.into()), section.name);
         if let Some(map) = self.maps.declared.get(&(section.index, offset)) {
             (low.src, low.imm, high.imm) = (Slot::SRC_MAP, map.0 as i32, 0);
             return Ok(self.maps.unmodelled.get(map).map_or(Link::Done, unsupported));
         }
         Ok(match self.maps.data.get(&section.index) {
-            Some(_) if !section.relocations.is_empty() && !is_relocated => {
-                unsupported(format!("section `{name}`, whose first contents hold addresses"))
-            }
             Some(_) if offset > section.size => {
                 return Err(damaged(format!("an address lies outside section `{name}`")));
             }

@@ -1,6 +1,6 @@
 //! Sections of global data, each of which becomes an array of one value or moves into the heap.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kopsc_btf::Btf;
 use kopsc_platform::{MapDef, Special};
@@ -23,7 +23,7 @@ pub(super) fn add_sections<'f>(
     heap: Option<HeapKind>,
 ) -> Result<Vec<(&'f Section<'f>, Vec<Global>)>> {
     let mut by_section = globals_by_section(file, heap)?;
-    let mut for_heap = Vec::new();
+    let (mut for_heap, linked) = (Vec::new(), linked_constants(file));
     for section in file.sections.iter().filter(|section| !section.is_code && section.size > 0) {
         let globals = by_section.remove(&section.index).unwrap_or_default();
         if heap.is_some() && section.name == ARENA_SECTION {
@@ -39,13 +39,15 @@ pub(super) fn add_sections<'f>(
         let variables = variables.of(section)?.unwrap_or_default();
         fields::find(&mut map, btf, variables.iter().map(|v| (v.offset, v.id)));
         let is_plain = map.def.special == Special::None;
-        if is_plain && !frozen && heap == Some(HeapKind::Kflex) {
+        if is_plain && (!frozen || linked.contains(&section.index)) && heap == Some(HeapKind::Kflex)
+        {
             for_heap.push((section, globals));
             continue;
         }
         let mut bytes = maps.allot(section.size)?;
         bytes[..section.bytes.len()].copy_from_slice(section.bytes);
-        map.data = Some(MapData { bytes, frozen, globals });
+        let addresses = section.relocations.keys().copied().collect();
+        map.data = Some(MapData { bytes, frozen, globals, addresses });
         // User space maps globals into its memory, which the kernel allows only for plain data.
         if is_plain {
             map.def.flags |= MapDef::MAPPABLE;
@@ -53,6 +55,27 @@ pub(super) fn add_sections<'f>(
         maps.data.insert(section.index, maps.list.push(map));
     }
     Ok(for_heap)
+}
+
+/// The constants that data points to, and those that point. Only in the heap can data hold their
+/// addresses, and Rust's tables of strings and slices need that. None if data points to code.
+fn linked_constants(file: &File) -> HashSet<SectionIndex> {
+    let is_data =
+        |section: &Section| [".rodata", ".data", ".bss"].iter().any(|it| section.belongs_to(it));
+    let holders = file.sections.iter().filter(|it| is_data(it) && !it.relocations.is_empty());
+    let ends = holders.flat_map(|holder| {
+        holder
+            .relocations
+            .values()
+            .map(|&symbol| file.symbols[symbol].section)
+            .chain([holder.index])
+    });
+    let linked = HashSet::from_iter(ends);
+    let can_move = file.section_named(crate::cancel::SECTION).is_some()
+        && linked
+            .iter()
+            .all(|&index| file.sections.get(index).is_some_and(|it| is_data(it) && it.size > 0));
+    if can_move { linked } else { HashSet::new() }
 }
 
 fn globals_by_section(

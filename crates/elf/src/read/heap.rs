@@ -1,6 +1,6 @@
 //! Moves sections into the heap, and links the pointers that data starts with.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use kopsc_btf::Btf;
 
@@ -21,8 +21,6 @@ pub(super) struct Linked {
     pub pointers: Vec<HeapPointer>,
     /// The offset of each section that it holds.
     starts: HashMap<SectionIndex, u64>,
-    /// The sections outside it whose relocations all lead into it, and are applied.
-    pub relocated: HashSet<SectionIndex>,
 }
 
 impl Linked {
@@ -46,7 +44,7 @@ impl Linked {
         }
         heap.locks = locks.found;
         let starts = sections.iter().map(|section| section.index).zip(starts).collect();
-        Ok(Self { heap, pointers: Vec::new(), starts, relocated: HashSet::new() })
+        Ok(Self { heap, pointers: Vec::new(), starts })
     }
 
     /// The value of a pointer to a section's first byte, if that is in the heap.
@@ -76,7 +74,7 @@ impl Linked {
                         data.bytes[at as usize..][..8].copy_from_slice(&value.to_le_bytes());
                         self.pointers.push(HeapPointer::InData(map, at));
                     }
-                    self.relocated.insert(section.index);
+                    data.addresses.clear();
                 }
                 _ => {}
             }

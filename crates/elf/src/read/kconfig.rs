@@ -68,7 +68,12 @@ impl<'a> Kconfig<'a> {
             _ => {}
         }
         let globals = vec![Global { name: name.into(), offset: 0, size }];
-        let data = MapData { bytes, frozen: !matches!(setting, Setting::Unknown), globals };
+        let data = MapData {
+            bytes,
+            frozen: !matches!(setting, Setting::Unknown),
+            globals,
+            addresses: Vec::new(),
+        };
         let mut map = Map::of_data(&format!(".kconfig.{name}"), data);
         map.def.flags = MapDef::READ_ONLY;
         Ok(Resolved::Value(maps.list.push(map)))

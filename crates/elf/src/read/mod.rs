@@ -102,6 +102,10 @@ impl Object {
         let dwarf = Arc::new(Dwarf::new(bytes));
         let mut object = read(&dwarf.file, kernel.map(KernelLink::new).unwrap_or_default())?;
         object.programs.iter_mut().for_each(|program| program.sources.dwarf = dwarf.clone());
+        object.allows_open_loops |= object.has_rust_panics();
+        if object.cancels() {
+            object.link_cancellations();
+        }
         object.split_paths();
         Ok(object)
     }
@@ -141,11 +145,13 @@ fn read(bytes: &[u8], kernel: KernelLink) -> Result<Object> {
     let casts = heap.as_ref().map(|heap| heap.casts(&maps.list[heap.map].def));
     programs.iter_mut().for_each(|program| program.casts = casts);
 
+    let is_safe_rust = contents(crate::cancel::SECTION).is_some();
     let license = contents("license").unwrap_or_default().split(|&byte| byte == 0).next();
     Ok(Object {
         heap,
         heap_pointers: heap_pointers.unwrap_or_default(),
-        allows_open_loops: false,
+        allows_open_loops: is_safe_rust,
+        is_safe_rust,
         programs,
         maps: maps.list,
         externs: externs.list,

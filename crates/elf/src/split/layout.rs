@@ -8,13 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use kopsc_isa::{Code, Flow, FuncId, Id, IdVec, Insn, InsnId, MAX_INSNS, Slot, Wide};
 
 use super::FunctionCopy;
-use crate::{Program, SourceMap};
+use crate::Program;
+use crate::copies::Copies;
 
 /// How many times its size a program may grow to.
 const MAX_GROWTH: usize = 8;
-/// The jumps with a 16-bit and with a 32-bit distance.
-const JUMP: u8 = 0x05;
-const LONG_JUMP: u8 = 0x06;
 
 /// What a slot's distance leads to.
 #[derive(Clone, Copy)]
@@ -107,7 +105,7 @@ impl Layout<'_> {
                     Some(next) => {
                         jumps.push((self.slots.len(), next));
                         self.added.insert(self.slots.len());
-                        self.slots.push(Slot { opcode: JUMP, ..Slot::default() });
+                        self.slots.push(Slot { opcode: Slot::JUMP, ..Slot::default() });
                         self.origins.push(block(number).last);
                     }
                     None => {}
@@ -126,7 +124,7 @@ impl Layout<'_> {
         for (at, to) in jumps {
             let (slot, distance) = (&mut self.slots[at], places[to]? as i32 - at as i32 - 1);
             match slot.opcode {
-                LONG_JUMP => slot.imm = distance,
+                Slot::LONG_JUMP => slot.imm = distance,
                 _ => slot.offset = distance.try_into().ok()?,
             }
         }
@@ -135,38 +133,8 @@ impl Layout<'_> {
 
     fn finish(self, starts: &[InsnId]) -> Program {
         let Self { program, code, slots, origins, added, .. } = self;
-        let pairs = origins.iter().enumerate().filter(|(at, _)| !added.contains(at));
-        let pairs = pairs.map(|(at, &origin)| (InsnId::new(at), origin));
-        let copied = |set: &BTreeSet<InsnId>| {
-            pairs.clone().filter(|(_, origin)| set.contains(origin)).map(|(at, _)| at).collect()
-        };
-        let functions = starts.iter().map(|&start| (start, origins[start.index()]));
-        let moved = |start: Option<InsnId>| Some(starts[code.function_at(start?)?.index()]);
-        let unlinked =
-            pairs.clone().filter_map(|(at, old)| Some((at, program.unlinked.get(&old)?.clone())));
-        let globals = functions
-            .clone()
-            .filter_map(|(at, old)| Some((at, program.globals.get(&old)?.clone())));
-        let unfit = functions.filter(|(_, old)| program.unfit_globals.contains(old));
-        Program {
-            name: program.name.clone(),
-            section: program.section.clone(),
-            target: program.target.clone(),
-            signature: program.signature.clone(),
-            slots,
-            unlinked: unlinked.collect(),
-            globals: globals.collect(),
-            unfit_globals: unfit.map(|(at, _)| at).collect(),
-            exception_callback: moved(program.exception_callback),
-            cancel_callback: moved(program.cancel_callback),
-            heap_addresses: copied(&program.heap_addresses),
-            relocated: copied(&program.relocated),
-            sources: SourceMap::of_copies(
-                &Vec::from_iter(origins.iter().map(|&at| (&program.sources, at))),
-                starts,
-            ),
-            branches: BTreeMap::new(),
-            ..*program
-        }
+        let functions = starts.iter().map(|&start| (start, origins[start.index()])).collect();
+        let moved = |start| Some(starts[code.function_at(start)?.index()]);
+        Copies { slots, origins, added, functions }.into_program(program, moved)
     }
 }

@@ -96,7 +96,7 @@ fn resolve(reloc: &mut Reloc, target: Option<u32>) -> Option<u32> {
         (Target::Section(Section::Text), _) if reloc.kind == RelocKind::Call26 => {
             jump(true, reloc.addend as u32)
         }
-        (Target::Import(Import::Pad(Pad::Cancel)), _) => jump(false, target.unwrap_or(offset)),
+        (Target::Import(Import::Pad(Pad::Cancel(_))), _) => jump(false, target.unwrap_or(offset)),
         (Target::Import(Import::Pad(Pad::Poll)), Some(poll)) => jump(true, poll),
         (Target::Import(Import::Pad(Pad::Later(..))), _) => return None,
         (Target::Import(Import::Pad(_)), None) => return Some(NOP),

@@ -92,6 +92,10 @@ impl Function<'_, '_> {
             HelperCall::Service { service, arguments } => self.call_service(service, arguments),
             HelperCall::Tail => self.tail_call(at),
             HelperCall::Throw => self.throw(),
+            HelperCall::Cancel(cause) => {
+                let always = def!(self.out, "icmp eq i64 0, 0");
+                self.cancel_with(cause, always);
+            }
             HelperCall::Loop(callback) => self.repeat(at, callback),
             HelperCall::Claim => self.claim(at),
             HelperCall::Settle => self.settle(at),

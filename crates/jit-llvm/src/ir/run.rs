@@ -5,7 +5,7 @@
 
 use kopsc_isa::{BlockId, Insn};
 use kopsc_lower::MAX_LOOPS;
-use kopsc_platform::cancel::{Pad, run};
+use kopsc_platform::cancel::{Cause, Pad, run};
 use kopsc_platform::{Arch, Import};
 use kopsc_sfi::{Poll, SlotOp};
 
@@ -136,7 +136,11 @@ impl Function<'_, '_> {
     }
 
     pub fn cancel_if(&mut self, condition: Val) {
-        let (label, import) = (self.out.fresh(), Import::Pad(Pad::Cancel));
+        self.cancel_with(Cause::Fault, condition);
+    }
+
+    pub fn cancel_with(&mut self, cause: Cause, condition: Val) {
+        let (label, import) = (self.out.fresh(), Import::Pad(Pad::Cancel(cause)));
         self.declare(import, || {
             format!("declare hidden void @{import}() nounwind noreturn nomerge")
         });

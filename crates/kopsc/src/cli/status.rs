@@ -105,6 +105,8 @@ fn cancellations(status: &CancelStatus) -> String {
     let cause = match last.cause {
         Cause::Time => format!("ran for more than {limit:?}"),
         Cause::Fault => "touched a part of the heap that has no memory".into(),
+        Cause::Panic => "panicked".into(),
+        Cause::Stack => "recursed too deeply for its stack".into(),
     };
     let place = match (last.file.as_ref().zip(last.line), last.insn) {
         (Some((file, line)), _) => format!(", at {file}:{line}"),

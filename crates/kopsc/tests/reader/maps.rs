@@ -68,12 +68,13 @@ fn managed_fields_are_found_where_linux_allows_them() {
 #[test]
 fn what_has_no_model_is_unlinked_only_where_it_is_used() {
     let object = Object::read(&clang("maps.c", &[])).unwrap();
-    for (program, cause) in [
-        ("uses_odd", "the attribute `colour`"),
-        ("uses_greeting", "hold addresses"),
-        ("uses_stray", "data in section `elsewhere`"),
-    ] {
+    for (program, cause) in
+        [("uses_odd", "the attribute `colour`"), ("uses_stray", "data in section `elsewhere`")]
+    {
         assert!(unlinked(&object, program).contains(cause), "{program}");
     }
     assert_eq!(unlinked(&object, "uses_nothing"), "");
+    let greets = object.programs.iter().find(|it| it.name == "uses_greeting").unwrap();
+    let finding = kopsc_verifier::verify(&object, greets).unwrap_err();
+    assert!(finding.code.is_unsupported() && finding.message.contains("the addresses that"));
 }

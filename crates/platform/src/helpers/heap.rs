@@ -1,8 +1,10 @@
-//! The calls of [`heap`](crate::heap), and which of Linux's helpers may be given its bytes.
+//! The calls of [`heap`](crate::heap) and [`cancel`](crate::cancel), and which of Linux's helpers may
+//! be given a heap's bytes.
 
 use kopsc_isa::HelperId;
 
 use crate::Arg::{Heap, HeapValue, HeapWord, Number, Unused};
+use crate::cancel::{Cause, OVERFLOW, PANIC};
 use crate::heap::{ALLOC_PAGES, CLAIM, FREE_PAGES, RELAX, SETTLE, SUPPLY};
 use crate::hook_set::ALL;
 use crate::{Arg, Effect, Helper, MapOp, MapType, Ret};
@@ -18,6 +20,8 @@ pub(super) const ROWS: &[Helper] = &[
     row(CLAIM, "kflex_claim", CLAIMED, Ret::Number).effect(Effect::Claim),
     row(SETTLE, "kflex_settle", &[HeapWord], Ret::Nothing).effect(Effect::Settle),
     row(RELAX, "kflex_relax", &[], Ret::Nothing),
+    row(PANIC, "kflex_panic", &[], Ret::Nothing).effect(Effect::Cancel(Cause::Panic)),
+    row(OVERFLOW, "kflex_overflow", &[], Ret::Nothing).effect(Effect::Cancel(Cause::Stack)),
     row(SUPPLY, "kflex_supply", &[Unused, Number], Ret::Number),
     row(ALLOC_PAGES, "bpf_arena_alloc_pages", WANTED, Ret::Number),
     row(FREE_PAGES, "bpf_arena_free_pages", &[Heap, Number, Number], Ret::Nothing),
@@ -41,7 +45,7 @@ const TAKERS: &[&str] = &[
 
 /// Whether a helper is one of [`heap`](crate::heap), which only an object with a heap may call.
 pub fn needs_heap(id: HelperId) -> bool {
-    ROWS.iter().any(|row| row.id == id)
+    ROWS.iter().any(|row| row.id == id && !matches!(row.effect, Effect::Cancel(_)))
 }
 
 impl Helper {

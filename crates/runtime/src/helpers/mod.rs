@@ -71,7 +71,7 @@ pub(crate) fn of_kernel_function(name: &str) -> Result<Function, Lacking> {
 /// Whether native code that makes this call can run, if the machine holds the call's map.
 pub fn serves_native_call(hook: Hook, row: &Helper) -> bool {
     // The compiler makes code for these itself.
-    let needs_no_host = matches!(row.effect, Effect::TailCall | Effect::Throw)
+    let needs_no_host = matches!(row.effect, Effect::TailCall | Effect::Throw | Effect::Cancel(_))
         || row.c_name().starts_with("bpf_iter_num_")
         || row.id == id::LOOP
         || id::needs_heap(row.id);

@@ -115,6 +115,11 @@ impl Run<'_> {
         }
         let result = match row.effect {
             Effect::Throw => return self.throw(&call),
+            Effect::Cancel(cause) if self.is_cancellable => {
+                return Ok(self
+                    .cancel(cause, at)?
+                    .map_or(ControlFlow::Break(()), ControlFlow::Continue));
+            }
             Effect::TailCall => match self.tail_call(&call)? {
                 Some(flow) => return Ok(flow),
                 None => 0,

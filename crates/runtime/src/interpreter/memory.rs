@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use kopsc_isa::{FRAME_SIZE, InsnId, MAX_FRAMES, MapId};
+use kopsc_isa::{FRAME_SIZE, InsnId, MAX_CANCELLABLE_FRAMES, MAX_FRAMES, MapId};
 use kopsc_platform::{Access, FieldValue, MapDef, Special};
 
 use super::loan::Loans;
@@ -77,6 +77,8 @@ struct Grant {
 /// The regions of one run.
 #[derive(Default)]
 pub(super) struct Memory {
+    /// Whether the program can be cancelled, and so may have more frames.
+    pub is_deep: bool,
     /// The live frames, the entry's first.
     frames: Vec<Frame>,
     calls: u32,
@@ -95,7 +97,7 @@ pub(super) struct Memory {
 impl Memory {
     /// Opens a zeroed frame and returns its frame pointer.
     pub fn enter(&mut self) -> Result<u64, FaultKind> {
-        if self.frames.len() == MAX_FRAMES {
+        if self.frames.len() == if self.is_deep { MAX_CANCELLABLE_FRAMES } else { MAX_FRAMES } {
             return Err(FaultKind::TooDeep);
         }
         self.calls = wrap(self.calls + 1);

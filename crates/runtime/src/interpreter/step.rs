@@ -24,6 +24,7 @@ impl<'a> Run<'a> {
         let (mut regs, mut memory) = (Registers::default(), Memory::default());
         regs[Reg::ARGS[0]] = address(Region::Context, 0, 0);
         regs[Reg::FP] = memory.enter()?;
+        memory.is_deep = machine.cancels;
         memory.is_packet_read_only = program.hook.packet() != Some(Access::ReadWrite);
         Ok(Self {
             settings,

@@ -92,7 +92,7 @@ impl Run<'_> {
             Some((map, op)) => return self.map_operation(call, map, op),
         }
         let (kind, nullable, link) = match row.ret {
-            _ if row.effect == Effect::Throw => return Err(Stop::Dead),
+            _ if matches!(row.effect, Effect::Throw | Effect::Cancel(_)) => return Err(Stop::Dead),
             Ret::Nothing if row.moves_packet => {
                 // A tail call that comes back has done nothing. User space may empty any slot.
                 if call.map.is_some_and(|map| !self.subject.object.maps[map].entries.is_empty()) {

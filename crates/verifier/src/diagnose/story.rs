@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use kopsc_isa::{AluOp, Insn, MAX_FRAMES, Operand, Reg, Wide};
+use kopsc_isa::{AluOp, Insn, Operand, Reg, Wide};
 use kopsc_platform::{Arg, ProgramType};
 
 use super::path::range_words;
@@ -98,7 +98,7 @@ pub(super) fn tell(subject: &Subject, events: &[Event], finding: &mut Finding) {
 
 impl<'a> Story<'a> {
     fn read(subject: &'a Subject<'a>, events: &'a [Event]) -> Self {
-        let mut frames: [[Roots; Reg::COUNT]; MAX_FRAMES + 1] = Default::default();
+        let mut frames = vec![<[Roots; Reg::COUNT]>::default(); subject.object.max_frames() + 1];
         let (mut slots, mut branches, mut last_depth) = (HashMap::new(), Vec::new(), 0);
         for (index, event) in events.iter().enumerate() {
             let depth = usize::from(event.depth);

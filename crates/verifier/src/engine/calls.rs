@@ -2,7 +2,7 @@
 //! themselves the functions that the kernel enters or that are taken by their signatures.
 
 use kopsc_elf::{Param, Signature};
-use kopsc_isa::{BlockId, Cond, FuncId, InsnId, Live, MAX_FRAMES, Operand, Reg, Width};
+use kopsc_isa::{BlockId, Cond, FuncId, InsnId, Live, Operand, Reg, Width};
 use kopsc_platform::{Returns, Runs};
 
 use super::{Engine, Failure, Result, Visit, fault};
@@ -98,15 +98,19 @@ impl<'a> Engine<'a> {
         state: &State,
         at: InsnId,
     ) -> Result<()> {
-        let message = if self.chain.contains(&callee) {
-            "this call is recursive".into()
-        } else if self.chain.len() + height > MAX_FRAMES {
-            format!("calls nest more than {MAX_FRAMES} frames deep")
+        let most = self.subject.object.max_frames();
+        let error = |message| Finding::new(ErrorCode::CallDepth, at, message);
+        let finding = if self.chain.contains(&callee) {
+            let offer = if self.subject.object.cancels() { "" } else { super::OFFER_FOR_CALL };
+            error("this call is recursive".into())
+                .help(format!("turn the recursion into a loop{offer}"))
+        } else if self.chain.len() + height > most {
+            error(format!("calls nest more than {most} frames deep"))
         } else {
             self.deepest = self.deepest.max(self.chain.len() + height);
             return Ok(());
         };
-        Err(fault(Finding::new(ErrorCode::CallDepth, at, message), state))
+        Err(fault(finding, state))
     }
 
     /// Runs a call to a function of the program, and gives the states after it.

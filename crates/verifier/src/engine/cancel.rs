@@ -1,7 +1,7 @@
 //! What cancellation asks of a program, and when it would help one.
 
 use kopsc_isa::{FuncId, Insn, InsnId, MAX_FRAMES, Reg};
-use kopsc_platform::{Returns, helpers};
+use kopsc_platform::{Returns, cancel, helpers};
 
 use super::{Engine, Result, failure};
 use crate::domain::{Range, Scalar, View};
@@ -12,6 +12,11 @@ use crate::{Agreed, ErrorCode, Finding, Memory};
 
 /// How the help for a loop with no bound ends, where cancellation can end that loop.
 pub(crate) const OFFER: &str = "; or pass `--cancel`, which ends a run that takes too long";
+
+/// The same for a trap.
+pub(crate) const OFFER_FOR_TRAP: &str = "; or pass `--cancel`, with which a trap ends the run";
+/// The same for recursion.
+pub(crate) const OFFER_FOR_CALL: &str = "; or pass `--cancel`, which ends a run that goes too deep";
 
 impl Engine<'_> {
     /// Offers cancellation for a loop in which these are held, unless no run could be unwound there.
@@ -99,6 +104,8 @@ impl Engine<'_> {
                 "use the heap",
                 "keep what it needs in a map; with `kflex_heap`, plain globals are in the heap",
             ))
+        } else if matches!(insn, Insn::CallHelper(cancel::PANIC | cancel::OVERFLOW)) {
+            Some(("panic or recurse", "return a verdict on every path, and use a bounded loop"))
         } else if facts.insns[at].callback != Agreed::Nothing {
             Some(("pass a callback", "use a plain loop with a small constant bound"))
         } else if held_next.any(|list| list.contains(&at)) {

@@ -319,7 +319,7 @@ impl<'a> Engine<'a> {
         }
         let (old, widening) = (&mut invariant.states[index], &mut invariant.widenings[index]);
         let (joined, varying) = old.join(&state, Merge::Round(widening.as_ref()), &mut self.names);
-        widening.get_or_insert_with(|| Widening::new(self.strategy.patient)).varying = varying;
+        widening.get_or_insert_with(|| Widening::new(self.strategy.patient)).advance(varying);
         let has_grown = joined != *old;
         *old = State { history: if has_grown { state.history } else { old.history }, ..joined };
         Ok(has_grown)
@@ -357,6 +357,9 @@ impl<'a> Engine<'a> {
                 (can_leave || self.strategy.patient).then(|| comparison.difference(state)).flatten()
             {
                 running.widening.observe(&difference, state);
+                if can_leave && self.subject.object.cancels() {
+                    running.widening.observe_exit(&difference);
+                }
             }
         }
     }

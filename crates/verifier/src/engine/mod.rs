@@ -16,7 +16,7 @@ use kopsc_isa::{BlockId, Flow, FuncId, Insn, InsnId, LoopId};
 use kopsc_platform::Returns;
 
 use self::calls::Summary;
-pub(crate) use self::cancel::OFFER;
+pub(crate) use self::cancel::{OFFER, OFFER_FOR_CALL, OFFER_FOR_TRAP};
 use self::loops::Running;
 use self::numeric::Numeric;
 use self::open::Wild;

@@ -4,6 +4,8 @@
 //! nest of retries would cost some hundred times its length at each call. Such a function cannot
 //! see its caller's state, and its code is shared, so its facts are those of all its calls anyway.
 //! All that is lost is how its result relates to its arguments.
+//!
+//! The same goes for one depth of a recursion, whose chains of calls double with each branch.
 
 use kopsc_isa::{Flow, FuncId, InsnId, Reg};
 use kopsc_platform::Returns;
@@ -60,8 +62,8 @@ impl Engine<'_> {
 
     fn numeric_arguments(&self, callee: FuncId, state: &State) -> Option<Arguments> {
         let function = &self.subject.functions[callee];
-        (self.subject.object.cancels() && function.may_loop && state.lock().is_none())
-            .then_some(())?;
+        let is_costly = function.may_loop || self.subject.is_level(callee);
+        (self.subject.object.cancels() && is_costly && state.lock().is_none()).then_some(())?;
         let (live, mut arguments) = (function.liveness.at(Flow::ENTRY).regs, [None; 5]);
         for (reg, argument) in Reg::ARGS.into_iter().zip(&mut arguments) {
             match &state[reg] {
@@ -113,7 +115,8 @@ impl Engine<'_> {
         });
         (self.trail.merged, self.trail.widened, self.trail.overflowed) = blame;
         self.strategy = strategy;
-        let summary = summary.ok().filter(is_numeric);
+        let is_costly = |it: &Summary| it.rounds > MAX_ROUNDS || self.subject.is_level(callee);
+        let summary = summary.ok().filter(is_costly).filter(is_numeric);
         if summary.is_none() {
             (self.facts, self.summaries, self.open) = before;
             known.extend(self.numeric.drain().filter(|own| own.1.is_none()));
@@ -123,12 +126,11 @@ impl Engine<'_> {
     }
 }
 
-/// Whether the function has an open loop, and no effect that its caller must know of.
+/// Whether the function has no effect that its caller must know of.
 fn is_numeric(summary: &Summary) -> bool {
     let Effects { moves_packet, sleeps, throws, tail_calls, needs_run, leaks, result, deferred } =
         &summary.effects;
-    summary.rounds > MAX_ROUNDS
-        && !(*moves_packet || *tail_calls || *needs_run || *leaks)
+    !(*moves_packet || *tail_calls || *needs_run || *leaks)
         && sleeps.or(*throws).is_none()
         && deferred.is_empty()
         && !matches!(result, Some(Value::Pointer(_) | Value::Void(_)))

@@ -33,6 +33,7 @@ use kopsc_isa::Insn;
 use kopsc_platform::Linux;
 
 use self::walk::Walk;
+use crate::engine::{OFFER, OFFER_FOR_CALL, OFFER_FOR_TRAP};
 use crate::subject::Subject;
 use crate::{ErrorCode, Finding};
 
@@ -79,7 +80,8 @@ pub fn predict(object: &Object, program: &Program, linux: Linux) -> Prediction {
     let mut findings = refusal.map(|refusal| explain(&walk, refusal)).unwrap_or_default();
     // Linux cancels nothing.
     for help in findings.iter_mut().filter_map(|finding| finding.help.as_mut()) {
-        help.truncate(help.strip_suffix(crate::engine::OFFER).map_or(help.len(), str::len));
+        let mut offers = [OFFER, OFFER_FOR_CALL, OFFER_FOR_TRAP].into_iter();
+        help.truncate(offers.find_map(|it| help.strip_suffix(it)).map_or(help.len(), str::len));
     }
     Prediction { findings, usage: walk.usage }
 }

@@ -72,6 +72,7 @@ impl State {
             held: held.collect(),
             rounds,
             derived: Vec::new(),
+            not_zero: None,
             paid: self.paid & other.paid,
             packet_end: joiner.number(&self.packet_end, &other.packet_end),
             packet_meta: joiner.number(&self.packet_meta, &other.packet_meta),
@@ -286,6 +287,33 @@ impl Joiner<'_> {
         let pointers = joined.values().filter_map(Value::pointer);
         let offsets = pointers.filter(|p| p.region == Region::Packet).filter_map(|p| p.offset.form);
         offsets.filter_map(|offset| offset.sub(&end)).collect()
+    }
+
+    /// The same for each pointer plus a number that may be the length of a slice from there.
+    pub fn slice_gaps(&self, joined: &State) -> Vec<Linear> {
+        const MOST: usize = 32;
+        let differs = |form: &Linear| {
+            self.definitions.iter().any(|known| !known.shared && form.factor(known.symbol) != 0)
+        };
+        let lengths = joined.values().filter_map(|value| match value {
+            Value::Number(number) => number.form,
+            _ => None,
+        });
+        let (lengths, gaps) = (Vec::from_iter(lengths), Self::packet_gaps(joined));
+        let pairs = gaps.iter().flat_map(|gap| lengths.iter().map(move |length| (gap, length)));
+        let pairs = pairs.filter(|(gap, length)| differs(gap) || differs(length));
+        let fits = |sum: &Linear| {
+            let holds = |side: usize| {
+                self.on_side(sum, side).is_some_and(|it| self.inputs[side].proves(&it))
+            };
+            holds(0) && holds(1)
+        };
+        pairs
+            .filter_map(|(gap, length)| gap.add(length))
+            .take(8 * MOST)
+            .filter(fits)
+            .take(MOST)
+            .collect()
     }
 }
 

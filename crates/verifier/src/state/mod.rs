@@ -63,6 +63,18 @@ impl Frame {
 pub(crate) struct Derived {
     pub key: (AluOp, Width, Option<Linear>, Option<Linear>),
     pub result: Linear,
+    pub part: Option<Part>,
+}
+
+/// A remainder, or what is left without one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Part {
+    /// What is divided. It is not negative.
+    pub whole: Linear,
+    pub modulus: i64,
+    /// Whether `value` is `whole % modulus`. Otherwise it is `whole` less that.
+    pub is_remainder: bool,
+    pub value: Linear,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +93,9 @@ pub(crate) struct State {
     pub paid: u64,
     /// The latest results that have a symbol of their own, newest first.
     pub derived: Vec<Derived>,
+    /// The latest expression that a branch has found not to be 0, if the state is thorough. eBPF has
+    /// no conditional move, so a compiler tests one condition again for each value that it picks.
+    pub not_zero: Option<Linear>,
     /// Oldest first.
     pub held: Vec<Held>,
     /// Whether a merge may have blurred something that matters, so that a fault may be its doing.
@@ -98,6 +113,7 @@ impl State {
             frames: vec![frame],
             relations: Relations::new(is_thorough),
             derived: Vec::new(),
+            not_zero: None,
             packet_end: Number::ANY,
             packet_meta: Number::ANY,
             rounds: Vec::new(),

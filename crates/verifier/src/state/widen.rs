@@ -17,6 +17,10 @@ pub(crate) struct Widening {
     pub varying: Vec<Sym>,
     /// Values at which a symbol changes the outcome of something in the loop.
     thresholds: Vec<(Sym, i128)>,
+    /// What the loop's exits have compared in its second round. Each may bound the rounds after it.
+    exits: Vec<Linear>,
+    /// How many rounds have been merged into the head.
+    merges: usize,
     /// Whether to try many small steps instead of a few large ones.
     patient: bool,
     /// Whether ranges now go straight to their limits, and inequalities only ever go.
@@ -31,6 +35,22 @@ impl Widening {
     pub fn settle(&mut self) {
         (self.settling, self.patient) = (true, false);
         self.thresholds.clear();
+    }
+
+    /// Notes a merge, and the symbols for what differed in it.
+    pub fn advance(&mut self, varying: Vec<Sym>) {
+        (self.varying, self.merges) = (varying, self.merges + 1);
+        self.exits.clear();
+    }
+
+    /// Notes that the loop may end where `expr` crosses zero. The first rounds need not show that as
+    /// a slope: a slice may be known to be longer than they reach.
+    pub fn observe_exit(&mut self, expr: &Linear) {
+        const MOST: usize = 4;
+        let is_new = self.exits.len() < MOST && !self.exits.iter().any(|it| it.same_terms(expr));
+        if self.merges == 1 && is_new && expr.terms().any(|term| self.varies(term.0)) {
+            self.exits.push(*expr);
+        }
     }
 
     pub fn varies(&self, symbol: Sym) -> bool {
@@ -88,7 +108,18 @@ impl Joiner<'_> {
             candidates.extend(Self::packet_gaps(joined));
             let slopes = self.slopes(joined, &candidates);
             candidates.extend(slopes);
+            if self.relations.is_thorough {
+                candidates.extend(self.slice_gaps(joined));
+            }
         }
+        let exits = self.widening().into_iter().flat_map(|widening| &widening.exits);
+        let exits = exits.flat_map(|exit| [Some(*exit), exit.scale(-1)]).flatten();
+        let holds = |exit: &Linear| {
+            let is_met =
+                |side: usize| Some(self.inputs[side].proves(&self.on_side(exit, side)?.plus(-1)?));
+            is_met(0) == Some(true) && is_met(1) == Some(true)
+        };
+        candidates.extend(exits.filter(holds));
         let mut tried: Vec<Linear> = Vec::new();
         for candidate in candidates.into_iter().filter(|candidate| candidate.len() > 1) {
             if !tried.iter().any(|other| other.same_terms(&candidate)) {

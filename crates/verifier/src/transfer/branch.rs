@@ -266,6 +266,12 @@ fn relate(
     narrowed: &mut Vec<Sym>,
 ) -> std::result::Result<(), Infeasible> {
     let Some(opposite) = difference.scale(-1) else { return Ok(()) };
+    let is_known = [Some(*difference), Some(opposite)].contains(&state.not_zero);
+    match order {
+        Order::Equal if is_known => return Err(Infeasible),
+        Order::Unequal if state.relations.is_thorough => state.not_zero = Some(*difference),
+        _ => {}
+    }
     let relations = &mut state.relations;
     let at_most_zero = match order {
         Order::Below { gap } => [difference.plus(gap.into()), None],

@@ -7,13 +7,24 @@ use kopsc_isa::{AluOp, Width};
 
 use super::Step;
 use crate::domain::{Linear, Range, View};
-use crate::state::{Derived, Number};
+use crate::state::{Derived, Number, Part};
 
 /// How many results a state remembers, to know one that is worked out twice.
 const REMEMBERED: usize = 4;
 
 pub(super) fn can_derive(op: AluOp) -> bool {
     !matches!(op, AluOp::Add | AluOp::Sub | AluOp::Mul | AluOp::Lsh | AluOp::Xor)
+}
+
+/// An expression that is 0, if the two parts make a whole, as the chunks of a slice and its rest do.
+/// Numbers that differ by a multiple of the modulus have one remainder.
+fn surplus(one: &Part, other: &Part) -> Option<Linear> {
+    let (remainder, rest) = if one.is_remainder { (one, other) } else { (other, one) };
+    let distance = one.whole.sub(&other.whole)?;
+    let is_match = one.is_remainder != other.is_remainder
+        && one.modulus == other.modulus
+        && distance.divide(one.modulus).is_some();
+    remainder.value.add(&rest.value)?.sub(&rest.whole).filter(|_| is_match)
 }
 
 impl Step<'_> {
@@ -43,11 +54,38 @@ impl Step<'_> {
         for excess in self.excesses(op, width, [a, b], &form).into_iter().flatten() {
             self.state.relations.state(&excess);
         }
+        let part = self.part(op, width, [a, b], &form);
+        let known = self.state.derived.iter().filter_map(|known| known.part);
+        for zero in Vec::from_iter(known.filter_map(|known| surplus(&known, &part?))) {
+            [Some(zero), zero.scale(-1)]
+                .iter()
+                .flatten()
+                .for_each(|it| self.state.relations.state(it));
+        }
         if key.2.is_some() && key.3.is_some() {
             self.state.derived.truncate(REMEMBERED - 1);
-            self.state.derived.insert(0, Derived { key, result: form });
+            self.state.derived.insert(0, Derived { key, result: form, part });
         }
         Some(Number { form: Some(form), ..result })
+    }
+
+    /// What part of `a` is given by `result`, which is `a op b`, where neither operand is negative.
+    fn part(&self, op: AluOp, width: Width, [a, b]: [&Number; 2], result: &Linear) -> Option<Part> {
+        let view = View::new(width, false);
+        let (whole, constant) = (self.state.exact(a, view)?, b.scalar.range(view).single()? as u64);
+        let possible = width.size().truncate(a.scalar.bits().possible());
+        let unit = 1u64.checked_shl(constant.trailing_zeros())?;
+        let (modulus, is_remainder, is_quotient) = match op {
+            AluOp::Mod => (constant, true, false),
+            AluOp::Div => (constant, false, true),
+            AluOp::Rsh => (1 << (constant % u64::from(width.bits())), false, true),
+            AluOp::And if constant.wrapping_add(1).is_power_of_two() => (constant + 1, true, false),
+            AluOp::And if possible & !constant < unit => (unit, false, false),
+            _ => return None,
+        };
+        let modulus = i64::try_from(modulus).ok()?;
+        let value = result.scale(if is_quotient { modulus } else { 1 })?;
+        Some(Part { whole, modulus, is_remainder, value })
     }
 
     /// Expressions that are at most 0, where `result` is `a op b` and neither operand is negative.

@@ -41,7 +41,16 @@ impl Step<'_> {
     }
 
     fn access(&mut self, pointer: &Pointer, size: Size, access: Access) -> Result<Span> {
-        let span = self.span(pointer, &Number::constant(size.bytes().into()), access)?;
+        let span = match self.span(pointer, &Number::constant(size.bytes().into()), access) {
+            Err(finding)
+                if finding.code == ErrorCode::PacketBounds && self.subject.notes_unproven =>
+            {
+                self.facts.unproven.insert(self.at);
+                let start = crate::domain::Range::point(0);
+                Span { region: pointer.region, start, end: size.bytes().into() }
+            }
+            span => span?,
+        };
         self.see_access(&span, size.bytes(), access)?;
         let facts = &mut self.facts.insns[self.at];
         facts.offsets.see(span.start.lo..span.end);

@@ -135,6 +135,13 @@ impl Step<'_> {
             let message = format!("the program may not {verb} {}", self.describe(span.region));
             return Err(self.error(ErrorCode::Forbidden, message));
         }
+        if let Region::Value(map) = span.region
+            && self.subject.object.maps[map].has_address_in(span.start.lo..span.end)
+        {
+            let what = format!("the addresses that `{}` holds", self.subject.object.maps[map].name);
+            let help = "keep offsets or arrays in the table; with `kflex::heap!`, Rust's constants may hold references";
+            return Err(crate::Finding::unsupported(self.at, what).help(help));
+        }
         match span.region {
             Region::Value(_) | Region::Object { .. } => self.check_unmanaged(&span)?,
             Region::Stack(depth) => self.check_vacant(depth, &span, access)?,
@@ -220,7 +227,10 @@ impl Step<'_> {
         if seen != Agreed::Nothing
             && (seen.one() == Some(Memory::Heap)) != (memory == Some(Memory::Heap))
         {
-            return Err(self.mixed("this touches"));
+            if !self.subject.notes_unproven {
+                return Err(self.mixed("this touches"));
+            }
+            self.facts.unproven.insert(self.at);
         }
         let is_field = |memory| matches!(memory, Some(Memory::Context(_)));
         let is_mixed = match seen {

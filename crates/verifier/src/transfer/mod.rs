@@ -181,8 +181,18 @@ impl Step<'_> {
         Ok(self.new_pointer(region, false))
     }
 
+    fn trap(&self) -> Finding {
+        self.error(
+            ErrorCode::Missing,
+            "this may reach a trap, and Linux 6.12 has no kfunc `__bpf_trap`",
+        )
+        .because_of("trap")
+        .help(format!("return instead{}", crate::engine::OFFER_FOR_TRAP))
+    }
+
     fn unmodelled(&self, what: Unmodelled) -> Finding {
         match self.subject.program.unlinked.get(&self.at) {
+            Some(Unlinked::Trap) => self.trap(),
             Some(Unlinked::Undefined(name)) => self
                 .error(ErrorCode::Undefined, format!("`{name}` is not defined"))
                 .because_of(name)

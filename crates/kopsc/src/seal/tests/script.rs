@@ -6,7 +6,7 @@ use std::process::Command;
 
 use kopsc_elf::Native;
 use kopsc_isa::{FuncId, HelperId};
-use kopsc_platform::cancel::{Callback, Gate, Pad, Release, Service, run};
+use kopsc_platform::cancel::{Callback, Cause, Gate, Pad, Release, Service, run};
 use kopsc_platform::{Arch, Export, Import};
 
 /// What a body returns.
@@ -281,7 +281,7 @@ pub fn read(text: &str, arch: Arch, programs: u32) -> Native {
         .map(|row| row.1)
         .into_iter()
         .chain(Release::PLAIN.into_iter().flat_map(Release::helper));
-    let pads = (0..8).map(Pad::Callback).chain([Pad::Poll, Pad::Cancel]);
+    let pads = (0..8).map(Pad::Callback).chain([Pad::Poll, Pad::Cancel(Cause::Fault)]);
     let imports = (helpers.map(|id| Import::Helper(0, id)).chain(pads.map(Import::Pad)))
         .chain([Service::Poll, Service::Cancelled].map(Import::Service))
         .chain((0..programs).map(Import::Control))

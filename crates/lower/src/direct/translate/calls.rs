@@ -3,7 +3,7 @@
 use kopsc_isa::{
     AluOp, BlockId, Cond, FRAME_SIZE, FuncId, Insn, InsnId, Operand, Reg, Size, UnaryOp, Width,
 };
-use kopsc_platform::cancel::{Pad, Release, run};
+use kopsc_platform::cancel::{Cause, Pad, Release, run};
 use kopsc_platform::{Formula, Import, MissingField};
 
 use super::{TEMPORARY, Translator, binary};
@@ -52,6 +52,7 @@ impl Translator<'_> {
             }
             HelperCall::Tail => self.tail_call(),
             HelperCall::Throw => self.throw(),
+            HelperCall::Cancel(cause) => self.cancel(cause),
             HelperCall::Loop(callback) => self.repeat(callback),
             HelperCall::Claim => self.claim(),
             HelperCall::Settle => self.settle(),
@@ -133,6 +134,15 @@ impl Translator<'_> {
             self.store(self.in_record(run::DATA), Operand::Reg(Reg::ARGS[0]));
             self.store(self.in_record(run::POINT), Operand::Imm(1));
         }
+        self.go_nowhere();
+    }
+
+    fn cancel(&mut self, cause: Cause) {
+        self.call_import(Import::Pad(Pad::Cancel(cause)), 0);
+        self.go_nowhere();
+    }
+
+    fn go_nowhere(&mut self) {
         self.close(End::Return);
         let [unreached] = self.new_blocks();
         self.open(unreached);
@@ -216,7 +226,8 @@ impl Translator<'_> {
         let [cancelled] = self.new_blocks();
         self.load(TEMPORARY, self.in_record(run::POINT));
         self.leave_if(Cond::Ne, TEMPORARY, Operand::Imm(0), cancelled);
-        self.return_aside(cancelled, |this| this.call_import(Import::Pad(Pad::Cancel), 0));
+        let pad = Import::Pad(Pad::Cancel(Cause::Fault));
+        self.return_aside(cancelled, |this| this.call_import(pad, 0));
     }
 
     /// The body by which a helper calls the function. A walk inside it leaves other data behind.

@@ -25,6 +25,7 @@ impl Builder<'_> {
             HelperCall::Loop(callback) => return Ok(self.repeat(callback)),
             HelperCall::Tail => return Ok(self.tail_call()),
             HelperCall::Throw => return Err("an exception".into()),
+            HelperCall::Cancel(_) => return Err("a panic or recursion".into()),
             HelperCall::Service { service, arguments } => {
                 return Ok(self.service(service, &Reg::ARGS.map(Value::from)[1..arguments]));
             }

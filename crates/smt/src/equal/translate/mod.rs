@@ -45,6 +45,7 @@ pub(super) fn unmodelled_call(program: &Verified) -> Option<(InsnId, &'static st
     calls.find_map(|(at, _)| match HelperCall::new(program, at) {
         HelperCall::Call { callback: Some(_), .. } => Some((at, "a callback")),
         HelperCall::Throw => Some((at, "an exception")),
+        HelperCall::Cancel(_) => Some((at, "a panic or recursion")),
         _ => None,
     })
 }

@@ -19,6 +19,8 @@ impl Step<'_> {
             Effect::None => {}
             Effect::TailCall => return self.tail_call(),
             Effect::Throw => return self.throw(),
+            Effect::Cancel(_) if self.subject.object.cancels() => return Ok(Next::Nothing),
+            Effect::Cancel(_) => return Err(self.trap()),
             Effect::EnterRcu => drop(self.hold(Resource::Rcu)),
             Effect::DisablePreemption => drop(self.hold(Resource::Preemption)),
             Effect::LeaveRcu => self.end_section(Resource::Rcu)?,
