@@ -1,4 +1,4 @@
-# Each target installs the Debian packages and the Rust target that it lacks, and says so first.
+# Each target installs the Debian packages and the parts of Rust that it lacks, and says so first.
 
 BUILD_PACKAGES = gcc libc6-dev linux-libc-dev clang-19 libllvm19 libbpf-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) libz3-4 libxdp1 qemu-system-x86 busybox-static bpftool iproute2 gcc-12 dwarves dkms openssl strace \
@@ -36,6 +36,7 @@ static:
 test:
 	@scripts/need $(if $(and $(wildcard $(TARGET)/kernel/x86_64),$(wildcard $(TARGET)/kernel/aarch64)),,--update) --security $(TEST_PACKAGES)
 	@test -d "$$(rustc --print target-libdir --target $(ARM64))" || rustup target add $(ARM64)
+	scripts/bpf-cargo examples/rust build --release
 	cargo test --workspace --locked
 
 lint:
@@ -44,6 +45,8 @@ lint:
 	cargo clippy --no-default-features --lib --bins --test lean --locked -- -D warnings
 	fuzz/run lint
 	rustfmt --check --edition 2024 examples/cargo/build.rs examples/cargo/src/main.rs
+	for package in rust/kflex examples/rust fixtures/rust; do cargo fmt --check --manifest-path $$package/Cargo.toml || exit; done
+	scripts/bpf-cargo examples/rust clippy --release --package kflex --package kopsc-rust-examples -- -D warnings
 	cargo test --no-run --quiet --workspace --test cli --locked
 	KOPSC=$(abspath $(TARGET))/debug/kopsc cargo clippy --manifest-path examples/cargo/Cargo.toml \
 		--target-dir $(TARGET)/example -- -D warnings
