@@ -13,7 +13,7 @@ use crate::inspect::SourceLine;
 
 /// Whether the programs can have points.
 pub(crate) fn check(programs: &[Confined], arch: Arch) -> Result<(), CompileError> {
-    let is_policy = |it: &Confined| it.hook().program_type == ProgramType::Ekcfi;
+    let is_policy = |it: &Confined| it.lowered().hook().program_type == ProgramType::Ekcfi;
     match arch {
         _ if programs.iter().any(is_policy) => Err(CompileError::ProbedPolicy),
         Arch::Aarch64 => Err(CompileError::NoTraplessProbes),
