@@ -209,6 +209,10 @@ impl ObjectArgs {
             }
         }
         let types = [&config.types[..], &self.types].concat();
+        // Preparing safe Rust is costly, and without a program array no program can reach another.
+        let links = |map: &kopsc_elf::Map| map.def.map_type == kopsc_platform::MapType::PROG_ARRAY;
+        let is_alone = object.is_safe_rust && !object.maps.values().iter().any(links);
+        let program = program.or_else(|| self.program.clone().filter(|_| is_alone));
         let selection = Selection {
             program,
             types,
