@@ -110,8 +110,14 @@ impl Plan {
 }
 
 pub(crate) fn prove(subject: &Subject, budget: u64) -> Outcome {
+    // Safe Rust's ladder starts with a costlier try, which much of it can do without.
+    if subject.object.is_safe_rust {
+        let first = Search::new(subject, budget).run(FIRST).ok();
+        let first = first.filter(|proof| proof.facts.unproven.is_empty());
+        return first.map_or_else(|| Search::new(subject, budget).climb(false), Ok);
+    }
     let has_globals = subject.program.globals.keys().any(|start| start.0 != 0);
-    if !has_globals || subject.object.is_safe_rust {
+    if !has_globals {
         return Search::new(subject, budget).climb(false);
     }
     let modest = budget.min(FIRST_TRY * subject.code.insns().len().max(1000) as u64);
