@@ -81,12 +81,21 @@ impl Translated {
     /// Runs LLVM's passes.
     pub fn optimise(self) -> Result<Optimised, Error> {
         let Self { target, mut module } = self;
-        let mut session = Session::new(&target, &std::mem::take(&mut module.text))?;
-        session.run_passes(PASSES)?;
-        if target.arch == Arch::X86_64
-            && let Some(shielded) = shield::shield(&session.print())
-        {
-            session = Session::new(&target, &shielded)?;
+        let source = std::mem::take(&mut module.text);
+        let optimised = |ir: &str| {
+            let mut session = Session::new(&target, ir)?;
+            session.run_passes(PASSES).map(|()| session)
+        };
+        let mut session = optimised(&source)?;
+        if target.arch == Arch::X86_64 {
+            let mut text = session.print();
+            if target::has_table_of_addresses(&text) {
+                session = optimised(&target::without_tables(&source))?;
+                text = session.print();
+            }
+            if let Some(shielded) = shield::shield(&text) {
+                session = Session::new(&target, &shielded)?;
+            }
         }
         Ok(Optimised { session, module })
     }

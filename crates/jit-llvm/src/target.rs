@@ -112,6 +112,18 @@ impl Target {
     }
 }
 
+/// Whether LLVM has made a table of a `switch` that picks a map or a constant's address. A module's
+/// constants take no relocations. ARM64 never gets such tables.
+pub(crate) fn has_table_of_addresses(ir: &str) -> bool {
+    let is_table = |line: &&str| line.starts_with("@switch.table") || line.starts_with("@reltable");
+    ir.lines().filter(is_table).any(|line| line.contains("ptr @"))
+}
+
+/// The same module, for which LLVM makes no tables at all.
+pub(crate) fn without_tables(ir: &str) -> String {
+    ir.replacen("attributes #0 = {", "attributes #0 = { \"no-jump-tables\"=\"true\"", 1)
+}
+
 /// LLVM aligns ARM64 functions with no-ops, where the contract has zeros, which trap.
 pub(crate) fn clear_padding(native: &mut Native) {
     for pair in native.functions.windows(2).filter(|_| native.arch == Arch::Aarch64) {

@@ -49,6 +49,20 @@ fn a_division_is_as_narrow_and_as_bare_as_its_operands_allow() {
 }
 
 #[test]
+fn a_switch_that_picks_an_address_becomes_no_table_of_addresses() {
+    for kind in [".rodata", ".data"] {
+        let each = |text: &dyn Fn(u32) -> String| String::from_iter((0..6).map(text));
+        let sections = each(&|n| format!("{kind} s{n} 0{n}1{n}2{n}3{n};"));
+        let tests = each(&|n| format!("jeq %r2, {n}, pick{n};"));
+        let picks = each(&|n| format!("pick{n}:; lddw %r1, value s{n}+0; ja read;"));
+        let body =
+            format!("and %r3, 3; {tests} ja done; {picks} read:; add %r1, %r3; ldxb %r0, [%r1+0]");
+        let input = |n: u64| Input::packet([n, n].map(u64::to_le_bytes).concat());
+        compare(&(sections + &program(&body)), Arch::X86_64, &Vec::from_iter((0..8).map(input)));
+    }
+}
+
+#[test]
 fn a_rotate_stays_one_where_a_half_could_be_simplified() {
     let body = "mov %r0, %r2; rsh %r0, 5; xor %r0, %r2; mov %r2, %r0; rsh %r2, 60; lsh %r0, 4; or %r0, %r2";
     assert!(ir(body).contains("@llvm.fshl.i64"));
