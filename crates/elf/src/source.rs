@@ -68,8 +68,10 @@ impl SourceMap {
             if is_cut || last_before(&old.lines, origin).is_some_and(|line| line.0 == origin) {
                 new.lines.extend(old.source(origin).map(|source| (at, source.clone())));
             }
-            new.addresses
-                .extend(old.address(origin).filter(|_| is_cut).map(|address| (at, address)));
+            // The old map may be of copies too.
+            if is_cut || last_before(&old.addresses, origin).is_some_and(|it| it.0 == origin) {
+                new.addresses.extend(old.address(origin).map(|address| (at, address)));
+            }
         }
         new
     }

@@ -80,5 +80,5 @@ macro_rules! cases {
 }
 
 cases!(plain: sum backwards index words windows chunks uneven zip reverse copies options trim);
-cases!(plain: histogram search parse collatz asserts nesting fibonacci overlaps);
+cases!(plain: histogram search parse collatz asserts nesting fibonacci overlaps checked);
 cases!(owning: vector queue ordered tree names);
