@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use kopsc_elf::{CHECK_BYTES, Object, Program, Unproven};
 use kopsc_isa::{FRAME_SIZE, FuncId, Insn, InsnId, Reg, RegSet};
+use kopsc_platform::FieldValue;
 
 use crate::subject::Subject;
 use crate::{Facts, Memory, limits, strategy};
@@ -86,6 +87,12 @@ fn improved(object: &Object, program: &Program, has_checks: &mut bool) -> Option
     if let Some(apart) = program.with_calls_apart(facts.unproven.iter().copied()) {
         return Some(apart);
     }
+    // A check goes by the packet's start, before which the metadata lies.
+    let is_metadata = |memory| matches!(memory, Some(Memory::Context(field)) if field.value == FieldValue::PacketMeta);
+    (!facts.insns.values().iter().any(|it| is_metadata(it.memory.one()))).then_some(())?;
+    // Otherwise a function of the program's own would later pass for one that has checks.
+    let is_plain =
+        *has_checks || !subject.code.functions().ids().any(|id| keeps_context(&subject, id));
     let mut accesses = BTreeMap::new();
     subject.code.functions().ids().for_each(|id| describe(&subject, &facts, id, &mut accesses));
     let has_room = |start| {
@@ -95,7 +102,7 @@ fn improved(object: &Object, program: &Program, has_checks: &mut bool) -> Option
         })
     };
     let new = program.with_packet_checks(&accesses, has_room).filter(|_| !accesses.is_empty())?;
-    *has_checks = true;
+    *has_checks = is_plain;
     Some(new)
 }
 

@@ -36,14 +36,15 @@ pub(super) fn link(bodies: &mut Bodies) -> Option<bool> {
     let most_own = |set: &BTreeSet<usize>| set.iter().map(|&it| own[it]).max().unwrap_or(0);
     let limit = bodies.program.hook.unwrap_or(Hook::XDP).max_native_stack();
     let (mut taken, mut size) = (GATE_BYTES + most_own(&level.keys().copied().collect()), 0);
+    let mut seen = BTreeSet::from_iter(level.keys().copied());
     for depth in 1..=MAX_LEVELS {
         let mut next =
             BTreeSet::from_iter(level.keys().flat_map(|&it| callees(it)).filter(is_endless));
         taken += most_own(&next);
         let below = next.iter().flat_map(|&it| callees(it)).filter_map(|it| needs[it]).max();
-        if depth == MAX_LEVELS || taken.saturating_add(below.unwrap_or(0)) > limit {
-            next.clear();
-        }
+        // A first call is no recursion, so only the measure of the machine code may refuse it.
+        let is_full = taken.saturating_add(below.unwrap_or(0)) > limit;
+        next.retain(|&it| depth < MAX_LEVELS && (seen.insert(it) || !is_full));
         size += next.iter().map(|&it| originals[it].steps.len()).sum::<usize>();
         (size <= MAX_INSNS).then_some(())?;
         let copies = BTreeMap::from_iter(next.iter().copied().zip(bodies.list.len()..));

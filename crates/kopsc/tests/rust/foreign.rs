@@ -97,3 +97,49 @@ fn a_report_names_inlined_functions_as_rust_does() {
         "{report}"
     );
 }
+
+/// An object of one C function's body, with the mark of safe Rust.
+fn marked(section: &str, functions: &str, body: &str) -> tempfile::NamedTempFile {
+    let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+    let source = format!(
+        "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h>\nchar mark SEC(\"kflex_cancel\") = 1;
+         {functions} SEC(\"{section}\") int prog(struct xdp_md *c) {{ {body} }}"
+    );
+    std::fs::write(&file, source).unwrap();
+    file
+}
+
+#[test]
+fn linux_has_no_helper_for_a_panic() {
+    let id = kopsc_platform::cancel::PANIC.0;
+    let object = marked(
+        "xdp",
+        "",
+        &format!("if (c->ingress_ifindex == 3) ((void (*)(void)){id})(); return 2;"),
+    );
+    assert!(kopsc("check", object.path(), &[]).status.success());
+    assert!(refusal(object.path(), &["--as-linux", "6.12"]).contains("does not allow a panic"));
+}
+
+#[test]
+fn metadata_gets_no_check_that_would_always_fail() {
+    let body =
+        "if (bpf_xdp_adjust_meta(c, -4)) return 1; *(char *)(long)c->data_meta = 1; return 3;";
+    assert!(refusal(marked("xdp", "", body).path(), &[]).contains("K0101"));
+}
+
+#[test]
+fn a_first_call_is_never_an_overflow() {
+    let words =
+        |count| format!("volatile __u64 b[{count}]; for (int i = 0; i < {count}; i++) b[i] = n;");
+    let deep = format!(
+        "static __noinline __u64 deep(__u64 n) {{ {} return n ? deep(n - 1) % 9 + b[0] : 7; }}",
+        words(32)
+    );
+    let object = marked("kprobe/f", &deep, &format!("int n = 0; {} return deep(b[0]);", words(36)));
+    let report = kopsc("run", object.path(), &["-O0", "--format=json"]).stdout;
+    assert_eq!(
+        serde_json::from_slice::<serde_json::Value>(&report).unwrap()["runs"][0]["return"],
+        7
+    );
+}

@@ -59,3 +59,10 @@ fn an_access_that_is_not_proven_is_checked() {
     ];
     holding("stray", cases);
 }
+
+#[test]
+fn only_a_change_that_is_cut_short_poisons_a_mutex() {
+    let at = |text| cancelled("panic", SOURCE, text);
+    let (reading, changing, taking) = (at("// reading"), at("// changing"), at("// taking"));
+    holding("poison", vec![gives(0, 1), (1, reading), gives(0, 2), (2, changing), (0, taking)]);
+}

@@ -204,6 +204,9 @@ impl Walk<'_> {
                     "leave out the inner lock and unlock",
                 ));
             }
+            Effect::Cancel(_) => {
+                return Err(self.forbids(path.at, "a panic", "return instead"));
+            }
             // A constant index becomes a direct jump.
             Effect::TailCall if path.state[Reg::ARGS[2]].bits().scalar.as_constant().is_some() => {
                 self.history.need(path, path.tag(index).source);
