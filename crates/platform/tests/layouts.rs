@@ -95,6 +95,8 @@ fn only_the_contexts_that_linux_leaves_alone_have_plain_fields() {
         LircMode2,
         Netfilter,
         Syscall,
+        Seccomp,
+        Ekcfi,
     ];
     for ty in ProgramType::ALL {
         for field in ty.context().fields {

@@ -170,7 +170,7 @@ impl Writer<'_> {
                 self.put("pause; mov (%rax), %ecx", "yield; ldr w1, [x0]");
             }
             Op::Poll => self.poll(),
-            Op::Cancel => self.call("kops.pad.cancel"),
+            Op::Cancel => self.call("kops.pad.cancel2"),
             Op::Call(function) => self.call(&format!("kops_{}_f.{function}", self.number)),
             Op::Walk(number) => {
                 let (gate, point) = (Import::Pad(Pad::Callback(number as u32)), run::POINT);
@@ -180,8 +180,8 @@ impl Writer<'_> {
                 );
                 self.call("WALK");
                 self.put(
-                    &format!("cmpq $0, {point}(%r13); je 1f; call kops.pad.cancel; 1:"),
-                    &format!("ldr x0, [x28, {point}]; cbz x0, 1f; bl kops.pad.cancel; 1:"),
+                    &format!("cmpq $0, {point}(%r13); je 1f; call kops.pad.cancel2; 1:"),
+                    &format!("ldr x0, [x28, {point}]; cbz x0, 1f; bl kops.pad.cancel2; 1:"),
                 );
             }
             Op::Spoil(index) => {
