@@ -107,10 +107,18 @@ fn cycles_under_traffic_lose_no_packet_and_no_memory() {
 }
 
 #[test]
-fn a_direct_tail_call_follows_its_slot() {
-    for arch in Arch::ALL {
-        let guest = Guest::new(arch, "");
-        guest.program_at(&fixture("programs/direct.c"), "direct", &["O1", "O2"], &[]);
-        guest.passes("direct.sh", Mode { flags: &[], proof: "true" });
-    }
+fn a_direct_tail_call_follows_its_slot_on_x86_64() {
+    follow_slots(Arch::X86_64);
+}
+
+#[test]
+#[ignore = "`cargo xtask soak` runs it"]
+fn a_direct_tail_call_follows_its_slot_on_aarch64() {
+    follow_slots(Arch::Aarch64);
+}
+
+fn follow_slots(arch: Arch) {
+    let guest = Guest::new(arch, "");
+    guest.program_at(&fixture("programs/direct.c"), "direct", &["O1", "O2"], &[]);
+    guest.passes("direct.sh", Mode { flags: &[], proof: "true" });
 }

@@ -36,6 +36,7 @@ fn a_real_client_is_served_on_one_aarch64_cpu() {
 }
 
 #[test]
+#[ignore = "`cargo xtask soak` runs it"]
 fn a_real_client_is_served_on_two_aarch64_cpus() {
     serve(Aarch64, "-O1", TWO_CPUS);
 }
