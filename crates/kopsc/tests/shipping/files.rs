@@ -66,7 +66,7 @@ fn the_package_has_all_its_parts_and_compiles_from_anywhere() {
     Ran::of(packager.args([KOPSC, "."])).exits(0);
     let version = env!("CARGO_PKG_VERSION");
     let script = format!(
-        "set -e; dpkg-deb -R kopsc_{version}_*.deb root; sh -n root/DEBIAN/postinst; ! grep -r @ root/DEBIAN
+        "set -e; dpkg-deb -R kopsc_{version}_*.deb root; sh -n root/DEBIAN/postinst; grep -r @ root/DEBIAN && exit 1
          root/usr/bin/kopsc prog.c; root/usr/bin/kopsc audit prog.ko; cd root/usr
          grep -x 'PACKAGE_VERSION=\"{version}\"' src/kops-{version}/dkms.conf; zgrep -q 'as\\\\-linux' share/man/man1/kopsc-check.1.gz
          ls share/man/man1/kopsc.1.gz share/bash-completion/completions/kopsc share/zsh/*/_kopsc share/fish/*/kopsc.fish"
