@@ -14,7 +14,7 @@ unsafe extern "C" {
 }
 
 /// A value in the heap, behind a spin lock that is granted in the order of arrival. To a process in
-/// C it is a `kflex_spinlock_t` and then the value.
+/// C it is a `kflex_spinlock_t`, the value, and a `bool` that is true while that is being changed.
 ///
 /// A cancellation unlocks it. If the holder had begun to change the value, that may be no valid `T`
 /// any more. The mutex is then *poisoned*, and whoever takes it panics.
